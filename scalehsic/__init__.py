@@ -1,0 +1,1 @@
+"""Find dependence, linear or not, in data too large for memory."""

@@ -1,0 +1,1 @@
+"""The ways through the data: Gram tiles, feature moments and pair blocks."""

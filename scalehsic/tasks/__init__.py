@@ -1,0 +1,1 @@
+"""The public signatures, from which the commands and the workflow steps are derived."""

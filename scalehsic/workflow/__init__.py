@@ -1,0 +1,1 @@
+"""Workflow files: their schema, their checks and their runs."""
