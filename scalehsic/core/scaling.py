@@ -1,0 +1,78 @@
+"""Column scales and row samples, shared by every task so that their answers agree."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core.jit import compiled, helper
+from scalehsic.specs import AnyKernel, Delta, Distance, Gaussian, Laplace, Scale
+
+Floats = NDArray[np.float64]
+
+# Multiples of the median bandwidth that "multiscale" tries. The narrowest resolves about ten
+# oscillations across a variable's range.
+MULTISCALE = (1.0, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
+
+
+def resolve_scale(kernel: AnyKernel, default: Scale = "standard") -> Scale:
+    """The kernel's scale. A numeric bandwidth and a distance are in the data's own units."""
+    if isinstance(kernel, Delta):
+        return "none"
+    if kernel.scale is not None:
+        return kernel.scale
+    numeric = isinstance(kernel, Gaussian | Laplace) and not isinstance(kernel.bandwidth, str)
+    return "none" if numeric or isinstance(kernel, Distance) else default
+
+
+def standard(values: Floats) -> tuple[Floats, Floats]:
+    """Each column's median and median non-zero absolute deviation, passing over NaN.
+
+    A constant column has spread 1, and an empty one centre 0 too.
+    """
+    ordered = np.array(values.T, dtype=np.float64, order="C")
+    ordered.sort(axis=1)
+    centre, spread = np.zeros(len(ordered)), np.ones(len(ordered))
+    _standard(ordered, centre, spread)
+    return centre, spread
+
+
+def sample_rows(m: int, size: int, seed: int) -> NDArray[np.int64]:
+    """`size` distinct rows from the whole table, in order; every row if there are no more."""
+    if m <= size:
+        return np.arange(m)
+    return np.sort(np.random.default_rng(seed).choice(m, size, replace=False, shuffle=False))
+
+
+@helper
+def _median_deviation(column: Floats, centre: float) -> float:
+    """Walks outwards from the centre of a sorted column, which meets deviations in order."""
+    n, left = len(column), -1
+    while column[left + 1] < centre:
+        left += 1
+    right = left + 1
+    while right < n and column[right] == centre:
+        right += 1
+    count = left + 1 + n - right
+    if count == 0:
+        return 1.0
+    previous = current = 0.0
+    for _ in range(count // 2 + 1):
+        previous = current
+        if right == n or (left >= 0 and centre - column[left] <= column[right] - centre):
+            current = centre - column[left]
+            left -= 1
+        else:
+            current = column[right] - centre
+            right += 1
+    return current if count % 2 else previous + (current - previous) / 2
+
+
+@compiled("void(f8[:, ::1], f8[::1], f8[::1])", fastmath=False)
+def _standard(ordered: Floats, centre: Floats, spread: Floats) -> None:
+    for j in range(len(ordered)):
+        n = ordered.shape[1]
+        while n and np.isnan(ordered[j, n - 1]):
+            n -= 1
+        if n:
+            low, high = ordered[j, (n - 1) // 2], ordered[j, n // 2]
+            centre[j] = low + (high - low) / 2
+            spread[j] = _median_deviation(ordered[j, :n], centre[j])
