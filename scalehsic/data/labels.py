@@ -1,0 +1,147 @@
+"""Names of rows and columns, and the grid that columns were flattened from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+Index = range | NDArray[np.intp]
+Text = NDArray[np.object_]
+
+ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
+
+
+def as_indexer(index: Index) -> slice | NDArray[np.intp]:
+    return slice(index.start, index.stop) if isinstance(index, range) else index
+
+
+def distinct(names: Iterable[object]) -> list[str]:
+    """The names as text without padding, with repeats numbered: a, a.1, a.2."""
+    texts = [str(name).strip() for name in names]
+    taken = set(texts)
+    if len(taken) == len(texts):
+        return texts
+    repeats: dict[str, int] = {}
+    for position, text in enumerate(texts):
+        if text not in repeats:
+            repeats[text] = 0
+            continue
+        while texts[position] in taken:
+            repeats[text] += 1
+            texts[position] = f"{text}.{repeats[text]}"
+        taken.add(texts[position])
+    return texts
+
+
+def as_text(values: Any) -> Text:
+    """Labels as text, spelled one way: 7.0 is "7", and dates are ISO 8601 without idle zeros."""
+    values = np.asarray(values)
+    if values.dtype.kind == "M":
+        texts = [_trim_time(text) for text in np.datetime_as_string(values).tolist()]
+    elif values.dtype.kind == "f":
+        texts = [str(value).removesuffix(".0") for value in values]
+    else:
+        texts = [value if type(value) is str else _spell(value) for value in values.tolist()]
+    return np.array(texts, dtype=object)
+
+
+def _spell(value: Any) -> str:
+    if hasattr(value, "isoformat"):
+        return _trim_time(value.isoformat())
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _trim_time(text: str) -> str:
+    if "." in text:
+        text = text.rstrip("0").removesuffix(".")
+    return text.removesuffix("T00:00:00").removesuffix("T00:00")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Row labels, loaded only when asked for: a tall store may have 100 million."""
+
+    load: Callable[[], Text]
+    timed: bool = False  # dates or times, in order
+    digest: str | None = None  # equal digests mean equal labels
+
+    @classmethod
+    def of(cls, values: Any, clock: bool = False) -> Labels:
+        """Labels held in memory. `clock` says that they are times, though they may be numbers."""
+        values = np.asarray(values)
+        first = values[0] if len(values) else None
+        dated = values.dtype.kind in "Mm" or hasattr(first, "isoformat")
+        if isinstance(first, str):
+            dated = all(ISO_DATE.fullmatch(str(value)) for value in values)
+        return cls(partial(as_text, values), (dated or clock) and _in_order(values))
+
+
+def _in_order(values: NDArray[Any]) -> bool:
+    try:
+        return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
+    except TypeError:  # mixed kinds have no order
+        return False
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The dimensions that columns were flattened from, in C order."""
+
+    dims: tuple[str, ...]
+    coords: dict[str, NDArray[Any]]  # one for each dimension
+    attrs: dict[str, dict[str, str]]  # units and the like, by coordinate
+    cells: Index  # each column's position in the flattened grid
+    auxiliary: dict[str, tuple[tuple[str, ...], NDArray[Any]]]  # say, a curved grid's latitudes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(self.coords[dim]) for dim in self.dims)
+
+    def unflatten(self, **values: NDArray[Any]) -> Any:
+        """An `xarray.Dataset` on the grid's coordinates, from arrays with one number a column."""
+        import xarray as xr
+
+        fields = {}
+        for name, column in values.items():
+            field = np.full(prod(self.shape), np.nan)
+            field[as_indexer(self.cells)] = column
+            fields[name] = (self.dims, field.reshape(self.shape))
+        coords = {dim: ((dim,), self.coords[dim]) for dim in self.dims} | self.auxiliary
+        return xr.Dataset(fields, {k: (*v, self.attrs.get(k, {})) for k, v in coords.items()})
+
+
+class Names(Sequence[str]):
+    """Column names that are spelled on demand from their positions."""
+
+    def __init__(self, spell: Callable[[int], str], positions: Index) -> None:
+        self.spell, self.positions = spell, positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @overload
+    def __getitem__(self, key: int) -> str: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[str]: ...
+    def __getitem__(self, key: int | slice) -> str | list[str]:
+        if isinstance(key, slice):
+            return [self.spell(int(position)) for position in self.positions[key]]
+        return self.spell(int(self.positions[key]))
+
+    def __iter__(self) -> Any:
+        return map(self.spell, map(int, self.positions))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self[:20])[:-1] + (", ...]" if len(self) > 20 else "]")

@@ -1,0 +1,285 @@
+"""Labelled rows, read by block. Every kind of input becomes a `Source`."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.data.labels import Grid, Index, Labels, Names, Text, as_indexer
+from scalehsic.errors import InputError
+
+Block = NDArray[np.float64]
+Key = slice | NDArray[np.integer] | Sequence[int]
+
+ALL = slice(None)
+PIECE = 2**20  # cells asked of a store at a time, unless one of its chunks is larger
+EXACT = 2**52  # integers beyond this lose their differences as float64
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """All that is known of one input. Columns are counted as they lie in `values`."""
+
+    # A 2-D array or a CSC array in memory, or a reader with shape, dtype, chunks and 2-D slicing.
+    values: Any
+    names: Sequence[str] | None = None
+    levels: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    # For categories that are stored as arbitrary numbers: those numbers, sorted.
+    codes: Mapping[int, NDArray[np.float64]] = field(default_factory=dict)
+    labels: Labels | None = None
+    grid: Grid | None = None
+    sparse: bool = False
+    identity: str | None = None  # stands for the content, where that is not in memory
+    notes: tuple[str, ...] = ()  # how the input was read, where that was a choice
+
+
+class Source:
+    """An immutable view of some rows and columns of a table."""
+
+    def __init__(
+        self, name: str, table: Table, rows: Index | None = None, columns: Index | None = None
+    ) -> None:
+        self.name, self.table = name, table
+        m, d = table.values.shape
+        self._rows = range(m) if rows is None else rows
+        self._columns = range(d) if columns is None else columns
+        self.shape = (len(self._rows), len(self._columns))
+        self.sparse = table.sparse
+        self.in_memory = not hasattr(table.values, "chunks")
+        self._offsets = self._integer_offsets() if rows is None and columns is None else None
+
+    def __repr__(self) -> str:
+        return f"<Source {self.name}: {self.shape[0]:,} rows × {self.shape[1]:,} columns>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.read(), dtype=dtype, copy=copy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "row_labels"}
+
+    @property
+    def chunks(self) -> tuple[int, int]:
+        """The store's unit of reading."""
+        rows, columns = self.shape if self.in_memory else self.table.values.chunks
+        return max(1, min(rows, self.shape[0])), max(1, min(columns, self.shape[1]))
+
+    @property
+    def columns(self) -> Sequence[str]:
+        names = self.table.names
+        return Names(str if names is None else names.__getitem__, self._columns)
+
+    @cached_property
+    def categorical(self) -> NDArray[np.bool_]:
+        mask = np.zeros(self.table.values.shape[1], dtype=bool)
+        if self.table.levels:
+            mask[list(self.table.levels)] = True
+        return mask[as_indexer(self._columns)]
+
+    def levels(self, column: int) -> Sequence[str]:
+        """The names of a categorical column's codes."""
+        return self.table.levels[int(self._columns[column])]
+
+    @property
+    def labels(self) -> Labels | None:
+        """The row labels, not yet loaded."""
+        labels, rows = self.table.labels, self._rows
+        if labels is None or (len(rows) == self.table.values.shape[0] and isinstance(rows, range)):
+            return labels
+        timed = labels.timed and (isinstance(rows, range) or bool((np.diff(rows) > 0).all()))
+        return Labels(partial(_some_labels, labels, rows), timed)
+
+    @cached_property
+    def row_labels(self) -> Text | None:
+        labels = self.labels
+        return None if labels is None else labels.load()
+
+    @property
+    def timed(self) -> bool:
+        """Whether the row labels are dates or times, in order."""
+        labels = self.labels
+        return labels is not None and labels.timed
+
+    @property
+    def grid(self) -> Grid | None:
+        grid = self.table.grid
+        return grid and replace(grid, cells=_narrow(grid.cells, as_indexer(self._columns)))
+
+    def select(self, rows: Key | None = None, columns: Key | None = None) -> Source:
+        """A lazy view of some rows and columns."""
+        view = Source(
+            self.name, self.table, _narrow(self._rows, rows), _narrow(self._columns, columns)
+        )
+        view._offsets = self._offsets
+        return view
+
+    def described(self, name: str | None = None, **changes: Any) -> Source:
+        """The same cells under another name, or with fields of the table replaced."""
+        table = replace(self.table, **changes) if changes else self.table
+        view = Source(name or self.name, table, self._rows, self._columns)
+        view._offsets = self._offsets
+        return view
+
+    def position(self, column: int) -> int:
+        """Where a column of this view lies in the table."""
+        return int(self._columns[column])
+
+    def read(self, rows: Key = ALL, columns: Key = ALL) -> Block:
+        """A float64 block, possibly a view of the caller's array: never write to it.
+
+        Missing values are NaN and categories are codes from 0.
+        """
+        row_index, column_index = _narrow(self._rows, rows), _narrow(self._columns, columns)
+        if self.sparse:
+            block = self._read_sparse(row_index, column_index).toarray()
+        else:
+            block = self._as_float(self._gather(row_index, column_index), column_index)
+            if self.table.values.dtype.kind == "f" and np.isinf(block).any():
+                row, column = np.argwhere(np.isinf(block))[0]
+                raise self._infinite(row_index[row], column_index[column])
+        return self._recoded(block, column_index) if self.table.codes else block
+
+    def take(self, rows: NDArray[np.integer], columns: Key = ALL) -> Block:
+        """Scattered rows, fetched in bounded memory."""
+        return self.read(rows, columns)
+
+    def read_sparse(self, rows: Key = ALL, columns: Key = ALL) -> Any:
+        """A block of a sparse source as a float64 `csc_array` with sorted indices."""
+        if self.table.codes:
+            from scipy.sparse import csc_array
+
+            return csc_array(self.read(rows, columns))
+        return self._read_sparse(_narrow(self._rows, rows), _narrow(self._columns, columns))
+
+    def fingerprint(self) -> str:
+        """A digest that changes with the content. A store's is taken without reading it all."""
+        table, values = self.table, self.table.values
+        digest = hashlib.sha256(repr((values.shape, table.identity, sorted(table.levels))).encode())
+        for index in (self._rows, self._columns):
+            digest.update(repr(index).encode() if isinstance(index, range) else index.tobytes())
+        if table.identity is None:
+            parts = (values.data, values.indices, values.indptr) if self.sparse else (values,)
+            for part in parts:
+                step = max(1, PIECE * len(part) // max(1, part.size))
+                for start in range(0, len(part), step):
+                    digest.update(part[start : start + step].tobytes())
+            labels = table.labels and table.labels.load().tolist()
+            names = table.names and list(table.names)
+            digest.update(repr((str(values.dtype), names, table.levels, labels)).encode())
+        return digest.hexdigest()[:32]
+
+    def _gather(self, rows: Index, columns: Index) -> NDArray[Any]:
+        values = self.table.values
+        if self.in_memory:
+            return _pick(values, as_indexer(rows), as_indexer(columns))
+        chunk_rows, chunk_columns = values.chunks
+        width = chunk_columns * max(1, PIECE // (chunk_rows * chunk_columns))
+        width = min(width, chunk_columns * -(-max(1, len(columns)) // chunk_columns))
+        height = chunk_rows * max(1, PIECE // (chunk_rows * width))
+        # Casting piece by piece keeps one copy of the block in memory, not two.
+        dtype = values.dtype if self._offsets is not None else np.float64
+        block = np.empty((len(rows), len(columns)), dtype)
+        column_runs = list(_runs(columns, width))
+        for row_span, row_picks, row_places in _runs(rows, height):
+            for column_span, column_picks, column_places in column_runs:
+                piece = _pick(self._fetch(row_span, column_span), row_picks, column_picks)
+                if isinstance(row_places, slice) or isinstance(column_places, slice):
+                    block[row_places, column_places] = piece
+                else:
+                    block[np.ix_(row_places, column_places)] = piece
+        return block
+
+    def _fetch(self, rows: slice, columns: slice) -> Any:
+        return self.table.values[rows, columns]
+
+    def _read_sparse(self, rows: Index, columns: Index) -> Any:
+        values = self.table.values
+        block = values[:, as_indexer(columns)] if self.in_memory else values.columns(rows, columns)
+        if self.in_memory and not (isinstance(rows, range) and len(rows) == values.shape[0]):
+            block = block[as_indexer(rows), :]
+        block = block.astype(np.float64, copy=False)
+        block.sort_indices()
+        if np.isinf(block.data).any():
+            cell = np.flatnonzero(np.isinf(block.data))[0]
+            column = np.searchsorted(block.indptr, cell, side="right") - 1
+            raise self._infinite(rows[block.indices[cell]], columns[column])
+        return block
+
+    def _integer_offsets(self) -> NDArray[np.uint64] | None:
+        """The least value of each column of huge integers, and 0 for the others."""
+        values = self.table.values
+        if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or self.sparse:
+            return None
+        if 0 in values.shape:
+            return None
+        huge = np.abs(np.asarray(values[:1, :])[0].astype(np.float64)) > EXACT
+        if not huge.any():
+            return None
+        step = max(1, PIECE // values.shape[1])
+        starts = range(0, values.shape[0], step)
+        least = np.min([values[start : start + step, :].min(axis=0) for start in starts], axis=0)
+        return np.where(huge, least, 0).astype(np.uint64)
+
+    def _as_float(self, block: NDArray[Any], columns: Index) -> Block:
+        if self._offsets is None:
+            return block.astype(np.float64, copy=False)
+        offsets = self._offsets[as_indexer(columns)]
+        # Unsigned differences wrap, and so are exact even across the whole range of int64.
+        return np.where(offsets != 0, block.astype(np.uint64) - offsets, block.astype(np.float64))
+
+    def _recoded(self, block: Block, columns: Index) -> Block:
+        block = block.copy()
+        for place in np.flatnonzero(np.isin(columns, list(self.table.codes))):
+            column = block[:, place]
+            codes = np.searchsorted(self.table.codes[int(columns[place])], column)
+            block[:, place] = np.where(np.isnan(column), np.nan, codes)
+        return block
+
+    def _infinite(self, row: Any, column: Any) -> InputError:
+        name = str(column) if self.table.names is None else self.table.names[int(column)]
+        return InputError(
+            f"{self.name}: column {name!r} is infinite in row {row} (counting from 0). "
+            "Replace it with a number, or with NaN or an empty cell to leave the row out."
+        )
+
+
+def _some_labels(labels: Labels, rows: Index) -> Text:
+    return labels.load()[as_indexer(rows)]
+
+
+def _narrow(index: Index, key: Key | None) -> Index:
+    """The part of `index` that `key` picks; a range only if it is consecutive."""
+    if key is None or key is ALL:
+        return index
+    if isinstance(key, slice):
+        part = index[key]
+        return np.array(part, np.intp) if isinstance(part, range) and part.step != 1 else part
+    picks = np.asarray(key)
+    picks = np.flatnonzero(picks) if picks.dtype == bool else picks.astype(np.intp, copy=False)
+    return picks + index.start if isinstance(index, range) else index[picks]
+
+
+def _pick(array: Any, rows: Any, columns: Any) -> NDArray[Any]:
+    both = not isinstance(rows, slice) and not isinstance(columns, slice)
+    picked: NDArray[Any] = array[np.ix_(rows, columns)] if both else array[rows, columns]
+    return picked
+
+
+def _runs(index: Index, step: int) -> Iterator[tuple[slice, Any, Any]]:
+    """Cut `index` at multiples of `step`: the span to fetch, what to pick, and where it goes."""
+    if not len(index):
+        return
+    if isinstance(index, range):
+        for edge in range(index.start - index.start % step, index.stop, step):
+            low, high = max(edge, index.start), min(edge + step, index.stop)
+            yield slice(low, high), ALL, slice(low - index.start, high - index.start)
+        return
+    order = np.argsort(index, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(index[order] // step)) + 1):
+        low, high = int(index[places[0]]), int(index[places[-1]]) + 1
+        yield slice(low, high), index[places] - low, places
