@@ -31,7 +31,7 @@ def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Sour
     rows = dict(zip(map(id, labelled), _join(labelled, labelled.index(leader), align), strict=True))
     # An input without labels goes row for row with the first that has them.
     _check_lengths([labelled[0], *(source for source in sources if id(source) not in rows)])
-    return [_view(source, rows.get(id(source), rows[id(labelled[0])])) for source in sources]
+    return [source.select(rows.get(id(source), rows[id(labelled[0])])) for source in sources]
 
 
 def _same(sources: list[Source]) -> bool:
@@ -123,9 +123,3 @@ def _transposed(sources: list[Source]) -> str:
 def _labels(source: Source) -> Text:
     assert source.row_labels is not None
     return source.row_labels
-
-
-def _view(source: Source, rows: np.ndarray) -> Source:
-    if (np.diff(rows) == 1).all():  # consecutive rows read faster as a slice
-        return source.select(slice(int(rows[0]), int(rows[-1]) + 1))
-    return source.select(rows)

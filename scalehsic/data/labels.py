@@ -5,21 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-Index = range | NDArray[np.intp]
+from scalehsic.data.index import Index, as_indexer
+
 Text = NDArray[np.object_]
 
 ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
-
-
-def as_indexer(index: Index) -> slice | NDArray[np.intp]:
-    return slice(index.start, index.stop) if isinstance(index, range) else index
 
 
 def distinct(names: Iterable[object]) -> list[str]:
@@ -73,16 +70,22 @@ class Labels:
     load: Callable[[], Text]
     timed: bool = False  # dates or times, in order
     digest: str | None = None  # equal digests mean equal labels
+    name: str = ""
 
     @classmethod
-    def of(cls, values: Any, clock: bool = False) -> Labels:
+    def of(cls, values: Any, name: object = None, clock: bool = False) -> Labels:
         """Labels held in memory. `clock` says that they are times, though they may be numbers."""
-        values = np.asarray(values)
+        values, name = np.asarray(values), str(name or "")
         first = values[0] if len(values) else None
-        dated = values.dtype.kind in "Mm" or hasattr(first, "isoformat")
         if isinstance(first, str):
-            dated = all(ISO_DATE.fullmatch(str(value)) for value in values)
-        return cls(partial(as_text, values), (dated or clock) and _in_order(values))
+            clock = all(ISO_DATE.fullmatch(str(value)) for value in values)
+        else:
+            clock |= is_clock(name) or values.dtype.kind in "Mm" or hasattr(first, "isoformat")
+        return cls(partial(as_text, values), clock and _in_order(values), name=name)
+
+
+def is_clock(name: str) -> bool:
+    return name.lower() in ("time", "times", "date", "year", "valid_time")
 
 
 def _in_order(values: NDArray[Any]) -> bool:
@@ -105,6 +108,18 @@ class Grid:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(self.coords[dim]) for dim in self.dims)
+
+    def spell(self, cell: int) -> str:
+        """A cell's name: "lat=-5 lon=120.5"."""
+        parts = []
+        for texts in reversed(self._texts):
+            cell, place = divmod(cell, len(texts))
+            parts.append(texts[place])
+        return " ".join(reversed(parts))
+
+    @cached_property
+    def _texts(self) -> list[list[str]]:
+        return [[f"{dim}={text}" for text in as_text(self.coords[dim])] for dim in self.dims]
 
     def unflatten(self, **values: NDArray[Any]) -> Any:
         """An `xarray.Dataset` on the grid's coordinates, from arrays with one number a column."""

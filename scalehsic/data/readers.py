@@ -33,7 +33,7 @@ class Flattened:
         for box in _boxes(self.cell_shape, start, stop):
             try:
                 part = np.asarray(self.array[(*box[: self.axis], rows, *box[self.axis :])])
-            except (RuntimeError, ValueError) as error:  # what the codecs raise
+            except (RuntimeError, ValueError, EOFError) as error:  # what the codecs raise
                 raise InputError(f"{self.name} is damaged and cannot be read: {error}") from error
             part = np.moveaxis(part, self.axis, 0)
             parts.append(part.reshape(len(part), -1))
@@ -56,6 +56,18 @@ def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slic
             end = min(inner, offset + stop - start)
             yield from ((slice(slab, slab + 1), *box) for box in _boxes(shape[1:], offset, end))
             start += end - offset
+
+
+class Turned:
+    """A source with its rows and columns exchanged."""
+
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.shape, self.chunks = source, source.shape[::-1], source.chunks[::-1]
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Any:
+        return self.source.read(key[1], key[0]).T
 
 
 class NpyFile:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.data.labels import Grid, Index, Labels, Names, Text, as_indexer
+from scalehsic.data.index import ALL, Index, Key, as_indexer, narrow, runs
+from scalehsic.data.labels import Grid, Labels, Names, Text
 from scalehsic.errors import InputError
 
 Block = NDArray[np.float64]
-Key = slice | NDArray[np.integer] | Sequence[int]
 
-ALL = slice(None)
 PIECE = 2**20  # cells asked of a store at a time, unless one of its chunks is larger
 EXACT = 2**52  # integers beyond this lose their differences as float64
 
@@ -35,7 +34,10 @@ class Table:
     labels: Labels | None = None
     grid: Grid | None = None
     sparse: bool = False
-    identity: str | None = None  # stands for the content, where that is not in memory
+    identity: Callable[[], str] | None = None  # stands for content that is not in memory
+    origin: str | None = None  # the path that it was opened from
+    aside: Mapping[int, str] = field(default_factory=dict)  # why a column is not picked by default
+    faults: Mapping[int, str] = field(default_factory=dict)  # why a column cannot be picked
     notes: tuple[str, ...] = ()  # how the input was read, where that was a choice
 
 
@@ -70,6 +72,15 @@ class Source:
         return max(1, min(rows, self.shape[0])), max(1, min(columns, self.shape[1]))
 
     @property
+    def origin(self) -> str | None:
+        return self.table.origin
+
+    @property
+    def positions(self) -> Index:
+        """Where this view's columns lie in the table."""
+        return self._columns
+
+    @property
     def columns(self) -> Sequence[str]:
         names = self.table.names
         return Names(str if names is None else names.__getitem__, self._columns)
@@ -92,7 +103,7 @@ class Source:
         if labels is None or (len(rows) == self.table.values.shape[0] and isinstance(rows, range)):
             return labels
         timed = labels.timed and (isinstance(rows, range) or bool((np.diff(rows) > 0).all()))
-        return Labels(partial(_some_labels, labels, rows), timed)
+        return Labels(partial(_some_labels, labels, rows), timed, name=labels.name)
 
     @cached_property
     def row_labels(self) -> Text | None:
@@ -108,12 +119,20 @@ class Source:
     @property
     def grid(self) -> Grid | None:
         grid = self.table.grid
-        return grid and replace(grid, cells=_narrow(grid.cells, as_indexer(self._columns)))
+        return grid and replace(grid, cells=narrow(grid.cells, as_indexer(self._columns)))
+
+    def remarks(self) -> list[str]:
+        """Sentences on how the input was read, and on the columns that were not taken as data."""
+        table, names = self.table, self.table.names or ()
+        aside = [(j, why) for j, why in table.aside.items() if j not in self._columns]
+        left = [f"Column {names[j]!r} is not data: {why}." for j, why in aside[:10]]
+        more = [f"Nor are {len(aside) - 10:,} more."] if len(aside) > 10 else []
+        return [*table.notes, *left, *more]
 
     def select(self, rows: Key | None = None, columns: Key | None = None) -> Source:
         """A lazy view of some rows and columns."""
         view = Source(
-            self.name, self.table, _narrow(self._rows, rows), _narrow(self._columns, columns)
+            self.name, self.table, narrow(self._rows, rows), narrow(self._columns, columns)
         )
         view._offsets = self._offsets
         return view
@@ -125,16 +144,12 @@ class Source:
         view._offsets = self._offsets
         return view
 
-    def position(self, column: int) -> int:
-        """Where a column of this view lies in the table."""
-        return int(self._columns[column])
-
     def read(self, rows: Key = ALL, columns: Key = ALL) -> Block:
         """A float64 block, possibly a view of the caller's array: never write to it.
 
         Missing values are NaN and categories are codes from 0.
         """
-        row_index, column_index = _narrow(self._rows, rows), _narrow(self._columns, columns)
+        row_index, column_index = narrow(self._rows, rows), narrow(self._columns, columns)
         if self.sparse:
             block = self._read_sparse(row_index, column_index).toarray()
         else:
@@ -154,15 +169,22 @@ class Source:
             from scipy.sparse import csc_array
 
             return csc_array(self.read(rows, columns))
-        return self._read_sparse(_narrow(self._rows, rows), _narrow(self._columns, columns))
+        return self._read_sparse(narrow(self._rows, rows), narrow(self._columns, columns))
+
+    def nonzeros(self) -> NDArray[np.int64]:
+        """For a sparse source, each column's stored entries, over all the table's rows."""
+        values = self.table.values
+        counts: NDArray[np.int64] = np.diff(values.indptr) if self.in_memory else values.counts()
+        return counts[as_indexer(self._columns)]
 
     def fingerprint(self) -> str:
         """A digest that changes with the content. A store's is taken without reading it all."""
         table, values = self.table, self.table.values
-        digest = hashlib.sha256(repr((values.shape, table.identity, sorted(table.levels))).encode())
+        identity = table.identity and table.identity()
+        digest = hashlib.sha256(repr((values.shape, identity, sorted(table.levels))).encode())
         for index in (self._rows, self._columns):
             digest.update(repr(index).encode() if isinstance(index, range) else index.tobytes())
-        if table.identity is None:
+        if identity is None:
             parts = (values.data, values.indices, values.indptr) if self.sparse else (values,)
             for part in parts:
                 step = max(1, PIECE * len(part) // max(1, part.size))
@@ -184,24 +206,24 @@ class Source:
         # Casting piece by piece keeps one copy of the block in memory, not two.
         dtype = values.dtype if self._offsets is not None else np.float64
         block = np.empty((len(rows), len(columns)), dtype)
-        column_runs = list(_runs(columns, width))
-        for row_span, row_picks, row_places in _runs(rows, height):
+        column_runs = list(runs(columns, width))
+        for row_span, row_picks, row_places in runs(rows, height):
             for column_span, column_picks, column_places in column_runs:
-                piece = _pick(self._fetch(row_span, column_span), row_picks, column_picks)
+                piece = _pick(values[row_span, column_span], row_picks, column_picks)
                 if isinstance(row_places, slice) or isinstance(column_places, slice):
                     block[row_places, column_places] = piece
                 else:
                     block[np.ix_(row_places, column_places)] = piece
         return block
 
-    def _fetch(self, rows: slice, columns: slice) -> Any:
-        return self.table.values[rows, columns]
-
     def _read_sparse(self, rows: Index, columns: Index) -> Any:
         values = self.table.values
-        block = values[:, as_indexer(columns)] if self.in_memory else values.columns(rows, columns)
-        if self.in_memory and not (isinstance(rows, range) and len(rows) == values.shape[0]):
-            block = block[as_indexer(rows), :]
+        if not self.in_memory:
+            block = values.block(rows, columns)
+        elif isinstance(rows, range) and isinstance(columns, range):
+            block = values[as_indexer(rows), as_indexer(columns)]
+        else:
+            block = values[:, as_indexer(columns)][as_indexer(rows), :]
         block = block.astype(np.float64, copy=False)
         block.sort_indices()
         if np.isinf(block.data).any():
@@ -252,34 +274,7 @@ def _some_labels(labels: Labels, rows: Index) -> Text:
     return labels.load()[as_indexer(rows)]
 
 
-def _narrow(index: Index, key: Key | None) -> Index:
-    """The part of `index` that `key` picks; a range only if it is consecutive."""
-    if key is None or key is ALL:
-        return index
-    if isinstance(key, slice):
-        part = index[key]
-        return np.array(part, np.intp) if isinstance(part, range) and part.step != 1 else part
-    picks = np.asarray(key)
-    picks = np.flatnonzero(picks) if picks.dtype == bool else picks.astype(np.intp, copy=False)
-    return picks + index.start if isinstance(index, range) else index[picks]
-
-
 def _pick(array: Any, rows: Any, columns: Any) -> NDArray[Any]:
     both = not isinstance(rows, slice) and not isinstance(columns, slice)
     picked: NDArray[Any] = array[np.ix_(rows, columns)] if both else array[rows, columns]
     return picked
-
-
-def _runs(index: Index, step: int) -> Iterator[tuple[slice, Any, Any]]:
-    """Cut `index` at multiples of `step`: the span to fetch, what to pick, and where it goes."""
-    if not len(index):
-        return
-    if isinstance(index, range):
-        for edge in range(index.start - index.start % step, index.stop, step):
-            low, high = max(edge, index.start), min(edge + step, index.stop)
-            yield slice(low, high), ALL, slice(low - index.start, high - index.start)
-        return
-    order = np.argsort(index, kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(index[order] // step)) + 1):
-        low, high = int(index[places[0]]), int(index[places[-1]]) + 1
-        yield slice(low, high), index[places] - low, places

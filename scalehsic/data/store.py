@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +14,19 @@ if TYPE_CHECKING:
     from upath import UPath
 
 
-def location(path: UPath | str) -> Any:
-    """What zarr takes as the store at `path`."""
-    from zarr.storage import FsspecStore
+def remote(path: UPath | str) -> bool:
+    return getattr(path, "protocol", "") not in ("", "file", "local")
 
-    if getattr(path, "protocol", "") in ("", "file", "local"):
-        return getattr(path, "path", str(path))
-    return FsspecStore.from_url(str(path), storage_options=dict(getattr(path, "storage_options")))  # noqa: B009
+
+def location(path: UPath | str, read_only: bool = False) -> Any:
+    """What zarr takes as the store at `path`."""
+    from zarr.storage import FsspecStore, LocalStore
+
+    if isinstance(path, str):
+        return path
+    if not remote(path):
+        return LocalStore(path.path, read_only=read_only)
+    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=read_only)
 
 
 def create_array(
@@ -51,8 +58,60 @@ def create_array(
 def open_array(path: UPath | str, writable: bool = False) -> Any:
     import zarr
 
-    array = zarr.open_array(location(path), mode="r+" if writable else "r")
+    array = zarr.open_array(location(path, not writable), mode="r+" if writable else "r")
     return array.with_config({"write_empty_chunks": True}) if writable else array
+
+
+def listing(path: UPath) -> list[tuple[str, int, str]]:
+    """The name, size and version of a file, or of every file in a folder."""
+    path.fs.invalidate_cache()
+    found = path.fs.find(path.path, detail=True)
+    return [
+        (name.removeprefix(path.path), info["size"], str(info.get("ETag") or info.get("mtime")))
+        for name, info in sorted(found.items())
+    ]
+
+
+def stamp(path: UPath, *options: object) -> str:
+    """A digest that changes whenever anything under `path` is written, or the options change."""
+    return hashlib.sha256(repr((path.name, listing(path), options)).encode()).hexdigest()[:32]
+
+
+class Growing:
+    """An array that is written in order, before its length is known."""
+
+    def __init__(self, path: UPath, dtype: Any, chunks: tuple[int, ...], **options: Any) -> None:
+        self.path, self.dtype, self.chunks, self.options = path, dtype, chunks, options
+        self.parts: list[Any] = []
+        self.held = self.written = 0
+        self.array: Any = None
+
+    def append(self, part: Any) -> None:
+        self.parts.append(part)
+        self.held += len(part)
+        if self.held >= self.chunks[0]:
+            self._flush(self.held - self.held % self.chunks[0])
+
+    def close(self) -> None:
+        if self.array is None:  # a short array gets no padding
+            self.chunks = (self.held, *self.chunks[1:])
+        self._flush(self.held)
+        # `resize` would visit every chunk of the provisional shape, so describe it afresh.
+        (self.path / "zarr.json").unlink()
+        self._create(self.written, self.array.shape[1:])
+
+    def _create(self, length: int, rest: tuple[int, ...]) -> None:
+        self.array = create_array(
+            self.path, (length, *rest), self.dtype, self.chunks, **self.options
+        )
+
+    def _flush(self, count: int) -> None:
+        held = self.parts[0] if len(self.parts) == 1 else np.concatenate(self.parts)
+        if self.array is None:
+            self._create(2**40, held.shape[1:])
+        self.array[self.written : self.written + count] = held[:count]
+        self.parts = [held[count:].copy(order="K")]
+        self.held, self.written = self.held - count, self.written + count
 
 
 def tiles(

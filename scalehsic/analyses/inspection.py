@@ -1,0 +1,137 @@
+"""How an input will be read."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scalehsic.data.source import Source
+from scalehsic.data.store import tiles
+from scalehsic.data.words import LABELS
+from scalehsic.engine.job import Job, State
+from scalehsic.results.base import Result
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection(Result):
+    """`features` has a row for each column: its kind, missing values, range and levels."""
+
+    kind = "inspect"
+
+    name: str
+    rows: int
+    columns: int
+    categorical: int
+    missing: int
+    empty: int
+    constant: int
+    sparse: bool
+    timed: bool
+    labels: list[str] | None  # the first two and the last
+    grid: dict[str, int] | None
+    notes: list[str]
+    features: pd.DataFrame
+
+    def describe(self) -> list[Any]:
+        labels = "none: rows are matched by position"
+        if self.labels:
+            labels = f"{', '.join(self.labels[:-1])} ... {self.labels[-1]}"
+            labels += " (times, in order)" if self.timed else ""
+        missing = f"{self.missing:,} cells ({self.missing / max(1, self.rows * self.columns):.1%})"
+        kinds = f"{self.columns - self.categorical:,} numeric, {self.categorical:,} categorical"
+        facts = [
+            ("Rows (samples)", f"{self.rows:,}"),
+            ("Columns (features)", f"{self.columns:,}: {kinds}{'; sparse' if self.sparse else ''}"),
+            ("Row labels", labels),
+            ("Missing", missing if self.missing else "none"),
+        ]
+        if self.grid:
+            facts.append(("Grid", " × ".join(f"{n:,} {dim}" for dim, n in self.grid.items())))
+        if self.empty or self.constant:
+            facts.append(("Uninformative", f"{self.empty:,} empty, {self.constant:,} constant"))
+        shown = self.features.head(_SHOWN).copy()
+        for bound in ("least", "most"):
+            shown[bound] = ["" if np.isnan(value) else f"{value:.6g}" for value in shown[bound]]
+        more = [f"... and {self.columns - _SHOWN:,} more columns."] if self.columns > _SHOWN else []
+        shown = shown if shown["levels"].any() else shown.drop(columns="levels")
+        return [self.name, *facts, *self.notes, shown, *more]
+
+
+def survey(job: Job, source: Source) -> Inspection:
+    m, d = source.shape
+    blocks = list(
+        tiles((m, d), source.chunks, source.chunks if not source.in_memory else (1, 1), 2**27)
+    )
+    if source.sparse:
+        from scalehsic.data.sparse import spans
+
+        blocks = [(slice(None), span) for span in spans(source.nonzeros(), 2**22)]
+    job.expect(m * d * 5e-9, blocks=len(blocks))
+    start = {"missing": np.zeros(d, int), "least": np.full(d, np.nan), "most": np.full(d, np.nan)}
+    found = job.fold("inspect", partial(_measure, source), blocks if m else [], _merge, start)
+    coded = source.categorical
+    features = pd.DataFrame(
+        {
+            "column": list(source.columns),
+            "kind": np.where(coded, "category", "number").astype(object),
+            "missing": found["missing"],
+            "least": np.where(coded, np.nan, found["least"]),
+            "most": np.where(coded, np.nan, found["most"]),
+            "levels": [_levels(source, j) if coded[j] else "" for j in range(d)],
+        }
+    )
+    labels = source.row_labels if m <= 10_000_000 else source.labels and ["(not loaded)"] * 2
+    grid = source.grid
+    return Inspection(
+        source.name,
+        m,
+        d,
+        categorical=int(coded.sum()),
+        missing=int(found["missing"].sum()),
+        empty=int((found["missing"] == m).sum()),
+        constant=int((found["least"] == found["most"]).sum()),
+        sparse=source.sparse,
+        timed=source.timed,
+        labels=None if labels is None or not m else [*labels[:-1][:2], labels[-1]],
+        grid=grid and dict(zip(grid.dims, grid.shape, strict=True)),
+        notes=source.remarks() + _advice(source),
+        features=features,
+    )
+
+
+def _advice(source: Source) -> list[str]:
+    m, d = source.shape
+    genes_as_rows = source.labels and not source.timed and not source.categorical.any()
+    if genes_as_rows and m > 1000 and m > 20 * d > 100 and LABELS in source.table.aside.values():
+        return ["If the rows are features, such as genes, open it with transpose (--transpose)."]
+    return []
+
+
+def _levels(source: Source, j: int) -> str:
+    levels = source.levels(j)
+    shown = ", ".join(level[:16] for level in levels[:3])
+    return f"{len(levels):,}: {shown}{', ...' if len(levels) > 3 else ''}"
+
+
+def _measure(source: Source, block: tuple[slice, slice]) -> State:
+    if source.sparse:
+        cells = source.read_sparse(*block)
+        counted = np.concatenate([[0], np.cumsum(np.isnan(cells.data))])
+        missing = np.diff(counted[cells.indptr])
+        least, most = (bound(axis=0).toarray() for bound in (cells.nanmin, cells.nanmax))
+    else:
+        cells = source.read(*block)
+        missing = np.isnan(cells).sum(axis=0)
+        least, most = np.fmin.reduce(cells, axis=0), np.fmax.reduce(cells, axis=0)
+    return {"start": block[1].start, "missing": missing, "least": least, "most": most}
+
+
+def _merge(total: State, part: State) -> State:
+    span = slice(int(part["start"]), int(part["start"]) + len(part["missing"]))
+    for name, combine in (("missing", np.add), ("least", np.fmin), ("most", np.fmax)):
+        total[name][span] = combine(total[name][span], part[name])
+    return total

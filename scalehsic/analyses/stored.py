@@ -1,0 +1,60 @@
+"""Results that are themselves a stored table, and `ingest`, which makes one from a file."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from upath import UPath
+
+from scalehsic.data.deferred import BUDGET, Deferred
+from scalehsic.data.open import opened
+from scalehsic.data.request import Request, pick
+from scalehsic.data.saved import open_saved, record_of, save_source
+from scalehsic.data.source import Source
+from scalehsic.engine.job import Job
+from scalehsic.results.base import Result, load
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTable(Result):
+    """A result whose folder is a zarr group, so that its path can be given as data."""
+
+    rows: int
+    columns: int
+    data: Source = field(metadata={"stored": False})
+
+    def write(self, folder: UPath) -> None:
+        if record_of(folder) is None:
+            save_source(self.data, folder, BUDGET)
+        super().write(folder)
+
+    @classmethod
+    def read(cls, folder: UPath, **extra: Any) -> Self:
+        return super().read(folder, data=pick(Request(), open_saved(folder)), **extra)
+
+
+@dataclass(frozen=True, eq=False)
+class Ingested(StoredTable):
+    """A copy of an input. `data` reads it."""
+
+    kind = "ingest"
+
+    def describe(self) -> list[Any]:
+        return [f"Stored {self.rows:,} rows × {self.columns:,} columns in {self.data.name}."]
+
+
+def store(job: Job, data: Any, out: Any) -> Ingested:
+    source = opened(data, "x")
+    direct = isinstance(source, Deferred) and source.whole  # then one copy is enough
+    if not direct:
+        (source,) = job.open({"x": source})
+    job.expect(0.0)
+    with job.output(out) as folder:
+        for left in list(folder.iterdir()):  # by an interrupted copy, which cannot be continued
+            left.fs.rm(left.path, recursive=True)
+        if isinstance(source, Deferred):
+            copy = pick(Request(), source.copy(folder, job.budget))
+        else:
+            copy = save_source(source, folder, job.budget)
+        Ingested(*copy.shape, copy).write(folder)
+    result: Ingested = load(out)
+    return result

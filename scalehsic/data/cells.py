@@ -1,0 +1,103 @@
+"""AnnData, in memory or in an .h5ad file or zarr group, as a source."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from scalehsic.data.arrays import from_numpy, from_sparse
+from scalehsic.data.frames import from_frame, index_labels
+from scalehsic.data.labels import distinct
+from scalehsic.data.readers import Flattened
+from scalehsic.data.request import Request, unknown
+from scalehsic.data.source import Source, Table
+from scalehsic.data.sparse import Compressed
+from scalehsic.errors import InputError
+
+
+def slots(data: Any) -> dict[str, Any]:
+    """An AnnData object laid out as its file is."""
+    backed = data.isbacked
+    if backed and data.is_view:
+        raise InputError("A view of a backed AnnData cannot be read by block. Call .to_memory().")
+    found = {"obs": data.obs, "var": data.var, "layers": data.layers, "obsm": data.obsm}
+    found["X"] = data.file["X"] if backed else data.X
+    if data.raw is not None:
+        found["raw"] = {"X": data.file["raw/X"] if backed else data.raw.X, "var": data.raw.var}
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def from_cells(root: Any, name: str, request: Request) -> tuple[Source, Request]:
+    """X, raw, a layer, an obsm array or columns of obs; and what is left of the request."""
+    request.allow(name, "AnnData", "variable", "layer")
+    if "obs" not in root or "var" not in root:
+        raise InputError(f"{name} is not AnnData: it has no obs and var.")
+    obs, var = _frame(root["obs"]), _frame(root["var"])
+    variable = (request.variable or "").replace("obsm/", "obsm.").replace("obs/", "obs.")
+    matrices = {key: root[key] for key in ("X",) if key in root}
+    if "raw" in root and hasattr(root["raw"], "keys") and "X" in root["raw"]:
+        matrices["raw"] = root["raw"]["X"]
+    for slot, prefix in (("layers", ""), ("obsm", "obsm.")):
+        keys = root[slot].keys() if slot in root else ()
+        matrices |= {prefix + key: root[slot][key] for key in keys}
+
+    annotations = {f"obs.{column}": column for column in obs} | {str(c): c for c in obs}
+    asked = [str(column) for column in request.columns or ()]
+    genes = set(var.index) if asked else set()
+    if variable in annotations and variable not in matrices:
+        asked, variable = [variable], "obs"
+    if variable == "obs" or (
+        asked and not variable and all(c in annotations and c not in genes for c in asked)
+    ):
+        columns = tuple(str(annotations.get(column, column)) for column in asked) or None
+        source = from_frame(obs, name, set(map(str, request.categorical)))
+        return source, replace(request, columns=columns)
+
+    key = request.layer or variable.removeprefix("layers.") or "X"
+    key = "raw" if key == "raw.X" else key if key in matrices else f"obsm.{key}"
+    if key not in matrices:
+        choices = [*matrices, *([] if request.layer else (f"obs.{column}" for column in obs))]
+        what = "layer" if request.layer else "variable"
+        raise unknown(name, what, request.layer or variable or "X", choices)
+    if key == "raw":
+        var = _frame(root["raw"]["var"])
+    source = _matrix(matrices[key], name)
+    names = distinct(var.index)
+    if key.startswith("obsm."):
+        names = [f"{key.removeprefix('obsm.')}{j + 1}" for j in range(source.shape[1])]
+    if source.shape != (len(obs), len(names)):
+        raise InputError(f"{name} is damaged: {key} does not have the shape of obs and var.")
+    others = ", ".join(other for other in matrices if other != key)
+    note = f"Reading {key}." + (f" It also holds {others}." if others else "")
+    return source.described(names=names, labels=index_labels(obs.index), notes=(note,)), request
+
+
+def _frame(element: Any) -> Any:
+    if hasattr(element, "iloc"):
+        return element
+    import pandas as pd
+    from anndata.io import read_elem
+
+    with warnings.catch_warnings(action="ignore"):  # that an older anndata wrote it
+        frame = read_elem(element)
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    raise InputError(
+        "This AnnData has a layout from before version 0.7. Save it again with anndata."
+    )
+
+
+def _matrix(element: Any, name: str) -> Source:
+    if hasattr(element, "tocsc"):
+        return from_sparse(element, name)
+    if hasattr(element, "chunks"):  # h5py, zarr or Dask
+        chunks = getattr(element, "chunksize", element.chunks) or (1, *element.shape[1:])
+        return Source(name, Table(Flattened(element, 0, chunks, name)))
+    encoding = getattr(element, "attrs", {}).get("encoding-type")
+    if encoding in ("csr_matrix", "csc_matrix"):
+        m, d = map(int, element.attrs["shape"])
+        return Source(
+            name, Table(Compressed(element, (m, d), encoding == "csr_matrix"), sparse=True)
+        )
+    return from_numpy(_frame(element) if encoding == "dataframe" else element, name)

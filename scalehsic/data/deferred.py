@@ -1,0 +1,112 @@
+"""Inputs that are too large for memory and cannot be read in place: copied once, when needed."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from scalehsic.data.request import Request, pick
+from scalehsic.data.source import Source
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+SMALL = 2**22  # cells. An input up to this size is simply held in memory.
+BUDGET = 2**29  # bytes, where no job gives a budget
+
+Workdir = Any  # a UPath, a function that gives one, or None for a temporary folder
+
+
+class Deferred(Source):
+    """A source whose copy is made in the first job's work folder, or at its first other use.
+
+    `copy(path, budget)` stores the whole input, whose content `key` stands for. `request` then
+    picks from it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        key: str,
+        copy: Callable[[UPath, int], Source],
+        origin: str | None = None,
+        request: Request | None = None,
+    ) -> None:
+        self.name, self.key, self.copy, self._origin = name, key, copy, origin
+        self.request = asked = request or Request()
+        self.whole = not (asked.columns or asked.drop or asked.transpose or asked.categorical)
+
+    def __repr__(self) -> str:
+        return f"<Source {self.name}: read at first use>"
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__") or "table" in vars(self):
+            raise AttributeError(attribute)
+        vars(self).update(vars(self.resolve(None, None)))
+        return getattr(self, attribute)
+
+    def __reduce__(self) -> Any:
+        return Source.select, (self.select(),)
+
+    @property
+    def origin(self) -> str | None:
+        return self._origin
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(f"{self.key} {self.request}".encode()).hexdigest()[:32]
+
+    def resolve(self, workdir: Workdir, budget: int | None) -> Source:
+        from filelock import FileLock
+
+        from scalehsic.data.saved import open_saved, record_of
+        from scalehsic.data.store import remote
+
+        folder = workdir() if callable(workdir) else workdir or temporary()
+        path = folder / "ingested" / f"{self.key}.zarr"
+        if not remote(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with nullcontext() if remote(path) else FileLock(f"{path.path}.lock"):
+            if record_of(path) is None:
+                if path.exists():  # left by an interrupted copy
+                    path.fs.rm(path.path, recursive=True)
+                self.copy(path, budget or BUDGET)
+        source = open_saved(path, self.name)
+        source = source.described(origin=self._origin, identity=partial(str, self.key))
+        return pick(self.request, source)
+
+
+@cache
+def temporary() -> UPath:
+    from upath import UPath
+
+    folder = tempfile.mkdtemp(prefix="scalehsic-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return UPath(folder)
+
+
+def settle(source: Source, key: str | None = None) -> Source:
+    """A source that only this process can read, as one in memory or one to be copied.
+
+    Without a `key` nothing is known of the content, so its copy is never taken for another's.
+    """
+
+    from scalehsic.data.saved import save_source
+
+    values = source.table.values
+    if (values.data.shape[0] if source.sparse else source.shape[0] * source.shape[1]) > SMALL:
+        return Deferred(
+            source.name, key or uuid4().hex, partial(save_source, source), source.origin
+        )
+    if source.sparse:
+        values = values.whole()
+    else:
+        values = values[:, :] if 0 not in source.shape else source.read()
+    return Source(source.name, replace(source.table, values=values))

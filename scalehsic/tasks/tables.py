@@ -1,0 +1,69 @@
+"""Tasks that make, store and describe data."""
+
+from typing import TYPE_CHECKING
+
+from scalehsic.tasks.definition import Count, Data, Folder, NonNegative, Runtime, Seed, Whole, task
+
+if TYPE_CHECKING:
+    from scalehsic.analyses.inspection import Inspection
+    from scalehsic.analyses.simulation import Simulation
+    from scalehsic.analyses.stored import Ingested
+
+
+@task("simulate")
+def simulate(
+    rows: Count = 1000,
+    columns: Count = 100,
+    planted: Whole | None = None,
+    noise: NonNegative = 0.5,
+    *,
+    out: Folder | None = None,
+    seed: Seed = 0,
+    runtime: Runtime | None = None,
+) -> "Simulation":
+    """Write a table of any size with known relations, linear and not, among its columns.
+
+    Columns x0 and x1 are the first related pair, x2 and x3 the next, and so on. All the others
+    are independent and standard normal. The values depend on the seed and the shape alone.
+
+    Args:
+        rows: How many samples.
+        columns: How many features.
+        planted: How many related pairs. Unset: 12, or as many as fit.
+        noise: The standard deviation of the noise added to a relation of variance 1.
+        out: The zarr store to write, which every task reads as data.
+    """
+    from scalehsic.analyses.simulation import generate
+    from scalehsic.engine.job import start
+
+    with start(runtime) as job:
+        return generate(job, (rows, columns), planted, noise, seed, out)
+
+
+@task("ingest")
+def ingest(x: Data, out: Folder, *, runtime: Runtime | None = None) -> "Ingested":
+    """Copy data to zarr once, with its names, labels and categories, for fast reading.
+
+    Args:
+        x: The file to read.
+        out: The zarr store to write, which every task reads as data.
+    """
+    from scalehsic.analyses.stored import store
+    from scalehsic.engine.job import start
+
+    with start(runtime) as job:
+        return store(job, x, out)
+
+
+@task("inspect")
+def inspect(x: Data, *, runtime: Runtime | None = None) -> "Inspection":
+    """Show how data will be read: rows, columns, kinds, labels and missing values.
+
+    Args:
+        x: The file to read.
+    """
+    from scalehsic.analyses.inspection import survey
+    from scalehsic.engine.job import start
+
+    with start(runtime) as job:
+        return survey(job, *job.open({"x": x}))
