@@ -84,7 +84,9 @@ def survey(job: Job, source: Source) -> Inspection:
             "levels": [_levels(source, j) if coded[j] else "" for j in range(d)],
         }
     )
-    labels = source.row_labels if m <= 10_000_000 else source.labels and ["(not loaded)"] * 2
+    labels = None
+    if source.labels is not None:
+        labels = source.labels.load() if 0 < m <= 10_000_000 else np.array(["first", "last"])
     grid = source.grid
     return Inspection(
         source.name,
@@ -96,8 +98,8 @@ def survey(job: Job, source: Source) -> Inspection:
         constant=int((found["least"] == found["most"]).sum()),
         sparse=source.sparse,
         timed=source.timed,
-        labels=None if labels is None or not m else [*labels[:-1][:2], labels[-1]],
-        grid=grid and dict(zip(grid.dims, grid.shape, strict=True)),
+        labels=None if labels is None else [*labels[:-1][:2], labels[-1]],
+        grid=dict(zip(grid.dims, grid.shape, strict=True)) if grid else None,
         notes=source.remarks() + _advice(source),
         features=features,
     )

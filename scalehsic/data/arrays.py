@@ -25,7 +25,7 @@ def check_layout(array: Any, name: str) -> None:
 
 def from_numpy(data: Any, name: str) -> Source:
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(float if data.dtype.kind in "fiub" else object).filled(np.nan)
+        data = np.ma.filled(data.astype(float if data.dtype.kind in "fiub" else object), np.nan)
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -118,13 +118,14 @@ def _scan(batches: Batches, keep: Callable[[Any], None], hold: Any) -> dict[str,
         label = _label(columns, candidates or [])
         labels, notes = None, (*batches.notes, *sorted(columns.notes))
         if label is not None:
-            spell, timed, understood = (lambda cells: cells), False, True
+            spell: Callable[[Any], Any] = pa.array
+            timed, understood = False, True
             if columns.text[label].dates:
                 spell, timed, understood = read_dates(partial(parts, label))
             if not understood:
                 notes += ("The dates can be read in more than one way, so they are kept as text.",)
-            texts = (spell(part).to_numpy(False) for part in parts(label) if len(part))
-            labels = hold(texts, timed, columns.names[label])
+            spelled = (spell(part).to_numpy(False) for part in parts(label) if len(part))
+            labels = hold(spelled, timed, columns.names[label])
     verdicts = columns.verdicts(batches.name, label)
     for j in batches.unnamed:
         if not columns.numeric[j] and j not in columns.text:

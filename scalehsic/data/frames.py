@@ -72,7 +72,7 @@ def _typed(column: pd.Series[Any], source: str, name: str) -> pd.Series[Any]:
     """A column of text or Python objects as numbers or dates, if that is what it holds."""
     holds = pd.api.types.infer_dtype(column)
     if holds == "period":
-        return column.dt.to_timestamp()
+        return pd.Series(pd.PeriodIndex(column).to_timestamp())
     if holds in ("date", "datetime"):
         return pd.to_datetime(column, utc=True)
     if holds in ("integer", "boolean", "empty"):

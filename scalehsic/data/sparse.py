@@ -35,7 +35,7 @@ class Bands:
         self.chunks = (int(np.diff(edges).max()), max(1, width))
 
     def counts(self) -> NDArray[np.int64]:
-        return np.diff(np.sum(self.indptr[...], axis=0))
+        return np.asarray(np.diff(self.indptr[...]).sum(axis=0))
 
     def block(self, rows: Index, columns: Index) -> Any:
         if not len(rows) or not len(columns):
@@ -44,7 +44,7 @@ class Bands:
         cuts = np.searchsorted(wanted, self.edges)
         pointers = self.indptr[:, _ends(columns)[0] : _ends(columns)[1] + 2]
         parts = []
-        for band in np.flatnonzero(np.diff(cuts)):
+        for band in np.flatnonzero(np.diff(cuts)).tolist():
             picks = wanted[cuts[band] : cuts[band + 1]] - self.edges[band]
             parts.append(self._band(band, pointers[band], picks, columns))
         block = parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csc")
@@ -86,6 +86,7 @@ class Compressed:
         indptr = self.indptr[span.start : span.stop + 1]
         entries = slice(int(indptr[0]), int(indptr[-1]))
         arrays = (self.data[entries], self.indices[entries], indptr - indptr[0])
+        part: Any
         if self.by_row:
             part = sparse.csr_array(arrays, shape=(len(indptr) - 1, self.shape[1]))
         else:

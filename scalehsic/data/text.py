@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from upath import UPath
 
@@ -106,7 +107,7 @@ class _Block:
             if not quoted or line[0].count(sep) != width - 1:
                 return line[0]
             columns.notes.add("Rows cut short after a quoted separator end in missing values.")
-            return line[0] + sep * quoted
+            return bytes(line[0] + sep * quoted)
 
         mended = re.sub(rb'(?m)^[^"\r\n]*"[^\r\n]*', pad, data) if b'"' in data else data
         self.data = mended if len(mended) > len(data) else self.data
@@ -235,8 +236,6 @@ def _skip_remarks(row: Any) -> str:
 
 def _check_quotes(table: Any, dialect: Dialect, locate: Locate) -> None:
     """An open quote in the last column swallows the lines below it without making a row ragged."""
-    import pyarrow.compute as pc
-
     last = table[len(dialect.names) - 1]
     if last.type == pa.string() and len(dialect.names) > 1:
         sep = f"\\x{ord(dialect.sep):02x}"
