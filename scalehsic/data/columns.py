@@ -13,47 +13,12 @@ from numpy.typing import NDArray
 
 from scalehsic.data import words
 from scalehsic.data.dates import are_dates
+from scalehsic.data.numerals import Cells, Numerals, cleaned
 from scalehsic.data.source import EXACT
 
 MAX_LEVELS = 250_000  # text with more different values than this is an identifier
 
 Locate = Callable[[int], str]  # a batch's row -> "table.csv, line 12"
-
-_MISSING = pa.array(words.MISSING)
-_NO_TEXT = pa.scalar(None, pa.string())
-
-
-@dataclass(frozen=True)
-class Numerals:
-    """How numbers are spelled. `grouped` lets the other mark separate thousands."""
-
-    decimal: str = "."
-    grouped: bool = False
-
-    def plain(self, cells: Any) -> Any:
-        """The cells with a decimal point and no grouping. What was no number stays none."""
-        other = "," if self.decimal == "." else "."
-        if self.grouped:
-            pattern = rf"^[-+]?[1-9]\d{{0,2}}(\{other}\d{{3}})+(\{self.decimal}\d*)?$"
-            bare = pc.replace_substring(cells, other, "")
-            cells = pc.if_else(pc.match_substring_regex(cells, pattern), bare, cells)
-        if self.decimal == ",":
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
-        return cells
-
-    def parse(self, cells: Any) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """The cells as numbers, and which of them are words."""
-        cells = self.plain(cells)
-        spoiled = np.zeros(len(cells), dtype=bool)
-        try:
-            cells[:: max(1, len(cells) // 50)].cast(pa.float64())  # a full failure is slow
-            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False), spoiled
-        except pa.ArrowInvalid:
-            cells = pc.replace_substring(_cleaned(cells), "−", "-")
-        numeric = pc.match_substring_regex(cells, f"^{words.NUMBER}$")
-        numbers = pc.if_else(numeric, cells, _NO_TEXT).cast(pa.float64())
-        spoiled = pc.invert(numeric.fill_null(True)).to_numpy(zero_copy_only=False)
-        return numbers.to_numpy(zero_copy_only=False), spoiled
 
 
 @dataclass
@@ -77,9 +42,9 @@ class Columns:
         self,
         names: list[str],
         categorical: Collection[int],
-        label: int | None = None,
-        numerals: Numerals = Numerals(),
-        shift: bool = True,
+        label: int | None,
+        numerals: Numerals,
+        shift: bool,
     ) -> None:
         self.names, self.categorical, self.label = names, categorical, label
         self.numerals, self.shift = numerals, shift
@@ -93,24 +58,25 @@ class Columns:
     def convert(self, table: Any, locate: Locate) -> NDArray[np.float64]:
         """A batch, whose columns are strings or numbers, as a column-major block."""
         block = np.empty((len(self.names), len(table)))
-        cells, unknown = table.columns, []
-        for j, column in enumerate(cells):
+        wide = isinstance(table, Cells)
+        plain = np.ones(len(self.names), dtype=bool)  # text that is to be read as numbers
+        for j, column in enumerate(() if wide else table.columns):
             if column.type != pa.string():
-                self.numeric[j] = True
-                if pa.types.is_integer(column.type):
-                    column = self._shifted(j, column)
-                np.concatenate(
-                    [c.to_numpy(zero_copy_only=False) for c in column.chunks], out=block[j]
-                )
-            elif j in self.text or j in self.categorical or j == self.label:
-                block[j] = self._encode(j, column)
+                self.numeric[j], plain[j] = True, False
+                column = self._shifted(j, column) if pa.types.is_integer(column.type) else column
+                np.concatenate([part.to_numpy(False) for part in column.chunks], out=block[j])
+        for j in {*self.text, *self.categorical, self.label}:
+            if j is not None and plain[j]:
+                block[j], plain[j] = self._encode(j, table[j]), False
+        unknown = np.flatnonzero(plain)
+        if len(unknown):  # all at once: a call for each of 50,000 columns would be slow
+            if wide:
+                joined = table.joined(unknown)
             else:
-                unknown.append(j)
-        if unknown:  # all at once: a call for each of 50,000 columns would be slow
-            joined = pa.concat_arrays([chunk for j in unknown for chunk in cells[j].chunks])
+                joined = pa.concat_arrays([p for j in unknown.tolist() for p in table[j].chunks])
             numbers, spoiled = (a.reshape(len(unknown), -1) for a in self.numerals.parse(joined))
             block[unknown] = numbers
-            self._review(np.array(unknown), numbers, spoiled, cells, block, locate)
+            self._review(unknown, numbers, spoiled, table, block, locate)
         self.rows += len(table)
         return block.T
 
@@ -123,7 +89,7 @@ class Columns:
             j, row = int(unknown[place]), int(spoiled[place].argmax())
             word = cells[j][row].as_py().strip()
             if not self.numeric[j]:
-                word = self._stray(_cleaned(cells[j].combine_chunks()))
+                word = self._stray(cleaned(cells[j].combine_chunks()))
                 if word is None:
                     block[j] = self._encode(j, cells[j])
                     continue
@@ -134,7 +100,7 @@ class Columns:
         for place in np.flatnonzero((huge | np.isin(unknown, list(self.offsets))) & ~worded):
             j = int(unknown[place])
             try:
-                integers = _cleaned(cells[j]).cast(pa.decimal128(38))
+                integers = cleaned(cells[j]).cast(pa.decimal128(38))
             except pa.ArrowInvalid:  # large, but not whole
                 block[j] -= self.offsets.get(j, 0)
                 continue
@@ -166,7 +132,7 @@ class Columns:
         return None if word is None else spelled[word]
 
     def _encode(self, j: int, column: Any) -> Any:
-        cells = _cleaned(column.combine_chunks())
+        cells = cleaned(column.combine_chunks())
         if j not in self.text:
             self.text[j] = _Text(j not in self.categorical and are_dates(cells))
         seen = self.text[j]
@@ -226,9 +192,3 @@ class Columns:
                     "To use it as categories, name it in categorical (--categorical)."
                 )
         return {"levels": levels, "aside": aside, "faults": faults}
-
-
-def _cleaned(cells: Any) -> Any:
-    """Text without padding, and null where it says that the value is missing."""
-    cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, _MISSING), _NO_TEXT, cells)

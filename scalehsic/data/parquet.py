@@ -16,6 +16,7 @@ from scalehsic.data import deferred
 from scalehsic.data.batches import Batches, gather
 from scalehsic.data.columns import Columns, Locate
 from scalehsic.data.labels import distinct
+from scalehsic.data.numerals import Numerals
 from scalehsic.data.request import Request
 from scalehsic.data.source import Source
 from scalehsic.data.store import remote, stamp
@@ -49,7 +50,9 @@ def open_parquet(path: UPath, name: str, request: Request) -> Source:
     categorical |= {j for j, column in enumerate(names) if column in asked}
 
     def columns() -> Columns:
-        fresh = Columns(names, categorical - {label}, label, shift=not request.transpose)
+        fresh = Columns(
+            names, categorical - {label}, label, Numerals(), shift=not request.transpose
+        )
         for j, field in enumerate(schema):
             if _nested(field.type):
                 fresh.faults[j] = (

@@ -15,8 +15,9 @@ import pyarrow.csv
 from upath import UPath
 
 from scalehsic.data.batches import Batches, gather
-from scalehsic.data.columns import Columns, Locate, Numerals
+from scalehsic.data.columns import Columns, Locate
 from scalehsic.data.dialect import SPACE, Dialect, records, sniff
+from scalehsic.data.numerals import Cells, Numerals
 from scalehsic.data.request import Request
 from scalehsic.data.source import Source
 from scalehsic.data.store import stamp
@@ -25,7 +26,7 @@ from scalehsic.errors import InputError
 
 BLOCK = 2**23  # bytes
 MAX_LINE = 2**26
-MAX_COLUMNS = 250_000
+MAX_COLUMNS = 500_000
 _WIDE = 2000  # beyond this many columns, Arrow's set-up for each one outweighs the parsing
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
@@ -133,7 +134,7 @@ class _Block:
 
 def block_size(width: int) -> int:
     """It ignores `memory`, so that no setting can change how a file is understood."""
-    return min(max(BLOCK, 400 * width), MAX_LINE)
+    return max(BLOCK, 100 * width)
 
 
 def _blocks(path: UPath, name: str, dialect: Dialect, offset: int) -> Iterator[_Block]:
@@ -188,7 +189,9 @@ def _batches(
         typed = width <= _WIDE and numeric.any() and not columns.numerals.grouped
         try:
             try:
-                table = _parse(data, dialect, numeric & typed)
+                table = (width > _WIDE and _split(data, dialect)) or _parse(
+                    data, dialect, numeric & typed
+                )
             except pa.ArrowInvalid:  # as text, each odd cell can be found and named
                 table = _parse(block.mended(data, columns), dialect, np.zeros(width, dtype=bool))
         except pa.ArrowInvalid as error:
@@ -228,6 +231,20 @@ def _parse(data: bytes, dialect: Dialect, numeric: Any) -> Any:
             decimal_point=dialect.decimal,
         ),
     )
+
+
+def _split(data: bytes, dialect: Dialect) -> Cells | None:
+    """Very wide lines as bare cells, or None if their quotes or lengths need the full parser."""
+    lines = pa.array([line for line in data.splitlines() if line], pa.binary()).cast(pa.string())
+    rows, width = pc.split_pattern(lines, dialect.sep), len(dialect.names)
+    if not pc.all(pc.equal(pc.list_value_length(rows), width)).as_py():
+        return None
+    cells = rows.flatten()
+    if b'"' in data:
+        if not pc.all(pc.equal(pc.starts_with(cells, '"'), pc.ends_with(cells, '"'))).as_py():
+            return None
+        cells = pc.ascii_trim(cells, '"')
+    return Cells(cells, width)
 
 
 def _skip_remarks(row: Any) -> str:

@@ -57,8 +57,10 @@ def read(tmp_path):
     return read
 
 
-@pytest.fixture(params=["held", "streamed"])
+@pytest.fixture(params=["held", "streamed", "wide"])
 def either_way(request, monkeypatch):
+    if request.param == "wide":
+        monkeypatch.setattr(text, "_WIDE", 1)
     if request.param == "streamed":
         monkeypatch.setattr(text, "block_size", lambda width: 400)
         monkeypatch.setattr(deferred, "SMALL", 0)
