@@ -202,7 +202,7 @@ def _batches(
         yield table, locate
     if table is not None and len(table) and 0 in columns.text:
         last = table[0][-1].as_py() or ""
-        if _TOTAL.fullmatch(last.strip()) and columns.text[0].unique:
+        if _TOTAL.fullmatch(last.strip()) and (dialect.labelled or columns.text[0].unique):
             raise InputError(
                 f"{locate(len(table) - 1)} is a summary row ({last!r}), not a sample. Remove it."
             )

@@ -7,7 +7,7 @@ MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "#N/A", 
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[iI]nf(inity)?|INF)"
 
 # Numbers dressed for people: $1,200, 12%, (3.5), 1 200, 3.5 kg.
-_DRESSED = re.compile(r"[-+(]?[$€£¥]?\s*-?\d[\d.,'’\s]*[%)€$£]?|-?\d+[.,]\d+\s?[^\W\d]{1,4}")
+_DRESSED = re.compile(r"[-+(]?[$€£¥]?\s*-?\d[\d.,'’\s]*[-%)€$£]?|-?\d+[.,]\d+\s?[^\W\d]{1,4}")
 _NUMBER = re.compile(NUMBER)
 _CENSORED = re.compile(rf"[<>~]=?\s*{NUMBER}")
 

@@ -1,0 +1,44 @@
+"""The figures that belong to each kind of result."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from scalehsic.report import screens
+from scalehsic.report.canvas import STYLE, Plot
+
+if TYPE_CHECKING:
+    from scalehsic.results.base import Result
+
+_DRAW: dict[str, Callable[[Any], Iterator[Plot]]] = {
+    "screen": screens.screen,
+}
+
+
+class Figures(dict[str, Figure]):
+    """matplotlib figures by name. A notebook shows them all."""
+
+    def __init__(self, drawn: list[Plot]) -> None:
+        super().__init__((plot.name, plot.figure) for plot in drawn)
+        self._drawn = drawn
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f'<h4>{html.escape(plot.title)}</h4><img src="{plot.data_url()}">'
+            f"<p>{html.escape(plot.caption)}</p>"
+            for plot in self._drawn
+        )
+
+
+def plots(result: Result) -> list[Plot]:
+    with matplotlib.rc_context(STYLE):
+        return list(_DRAW[result.kind](result)) if result.kind in _DRAW else []
+
+
+def figures(result: Result) -> Figures:
+    return Figures(plots(result))
