@@ -21,6 +21,7 @@ Column = NDArray[np.float64]
 
 _TILES_A_TASK = 32
 _ROOT3 = 3**0.5
+_WAVE = 4.493409  # tan x = x, which leaves this sine uncorrelated with its argument
 
 
 def _circle(u: Column, random: Generator) -> tuple[Column, Column]:
@@ -32,7 +33,7 @@ def _circle(u: Column, random: Generator) -> tuple[Column, Column]:
 RELATIONS: dict[str, Callable[[Column, Generator], tuple[Column, Column]]] = {
     "linear": lambda u, random: (u, u),
     "parabola": lambda u, random: (u, (u**2 - 1) / 0.8**0.5),
-    "wave": lambda u, random: (u, 2**0.5 * np.cos(2 * np.pi * u / _ROOT3)),
+    "wave": lambda u, random: (u, 1.45 * np.sin(_WAVE * u / _ROOT3)),
     "circle": _circle,
     "cross": lambda u, random: (u, u * random.choice([-1.0, 1.0], len(u))),
     "funnel": lambda u, random: (u, (u + _ROOT3) / 2 * random.standard_normal(len(u))),

@@ -80,11 +80,14 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
     else:
         start, body, first = line, [first, *body], [str(j) for j in range(len(first))]
     decimal = request.decimal or _decimal(body, name)
-    notes = [
-        f"Separated by {SEPARATORS.get(sep, repr(sep))}, with decimal "
-        f"{'commas' if decimal == ',' else 'points'}.",
-        f"Line {line + 1} names the columns." if header else "No line names the columns.",
-    ]
+    notes = []
+    if sep not in ",\t" or decimal == ",":
+        mark = "commas" if decimal == "," else "points"
+        notes.append(f"Separated by {SEPARATORS.get(sep, repr(sep))}, with decimal {mark}.")
+    if not header:
+        notes.append("No line names the columns, so they are numbered from 0.")
+    elif first[0] and _numeric(first[-1]):
+        notes.append(f"The numbers on line {line + 1} are taken as column names.")
     if top:
         notes.append(f"What is above line {line + 1} is passed over as a title.")
     names = distinct(cell or f"column {j + 1}" for j, cell in enumerate(first))

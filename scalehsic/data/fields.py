@@ -119,7 +119,7 @@ def from_array(
     reader: Any = Flattened(array.variable, array.dims.index(dim), chunks, name)
     if array.variable._in_memory:
         reader, identity = array.transpose(dim, ...).to_numpy().reshape(reader.shape), None
-    note = f"Rows are {dim!r} of {array.name!r}." if array.name else f"Rows are {dim!r}."
+    note = f"{array.name or name} is read with a row for each {dim}."
     table = Table(reader, names, labels=labels, grid=grid if placed else None, notes=(note,))
     choice = f"{array.name} {dim}"
     return Source(name, replace(table, identity=identity and partial(_both, identity, choice)))

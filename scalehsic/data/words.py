@@ -8,6 +8,7 @@ NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[iI]nf(inity)?|INF)"
 
 # Numbers dressed for people: $1,200, 12%, (3.5), 1 200, 3.5 kg.
 _DRESSED = re.compile(r"[-+(]?[$€£¥]?\s*-?\d[\d.,'’\s]*[-%)€$£]?|-?\d+[.,]\d+\s?[^\W\d]{1,4}")
+_UNIT = re.compile(rf"{NUMBER}\s\S{{1,8}}")
 _NUMBER = re.compile(NUMBER)
 _CENSORED = re.compile(rf"[<>~]=?\s*{NUMBER}")
 
@@ -23,12 +24,14 @@ def is_number(text: str) -> bool:
 def stray_word(levels: Sequence[str], counts: Sequence[int]) -> str | None:
     """A value that spoils what is otherwise a column of numbers. None for real categories."""
     words, plain, numeric, numeric_rows = [], 0, 0, 0
+    many = len(levels) > 12  # "5 mg" may be a treatment, but not one of a hundred
     for level, count in zip(levels, counts, strict=True):
         number = is_number(level)
         plain += number
         if not number:
             words.append(level)
-        if number or _DRESSED.fullmatch(level) or (plain and _CENSORED.fullmatch(level)):
+        measured = (plain and _CENSORED.fullmatch(level)) or (many and _UNIT.fullmatch(level))
+        if number or measured or _DRESSED.fullmatch(level):
             numeric, numeric_rows = numeric + 1, numeric_rows + count
     mostly = 2 * numeric >= len(levels) or 2 * numeric_rows > sum(counts)
     if not words or not mostly:
@@ -37,7 +40,7 @@ def stray_word(levels: Sequence[str], counts: Sequence[int]) -> str | None:
 
 
 def stray_message(where: str, column: str, word: str) -> str:
-    if not _DRESSED.fullmatch(word):
+    if not (_DRESSED.fullmatch(word) or _UNIT.fullmatch(word)):
         cure = "Correct it, or make it empty or NA if the value is missing"
     elif re.fullmatch(r"[-+\d.,]+", word) and ("," in word or word.count(".") > 0):
         cure = 'If it is a number, give its decimal mark with decimal="," or "." (--decimal)'

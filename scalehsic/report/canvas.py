@@ -77,7 +77,8 @@ def panels(
         x, y = cell[0] * (k % across) + left, height - cell[1] * (k // across + 1) + bottom
         axes.append(figure.add_axes((x / width, y / height, size[0] / width, size[1] / height)))
         for axis in (axes[-1].xaxis, axes[-1].yaxis):
-            axis.set_major_locator(MaxNLocator(max(3, int(size[axis is axes[-1].yaxis] * 1.7))))
+            bins = max(5, int(1.7 * size[axis is axes[-1].yaxis]))
+            axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
     return figure, axes
 
 

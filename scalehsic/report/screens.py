@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap
 
 from scalehsic.report.canvas import (
     BLUE,
@@ -53,7 +55,7 @@ def _scatters(pairs: list[dict[str, Any]], colour: str) -> Any:
     jitter = np.random.default_rng(0)
     for ax, pair in zip(axes, pairs, strict=True):
         both = ~np.isnan(pair["x"] + pair["y"])
-        values = {}
+        values, shown = {}, np.ones(both.sum(), dtype=bool)
         for side, axis, name in (("x", ax.xaxis, pair["a"]), ("y", ax.yaxis, pair["b"])):
             values[side], levels = pair[side][both], pair[f"{side}_levels"]
             axis.set_label_text(label(name, 38 if side == "x" else 32), fontsize=8)
@@ -65,12 +67,25 @@ def _scatters(pairs: list[dict[str, Any]], colour: str) -> Any:
             elif _spans_decades(values[side]):
                 getattr(ax, f"set_{side}scale")("log")
                 axis.minorticks_off()
-        points(ax, values["x"], values["y"], color=colour)
+            else:
+                shown &= _near(values[side])
+        points(ax, values["x"][shown], values["y"][shown], color=colour)
+        if not shown.all():
+            far = f"{(~shown).sum()} far outside"
+            ax.annotate(far, (1, 0.01), xycoords="axes fraction", ha="right", color=GREY, size=7)
         rho = pair["spearman"]
         rho = f",  ρ {rho:.2f}" if rho is not None and np.isfinite(rho) else ""
         p = pvalue_text(pair["log10_pvalue"])
         ax.set_title(f"HSIC {pair['normalized']:.2f}{rho},  p {p}", y=1.04, fontsize=8.5)
     return figure
+
+
+def _near(values: Any) -> Any:
+    """All but the few outliers that would squeeze the other dots together."""
+    if len(values) < 200:
+        return True
+    low, high = np.quantile(values, [0.01, 0.99])
+    return (low == high) | (np.abs(values - (low + high) / 2) <= 1.5 * (high - low))
 
 
 def _spans_decades(values: Any) -> bool:
@@ -87,14 +102,12 @@ def _clustered(profiles: Any) -> Any:
 
 
 def _heat_map(heat: Any) -> Plot:
-    from matplotlib import colormaps
-
     values, symmetric = heat.to_numpy(dtype=float, copy=True), heat.index.equals(heat.columns)
     down = _clustered(values)
     across = down if symmetric else _clustered(values.T)
     if symmetric:
         np.fill_diagonal(values, np.nan)
-    cell = min(0.34, 6.6 / max(values.shape))
+    cell = min(0.24, 6.6 / max(values.shape))
     font = min(8.0, 62 * cell)
     left, bottom = (
         0.3 + font * 0.0088 * min(30, max(len(str(name)) for name in names))
@@ -102,7 +115,8 @@ def _heat_map(heat: Any) -> Plot:
     )
     size = (cell * len(across), cell * len(down))
     figure, (ax,) = panels(1, size, margins=(left, bottom, 1.0, 0.15))
-    colours = colormaps["YlGnBu"].with_extremes(bad="#eef0f3")
+    # The palest colours would be lost among the grey.
+    colours = ListedColormap(colormaps["YlGnBu"](np.linspace(0.18, 1))).with_extremes(bad="#f1f2f5")
     image = ax.imshow(values[np.ix_(down, across)], colours, vmin=0, interpolation="none")
     name_ticks(ax.yaxis, heat.index[down], 30, fontsize=font)
     name_ticks(ax.xaxis, heat.columns[across], 30, fontsize=font, rotation=90)
@@ -132,8 +146,9 @@ def _quantiles(histogram: dict[str, Any], tests: int, fdr: float) -> Plot:
     ax.set(xlabel="expected −log₁₀ p", ylabel="observed −log₁₀ p", xlim=(0, None), ylim=(0, None))
     ax.legend(loc="lower left", bbox_to_anchor=(0, 0.99), ncols=2, fontsize=8, borderaxespad=0)
     caption = (
-        "Dots on the grey line are what chance gives. A lift at the right end means a few dependent "
-        "pairs; a lift all along means many, or something shared by all, such as a batch or a season."
+        "Dots on the grey line are what chance gives, and dots below it mean a cautious test. A "
+        "lift at the right end means a few dependent pairs; a lift all along means many, or "
+        "something shared by all, such as a batch or a season."
     )
     return Plot("pvalues", "All the p-values", caption, figure)
 

@@ -15,7 +15,7 @@ def simulate(
     rows: Count = 1000,
     columns: Count = 100,
     planted: Whole | None = None,
-    noise: NonNegative = 0.5,
+    noise: NonNegative = 0.3,
     *,
     out: Folder | None = None,
     seed: Seed = 0,
