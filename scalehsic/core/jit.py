@@ -1,6 +1,11 @@
 """numba's options, set once."""
 
+import sys
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -9,7 +14,28 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Every fast-math licence but the two that assume NaN and infinity away.
 FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+
+
+def _jit(*signature: str, **options: Any) -> Any:
+    return numba.njit(*signature, nogil=True, error_model="numpy", **options)
+
+
+@cache
+def _stamp(module: str) -> int:
+    """A checksum of a module's source, and that of the package's modules which it draws on."""
+    found, waiting = set(), [module]
+    while waiting:
+        found.add(name := waiting.pop())
+        for value in list(vars(sys.modules[name]).values()):
+            home = (
+                value.__name__
+                if isinstance(value, ModuleType)
+                else getattr(value, "__module__", "")
+            )
+            if str(home).startswith(f"{__package__}.") and home not in found:
+                waiting.append(home)
+    files = sorted(str(sys.modules[name].__file__) for name in found)
+    return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
 
 
 class _Loop:
@@ -21,6 +47,10 @@ class _Loop:
 
     def __call__(self, *arguments: Any) -> Any:
         if self.dispatcher is None:
+            # numba's cache notices a change to a function's own file, but not to its helpers'.
+            self.function.__qualname__ = (
+                f"{self.function.__name__}_{_stamp(self.function.__module__):x}"
+            )
             try:
                 self.dispatcher = self._compile(cache=True)
             except RuntimeError:  # a read-only install with no home has nowhere to cache
@@ -28,8 +58,7 @@ class _Loop:
         return self.dispatcher(*arguments)
 
     def _compile(self, cache: bool) -> Any:
-        jit = numba.njit(self.signature, cache=cache, fastmath=self.fastmath, **_OPTIONS)
-        return jit(self.function)
+        return _jit(self.signature, cache=cache, fastmath=self.fastmath)(self.function)
 
 
 def compiled(signature: str, fastmath: Any = FAST) -> Callable[[F], F]:
@@ -38,14 +67,23 @@ def compiled(signature: str, fastmath: Any = FAST) -> Callable[[F], F]:
     It has exactly one signature, because numba's disk cache can mix up several when
     processes compile at once.
     """
-    return lambda function: cast(F, _Loop(function, signature, fastmath))
+
+    def define(function: F) -> F:
+        return cast(F, _Loop(function, signature, fastmath))
+
+    return define
 
 
 def helper(function: F) -> F:
     """A function called from compiled loops, and cached as part of them."""
-    return cast(F, numba.njit(fastmath=FAST, **_OPTIONS)(function))
+    return cast(F, _jit(fastmath=FAST)(function))
+
+
+def lean(function: F) -> F:
+    """A helper that allocates nothing, and so need not count references to its arrays."""
+    return cast(F, _jit(fastmath=FAST, _nrt=False)(function))
 
 
 def inlined(function: F) -> F:
     """A helper pasted into its caller, so that the loop around it can vectorise."""
-    return cast(F, numba.njit(fastmath=FAST, inline="always", **_OPTIONS)(function))
+    return cast(F, _jit(fastmath=FAST, inline="always")(function))

@@ -51,5 +51,5 @@ def _median_gap(values: Floats, counts: Floats) -> float:
             low, fewer = above, pairs
         step += 1
     if total % 2 or more > wanted:
-        return high
-    return high + (_sweep(values, before, high)[2] - high) / 2
+        return float(high)
+    return float(high + (_sweep(values, before, high)[2] - high) / 2)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.core import tails
-from scalehsic.core.jit import compiled, helper
+from scalehsic.core.jit import compiled, helper, lean
 
 Floats = NDArray[np.float64]
 
@@ -42,16 +42,23 @@ _THIRD = np.array([
     for k in range(1, 7)
 ])  # fmt: skip
 
+_EXACT_AXES = 32
+
 # Above the first p-value Pearson III is used alone, and below the second the limit law's tail.
 _BODY, _TAIL = math.log(0.1), math.log(0.05)
 
 
-def invariants(f: Floats) -> Floats:
-    """The eight sums of A = ffᵀ for a centred factor, in O(min(mr³, m²r))."""
-    rows, rank = f.shape
-    if rank * rank > 6 * rows:
-        return gram_invariants(f @ f.T)
-    return _invariants(np.array(f.T, np.float64, order="C"), np.ones(rows))
+def invariants(f: Floats, counts: Floats | None = None) -> Floats:
+    """The eight sums of A = ffᵀ for a centred factor, in O(min(mr³, m²r)).
+
+    `counts` repeats the rows, and then the factor's largest axes must come first.
+    """
+    if counts is None and f.shape[1] > _EXACT_AXES:
+        if len(f) <= 2000:
+            return gram_invariants(f @ f.T)
+        f = f @ np.linalg.eigh(f.T @ f)[1][:, ::-1]
+    counts = np.ones(len(f)) if counts is None else counts
+    return _invariants(np.array(f.T, np.float64, order="C"), counts)
 
 
 def gram_invariants(a: Floats) -> Floats:
@@ -66,7 +73,7 @@ def log_pvalue(
     t: float, m: float, sums_x: Floats, spectrum_x: Floats, sums_y: Floats, spectrum_y: Floats
 ) -> float:
     """The natural logarithm of the p-value of t = tr(KHLH) on m rows."""
-    return _log_pvalue(t, m, profile(sums_x, spectrum_x, m), profile(sums_y, spectrum_y, m))
+    return log_profiles(t, m, profile(sums_x, spectrum_x, m), profile(sums_y, spectrum_y, m))
 
 
 def profile(sums: Floats, spectrum: Floats, m: float) -> Floats:
@@ -83,22 +90,28 @@ def log_mixture_tail(t: float, weights: Floats) -> float:
 
 @helper
 def fill_invariants(f: Floats, counts: Floats, sums: Floats, cov: Floats) -> None:
-    """The sums and fᵀf of a centred factor, given as rank × rows with each row's multiplicity."""
-    rank, rows = f.shape
-    d, pair = np.zeros(rows), np.empty(rows)
+    """The sums and fᵀf of a centred factor, given as rank × rows with each row's multiplicity.
+
+    U costs rank³, so past the leading axes it counts only each row with itself and its copies.
+    """
+    rank, rows = len(f), len(counts)
+    d, leading, pair = np.zeros(rows), np.zeros(rows), np.empty(rows)
     for k in range(rank):
         for i in range(rows):
             d[i] += f[k, i] * f[k, i]
-    for k in range(8):
-        sums[k] = 0.0
+        if k == min(rank, _EXACT_AXES) - 1:
+            for i in range(rows):
+                leading[i] = d[i]
+    s2 = s3 = u = r = b = 0.0
     for i in range(rows):
-        sums[S2] += counts[i] * d[i] * d[i]
-        sums[S3] += counts[i] * d[i] * d[i] * d[i]
+        s2 += counts[i] * d[i] * d[i]
+        s3 += counts[i] * d[i] ** 3
+        u += counts[i] * counts[i] * (d[i] ** 3 - leading[i] ** 3)
     for k in range(rank):
         skew = 0.0
         for i in range(rows):
             skew += counts[i] * d[i] * f[k, i]
-        sums[B] += skew * skew
+        b += skew * skew
         for j in range(k + 1):
             plain = weighted = 0.0
             for i in range(rows):
@@ -106,21 +119,24 @@ def fill_invariants(f: Floats, counts: Floats, sums: Floats, cov: Floats) -> Non
                 plain += pair[i]
                 weighted += pair[i] * d[i]
             cov[k, j] = cov[j, k] = plain
-            sums[R] += (1 if j == k else 2) * plain * weighted
-            for h in range(j + 1):
+            r += (1 if j == k else 2) * plain * weighted
+            for h in range(j + 1 if k < _EXACT_AXES else 0):
                 third = 0.0
                 for i in range(rows):
                     third += pair[i] * f[h, i]
-                sums[U] += (1 if h == k else 3 if h == j or j == k else 6) * third * third
+                u += (1 if h == k else 3 if h == j or j == k else 6) * third * third
+    t1 = t2 = t3 = 0.0
     for k in range(rank):
-        sums[T1] += cov[k, k]
+        t1 += cov[k, k]
         for j in range(rank):
-            sums[T2] += cov[k, j] * cov[k, j]
+            t2 += cov[k, j] * cov[k, j]
             for h in range(rank):
-                sums[T3] += cov[k, j] * cov[j, h] * cov[h, k]
+                t3 += cov[k, j] * cov[j, h] * cov[k, h]
+    sums[T1], sums[T2], sums[T3], sums[S2], sums[S3] = t1, t2, t3, s2, s3
+    sums[U], sums[R], sums[B] = u, r, b
 
 
-@helper
+@lean
 def fill_profile(sums: Floats, spectrum: Floats, m: float, out: Floats) -> None:
     """Taking the trace out first leaves central moments that do not cancel, however large m is."""
     norm = math.sqrt(max(sums[T2], 0.0))
@@ -144,7 +160,7 @@ def fill_profile(sums: Floats, spectrum: Floats, m: float, out: Floats) -> None:
         out[SPECTRUM + k] = max(spectrum[k], 0.0) * unit if k < len(spectrum) else 0.0
 
 
-@helper
+@lean
 def third_form(m: float, x: Floats) -> tuple[float, float, float, float, float]:
     """The coefficients of y's (T3, S3, U, R, B) in the third central moment."""
     c0 = c1 = c2 = c3 = c4 = 0.0
@@ -159,7 +175,7 @@ def third_form(m: float, x: Floats) -> tuple[float, float, float, float, float]:
     return c0, c1, c2, c3, c4
 
 
-@helper
+@lean
 def moments(
     m: float, x: Floats, y: Floats, form: tuple[float, float, float, float, float]
 ) -> tuple[float, float, float]:
@@ -172,7 +188,7 @@ def moments(
     return x[TRACE] * y[TRACE] / (m - 1), (variance + diagonal) / m, third
 
 
-@helper
+@lean
 def log_hybrid(
     score: float, m: float, x: Floats, y: Floats, form: tuple[float, float, float, float, float]
 ) -> float:
@@ -206,7 +222,8 @@ def _profile(sums: Floats, spectrum: Floats, m: float, out: Floats) -> None:
 
 
 @compiled("f8(f8, f8, f8[::1], f8[::1])")
-def _log_pvalue(t: float, m: float, x: Floats, y: Floats) -> float:
+def log_profiles(t: float, m: float, x: Floats, y: Floats) -> float:
+    """`log_pvalue`, from the two profiles."""
     norm = x[NORM] * y[NORM]
     return log_hybrid(t / norm, m, x, y, third_form(m, x)) if norm > 0 else 0.0
 

@@ -5,21 +5,21 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core.jit import helper
+from scalehsic.core.jit import lean
 
 Floats = NDArray[np.float64]
 
 _PRECISION = 1e-7
 
 
-@helper
+@lean
 def log_normal_tail(z: float) -> float:
     if z < 25:
         return math.log(0.5 * math.erfc(z / math.sqrt(2)))
     return -0.5 * z * z - math.log(z * math.sqrt(2 * math.pi)) - 1 / (z * z)
 
 
-@helper
+@lean
 def _gamma_tail(shape: float, log_gamma: float, x: float) -> tuple[float, float]:
     """log P(Gamma(shape) > x), and the logarithm of x times the density there."""
     log_front = shape * math.log(x) - x - log_gamma
@@ -47,13 +47,13 @@ def _gamma_tail(shape: float, log_gamma: float, x: float) -> tuple[float, float]
     return log_front + math.log(top / bottom), log_front
 
 
-@helper
+@lean
 def log_gamma_tail(shape: float, x: float) -> float:
     """log P(Gamma(shape) > x)."""
     return _gamma_tail(shape, math.lgamma(shape), x)[0] if x > 0 else 0.0
 
 
-@helper
+@lean
 def gamma_quantile(shape: float, log_p: float, guess: float) -> float:
     """The x at which `log_gamma_tail` is `log_p`, for shape ≥ 1/2 and x above the mean."""
     x, log_gamma = max(guess, shape), math.lgamma(shape)
@@ -66,7 +66,7 @@ def gamma_quantile(shape: float, log_p: float, guess: float) -> float:
     return x
 
 
-@helper
+@lean
 def log_mixture_tail(t: float, left: Floats, right: Floats, total: float, squares: float) -> float:
     """log P(Σ w χ²₁ > t), by the saddlepoint of Lugannani and Rice.
 

@@ -1,0 +1,112 @@
+"""Where a screen's two large parts live: in memory, or as pairs.parquet and matrix.zarr."""
+
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from upath import UPath
+
+from scalehsic.data.store import create_array, location, open_array
+from scalehsic.engine.files import make_folder
+
+Coordinates = Mapping[str, tuple[str, NDArray[Any]]]
+
+PAIRS, MATRIX = "pairs.parquet", "matrix.zarr"
+WEAK_CORRELATION = 0.2
+_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: UPath | None
+    tables: Sequence[pa.Table] = ()
+    arrays: Mapping[str, Any] | None = None
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The discoveries, best first, in pieces. There is always one, if only an empty one."""
+        if self.folder is None:
+            yield from (table.select(columns or table.column_names) for table in self.tables)
+            return
+        import pyarrow.parquet as pq
+
+        for path in sorted((self.folder / PAIRS).glob("part-*.parquet")):
+            with path.open("rb") as file:
+                reader = pq.ParquetFile(file)
+                for group in range(reader.num_row_groups):
+                    yield reader.read_row_group(group, columns, use_threads=False)
+
+    def matrix(self, coordinates: Coordinates) -> Any:
+        """An `xarray.Dataset`, or None if the matrix was not kept."""
+        import xarray as xr
+
+        if self.arrays is not None:
+            return xr.Dataset({k: (("a", "b"), v) for k, v in self.arrays.items()}, coordinates)
+        if self.folder is None or not (self.folder / MATRIX / "zarr.json").exists():
+            return None
+        return xr.open_zarr(location(self.folder / MATRIX), consolidated=False)
+
+    def copy_to(self, folder: UPath, coordinates: Coordinates) -> None:
+        if self.folder is None:
+            from scalehsic.data.tables import write_parquet
+
+            write_parquet(self.tables, make_folder(folder / PAIRS) / "part-00000.parquet")
+            if self.arrays is not None:
+                dtypes = {name: array.dtype for name, array in self.arrays.items()}
+                for name, target in new_matrix(folder, dtypes, coordinates, 512).items():
+                    target[:] = self.arrays[name]
+        elif self.folder != folder:
+            for path in (p for part in (PAIRS, MATRIX) for p in self.folder.glob(f"{part}/**/*")):
+                if path.is_file():
+                    target = folder.joinpath(*path.parts[len(self.folder.parts) :])
+                    make_folder(target.parent)
+                    with path.open("rb") as source, target.open("wb") as file:
+                        shutil.copyfileobj(source, file)
+
+
+def new_pairs(folder: UPath | None) -> UPath | None:
+    return None if folder is None else make_folder(folder / PAIRS)
+
+
+def new_matrix(
+    folder: UPath | None, dtypes: Mapping[str, Any], coordinates: Coordinates, chunk: int
+) -> dict[str, Any]:
+    """Empty arrays for the matrix. Those of an interrupted run are kept, with what they hold."""
+    shape = len(coordinates["a"][1]), len(coordinates["b"][1])
+    if folder is None:
+        return {name: np.empty(shape, dtype) for name, dtype in dtypes.items()}
+    import xarray as xr
+    import zarr
+
+    path, extra = folder / MATRIX, " ".join(name for name in coordinates if name not in ("a", "b"))
+    if not (path / "zarr.json").exists() or b"chunk_grid" not in (path / "zarr.json").read_bytes():
+        xr.Dataset(coords=coordinates).to_zarr(location(path), mode="w", consolidated=False)
+        chunks = min(chunk, shape[0]), min(chunk, shape[1])
+        attributes = {"coordinates": extra} if extra else {}
+        for name, dtype in dtypes.items():
+            options: dict[str, Any] = {"dimension_names": ("a", "b"), "attributes": attributes}
+            create_array(path / name, shape, dtype, chunks, **options)
+        with warnings.catch_warnings(action="ignore"):  # without it, plain open_zarr warns
+            zarr.consolidate_metadata(location(path))
+    return {name: open_array(path / name, writable=True) for name in dtypes}
+
+
+def missed_by_correlation(table: pa.Table) -> pa.Table:
+    return table.filter(pc.less(pc.abs(table["spearman"]), WEAK_CORRELATION))
+
+
+def showcase(store: Store) -> list[dict[str, Any]]:
+    """The best few pairs, and the best few whose correlation is weak."""
+    best: list[dict[str, Any]] = []
+    missed: list[dict[str, Any]] = []
+    for table in store.batches():
+        best += table.slice(0, _SHOWN - len(best)).to_pylist()
+        missed += missed_by_correlation(table).slice(0, _SHOWN - len(missed)).to_pylist()
+        if len(missed) == _SHOWN:
+            break
+    return [p | {"missed": False} for p in best] + [p | {"missed": True} for p in missed]

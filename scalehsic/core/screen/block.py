@@ -1,0 +1,183 @@
+"""Every pair of two panels: statistic, p-value and Spearman's correlation."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core import atoms, nulls, order, series
+from scalehsic.core.screen import gaps, scores, summary
+from scalehsic.core.screen.bins import Codes
+from scalehsic.core.screen.panel import Floats, Indices, Labels, Panel, runs
+from scalehsic.core.screen.products import ROWS, Sums, moment_rows, products
+from scalehsic.core.screen.scores import Mask
+
+READ_ROWS = 32 * ROWS
+
+
+@dataclass(frozen=True)
+class Side:
+    """Features that are in the screen, and a way to their codes."""
+
+    panel: Panel
+    kinds: order.Kinds
+    places: Indices  # their positions in the table, ascending
+    read: Callable[[slice, slice], Codes]
+
+    def __getitem__(self, features: slice | Indices) -> "Side":
+        return Side(self.panel[features], self.kinds[features], self.places[features], self.read)
+
+    def codes(self, rows: slice = slice(None)) -> Codes:
+        first = self.places[0]
+        return self.read(slice(first, self.places[-1] + 1), rows).take(self.places - first, 0)
+
+
+class Scores(NamedTuple):
+    statistic: Floats
+    normalized: Floats
+    log_p: Floats
+    spearman: Floats
+    n: Floats
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The table's rows, and how much memory a block may spend on them."""
+
+    m: int
+    labels: Labels
+    budget: int
+
+    @cached_property
+    def groups(self) -> summary.Groups:
+        return summary.group_rows(self.labels, self.m)
+
+    def within(self, rows: slice) -> Labels:
+        return None if self.labels is None else self.labels[rows]
+
+
+def score(x: Side, y: Side, wanted: Mask, rows: Rows, level: float) -> Scores:
+    """Score the wanted pairs. Spearman's correlation is only sure where log p ≤ `level`."""
+    found = Scores(*np.full((5, *wanted.shape), np.nan))
+    missing = any((side.panel.rows.sum(1) < rows.m).any() for side in (x, y))
+    widths = [moment_rows(s.panel.rank) / 2 if missing else s.panel.rank for s in (x, y)]
+    # The operands and their cross product take about 24 × ROWS bytes for each axis.
+    limit = min(3200, rows.budget // (64 * ROWS))
+    for a, b, left, right in _parts(x, y, wanted, widths, limit):
+        part = _independent(left, right, np.ascontiguousarray(wanted[a, b]), rows, missing)
+        for whole, piece in zip(found, part, strict=True):
+            whole[a, b] = piece
+    tested = ~np.isnan(found.log_p)
+    if (serial := tested & order.needs_series(x.kinds, y.kinds)).any():
+        _allow_for_order(x, y, serial, rows, found.log_p)
+    if missing:
+        _rank_shared_rows(x, y, (found.log_p <= level) & (found.n < rows.m), rows, found.spearman)
+    return found
+
+
+def _parts(
+    x: Side, y: Side, wanted: Mask, costs: list[Any], limit: float
+) -> Iterator[tuple[slice, slice, Side, Side]]:
+    for a in runs(costs[0], limit):
+        left = x[a]
+        for b in runs(costs[1], limit):
+            if wanted[a, b].any():
+                yield a, b, left, left if x is y and a == b else y[b]
+
+
+def _whole_columns(x: Side, y: Side, wanted: Mask, rows: Rows) -> Iterator[Any]:
+    """The wanted pairs, in batches whose codes fit in memory together."""
+    spans = [np.diff(side.places, prepend=side.places[0] - 1) for side in (x, y)]
+    for a, b, left, right in _parts(x, y, wanted, spans, rows.budget // (16 * rows.m)):
+        yield a, b, np.ascontiguousarray(np.argwhere(wanted[a, b])), left.codes(), right.codes()
+
+
+def _sum_rows(x: Side, y: Side, rows: Rows, missing: bool) -> Sums:
+    total: Sums = {}
+    for first in range(0, rows.m, READ_ROWS):
+        block = slice(first, first + READ_ROWS)
+        cx, labels = x.codes(block), rows.within(block)
+        cy = cx if x is y else y.codes(block)
+        for start in range(0, cx.shape[1], ROWS):
+            some = slice(start, start + ROWS)
+            codes = np.ascontiguousarray(cx[:, some]), np.ascontiguousarray(cy[:, some])
+            groups = None if labels is None else labels[some]
+            for name, part in products(x.panel, y.panel, *codes, groups, missing).items():
+                if name in total:
+                    total[name] += part
+                else:  # a long sum of float32 parts would lose digits
+                    total[name] = part.astype(np.float64) if rows.m > 16 * ROWS else part
+    total["cross"] = total["cross"].astype(np.float32, copy=False)
+    return total
+
+
+def _independent(left: Side, right: Side, wanted: Mask, rows: Rows, missing: bool) -> Scores:
+    sums, x, y = _sum_rows(left, right, rows, missing), left.panel, right.panel
+    n = sums["rows"].astype(np.float64) if missing else np.full(wanted.shape, float(rows.m))
+    t, log_p = scores.squared_norms(sums["cross"], x, y), np.full(wanted.shape, np.nan)
+    normalized = t / np.outer(x.profile[:, nulls.NORM], y.profile[:, nulls.NORM])
+    whole = wanted & (n == rows.m) if missing else wanted
+    if rows.labels is None:
+        scores.ungrouped(normalized, rows.m, x, y, whole, log_p)
+    else:
+        scores.grouped(sums["cross"], x, y, whole, log_p)
+    if missing:
+        out, unsure = (t, normalized, log_p), wanted & ~whole & (n >= nulls.MIN_ROWS)
+        if rows.labels is None:
+            unsure = gaps.estimate(sums, x, y, unsure, out)
+        for a, b, pairs, cx, cy in _whole_columns(left, right, unsure, rows):
+            pairs += (a.start, b.start)
+            gaps.refine(sums["cross"], pairs, (x, cx, a.start), (y, cy, b.start), rows.groups, out)
+        t[n < nulls.MIN_ROWS] = normalized[n < nulls.MIN_ROWS] = np.nan
+    if "unusual" in sums:
+        _correct_atoms(log_p, sums, x, y, n)
+    t *= np.outer(x.unit, y.unit) / np.maximum(n - 1, 1) ** 2
+    return Scores(t, np.minimum(normalized, 1), log_p, np.clip(sums["ranks"], -1, 1), n)
+
+
+def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats) -> None:
+    a, b = np.empty((2, *n.shape))
+    a[:], b[:] = (
+        sums.get("unusual_x", x.unusual.sum(1)[:, None]),
+        sums.get("unusual_y", y.unusual.sum(1)),
+    )
+    if x.rows.shape[1] > 1:
+        # As many rows as would give, without groups, the overlap that the groups lead to.
+        share = 1 / np.maximum(np.maximum(x.rows.max(0), y.rows.max(0)), 1)
+        present, rare = x.rows * share, x.unusual * share
+        expected = (rare @ y.unusual.T) * (present @ y.rows.T)
+        apart = (rare @ y.rows.T) * (present @ y.unusual.T)
+        n = n * np.minimum(apart / (expected + 1e-300), 1e3)
+    atoms.correct(log_p, sums["unusual"].astype(np.float64), a, b, n)
+
+
+def _allow_for_order(x: Side, y: Side, wanted: Mask, rows: Rows, log_p: Floats) -> None:
+    window = slice(0, series.WINDOW)
+    on_left, on_right = np.flatnonzero(wanted.any(1)), np.flatnonzero(wanted.any(0))
+    x, y, pairs = x[on_left], y[on_right], np.ix_(on_left, on_right)
+    wanted, found = wanted[pairs], log_p[pairs]
+
+    def load(side: Side) -> series.Series:
+        codes = side.codes(window)
+        levels = side.panel.factors(codes, rows.within(window))
+        return series.Series(levels, side.panel.starts, codes > 0, side.kinds)
+
+    # Both sides' levels, innovations, spectra and transforms take about 48 bytes an entry.
+    limit = min(3200, rows.budget // (96 * max(ROWS, min(rows.m, series.WINDOW))))
+    held, loaded = None, None
+    for a, b, left, right in _parts(x, y, wanted, [x.panel.rank, y.panel.rank], limit):
+        if loaded is None or left is not held:
+            held, loaded = left, load(left)
+        here = np.ascontiguousarray(wanted[a, b])
+        serial = series.log_pvalues(loaded, load(right), here, np.ascontiguousarray(found[a, b]))
+        found[a, b] = np.where(here, serial, found[a, b])
+    log_p[pairs] = found
+
+
+def _rank_shared_rows(x: Side, y: Side, wanted: Mask, rows: Rows, out: NDArray[Any]) -> None:
+    size = max(x.panel.size.max(), y.panel.size.max())
+    for a, b, pairs, cx, cy in _whole_columns(x, y, wanted, rows):
+        out[a, b][wanted[a, b]] = gaps.spearman(pairs, cx, cy, size)

@@ -1,0 +1,183 @@
+"""Some features' factors, as tables indexed by their codes, and the rows that they expand to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core import atoms, nulls
+from scalehsic.core.jit import compiled
+from scalehsic.core.screen import factor, summary
+from scalehsic.core.screen.bins import Codes
+
+Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Indices = NDArray[np.int64]
+Labels = NDArray[np.int32] | None
+
+# A feature's table has a column for each code, and these two rows after its factor's.
+RANKS, UNUSUAL = 0, 1
+SQUARED_AXES = 12  # with missing values, FᵀF on the shared rows is summed for this many axes
+
+
+class Feature(NamedTuple):
+    """One row of a panel, as `Panel` describes it, with a table of its own."""
+
+    table: Singles
+    means: Singles
+    unit: float
+    usual: int
+    rest: float
+    sums: Floats
+    spectrum: Floats
+    profile: Floats
+    rows: Floats
+    unusual: Floats
+    traces: Floats
+    covs: Floats
+
+
+def feature(fitted: factor.Factor, counts: Indices, ordered: bool = True) -> Feature:
+    """A feature on all its rows. `counts` is by code, and the factor is on the codes in use."""
+    used = np.flatnonzero(counts[1:]) + 1
+    weights, rank = counts[used].astype(np.float64), len(fitted.table)
+    n, table = weights.sum(), np.zeros((rank + 2, len(counts)), np.float32)
+    sums, spectrum, usual, unusual = np.zeros(8), np.zeros(nulls.LEADING), 0, 0.0
+    if rank:
+        ranks = factor.mid_ranks(weights) - (n + 1) / (2 * n)
+        table[:rank, used] = fitted.table
+        table[rank + RANKS, used] = ranks / np.sqrt(weights @ ranks**2) if ordered else 0
+        if weights.max() >= atoms.LUMP * n:
+            usual, unusual = int(used[weights.argmax()]), n - weights.max()
+            table[rank + UNUSUAL, used] = used != usual
+        sums = nulls.invariants(fitted.table.T, weights)
+        spectrum[:rank] = fitted.table[: nulls.LEADING] ** 2 @ weights
+    rest = float(((fitted.table[SQUARED_AXES:] ** 2 @ weights) ** 2).sum()) if rank else 0.0
+    profile = nulls.profile(sums, spectrum, max(n, nulls.MIN_ROWS))
+    by_group = np.array([n]), np.array([unusual]), sums[:1], np.zeros((1, 0, 0))
+    means = np.zeros((rank, 1), np.float32)
+    return Feature(table, means, fitted.unit, usual, rest, sums, spectrum, profile, *by_group)
+
+
+def within(whole: Feature, codes: Codes, groups: summary.Groups) -> Feature:
+    """The feature centred inside each group."""
+    sums, spectrum, rows, means, traces, covs = summary.summarise_column(
+        whole.table[:-2], codes, *groups
+    )
+    unusual = np.zeros(len(rows))
+    if whole.usual:
+        flags = whole.table[UNUSUAL - 2].take(codes.take(groups.order))
+        unusual = np.add.reduceat(flags, groups.bounds[:-1], dtype=np.float64)
+    return whole._replace(
+        means=np.ascontiguousarray(means.T, np.float32),
+        sums=sums,
+        spectrum=spectrum,
+        profile=nulls.profile(sums, spectrum, len(codes)),
+        rows=rows,
+        unusual=unusual,
+        traces=traces,
+        covs=covs,
+    )
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Features side by side. One of rank 0 has been left out."""
+
+    tables: Singles  # every table, flattened; features with the same ties share one
+    means: Singles  # every factor's axes × groups
+    # The rest have a row for each feature.
+    offset: Indices  # where its table starts
+    size: Indices  # its table's columns
+    rank: Indices
+    axis: Indices  # where its rows of `means` start
+    unit: Floats  # HKH = unit · FFᵀ
+    usual: Indices  # the code that most rows have, or 0
+    rest: Floats  # the part of tr A² that lies past the SQUARED_AXES
+    sums: Floats
+    spectrum: Floats
+    profile: Floats
+    rows: Floats  # from here on, by group: rows present,
+    unusual: Floats  # those without the usual code,
+    traces: Floats  # the factor's sum of squares,
+    covs: Floats  # and FᵀF of its leading axes
+
+    @classmethod
+    def of(cls, features: Sequence[Feature]) -> Self:
+        tables = {id(f.table): f.table for f in features}
+        places = dict(zip(tables, _starts([t.size for t in tables.values()]), strict=False))
+        rank = np.array([len(f.table) - 2 for f in features])
+        return cls(
+            np.concatenate([table.ravel() for table in tables.values()]),
+            np.concatenate([f.means for f in features]),
+            np.array([places[id(f.table)] for f in features]),
+            np.array([f.table.shape[1] for f in features]),
+            rank,
+            _starts(rank)[:-1],
+            *map(np.array, list(zip(*features, strict=True))[2:]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.rank)
+
+    def __getitem__(self, features: slice | Indices) -> Self:
+        each = {k: v[features] for k, v in vars(self).items() if k not in ("tables", "means")}
+        return replace(self, **each)
+
+    @property
+    def starts(self) -> Indices:
+        """Where each feature's axes begin among the expanded rows."""
+        return _starts(self.rank)
+
+    def factors(self, codes: Codes, groups: Labels = None, sparse: bool = False) -> Singles:
+        """Axes × rows, centred and 0 where missing; or, if `sparse`, 0 at the usual value."""
+        owner = np.repeat(np.arange(len(self)), self.rank)
+        axis = np.arange(len(owner)) - self.starts[owner]
+        places = self.offset[owner] + axis * self.size[owner]
+        values = self._gather(places, owner, codes)
+        if sparse:
+            values -= self.tables[places + self.usual[owner], None]
+        if groups is not None:
+            _centre(values, self.means[self.axis[owner] + axis], owner, codes, groups)
+        return values
+
+    def extra(self, codes: Codes, row: int) -> Singles:
+        """Features × rows of RANKS (centred, of unit length) or UNUSUAL (0 or 1)."""
+        places = self.offset + (self.rank + row) * self.size
+        return self._gather(places, np.arange(len(self)), codes)
+
+    def _gather(self, places: Indices, owner: Indices, codes: Codes) -> Singles:
+        values = np.empty((len(places), codes.shape[1]), np.float32)
+        _gather(self.tables, places, owner, codes, values)
+        return values
+
+
+def runs(costs: NDArray[Any], limit: float) -> Iterator[slice]:
+    """Cut into consecutive runs that each cost at most `limit`, or are a single item."""
+    total, start = _starts(costs), 0
+    while start < len(costs):
+        stop = max(start + 1, int(np.searchsorted(total, total[start] + limit, side="right")) - 1)
+        yield slice(start, stop)
+        start = stop
+
+
+def _starts(lengths: Any) -> Indices:
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+@compiled("void(f4[::1], i8[::1], i8[::1], u2[:, ::1], f4[:, ::1])")
+def _gather(tables: Singles, places: Indices, owner: Indices, codes: Codes, out: Singles) -> None:
+    for k in range(len(out)):
+        table, column, row = tables[places[k] :], codes[owner[k]], out[k]
+        for i in range(len(row)):
+            row[i] = table[column[i]]
+
+
+@compiled("void(f4[:, ::1], f4[:, ::1], i8[::1], u2[:, ::1], i4[::1])")
+def _centre(values: Singles, means: Singles, owner: Indices, codes: Codes, groups: Any) -> None:
+    for k in range(len(values)):
+        for i in range(len(groups)):
+            if codes[owner[k], i]:
+                values[k, i] -= means[k, groups[i]]

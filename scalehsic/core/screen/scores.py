@@ -1,0 +1,69 @@
+"""From a block's cross products to each pair's statistic and p-value, with no missing values."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core import nulls
+from scalehsic.core.jit import compiled
+from scalehsic.core.screen import summary
+from scalehsic.core.screen.panel import Floats, Indices, Panel, Singles
+
+Mask = NDArray[np.bool_]
+
+
+def squared_norms(cross: Singles, x: Panel, y: Panel) -> Floats:
+    """tr(KHLH) of every pair, in the panels' units."""
+    t = np.empty((len(x), len(y)))
+    _squared_norms(cross, x.starts, y.starts, t)
+    return t
+
+
+def ungrouped(score: Floats, m: int, x: Panel, y: Panel, wanted: Mask, log_p: Floats) -> None:
+    _ungrouped(score, m, x.profile, y.profile, wanted, log_p)
+
+
+def grouped(cross: Singles, x: Panel, y: Panel, wanted: Mask, log_p: Floats) -> None:
+    left, right = ((p.starts, p.sums, p.spectrum, p.traces, p.covs) for p in (x, y))
+    _grouped(cross, x.rows, left, right, wanted, log_p)
+
+
+@compiled("void(f4[:, ::1], i8[::1], i8[::1], f8[:, ::1])")
+def _squared_norms(cross: Singles, starts_x: Indices, starts_y: Indices, t: Floats) -> None:
+    squares = np.empty(cross.shape[1])
+    for a in range(t.shape[0]):
+        squares[:] = 0.0
+        for k in range(starts_x[a], starts_x[a + 1]):
+            row = cross[k]
+            for j in range(len(squares)):
+                squares[j] += np.float64(row[j]) * row[j]
+        for b in range(t.shape[1]):
+            total = 0.0
+            for j in range(starts_y[b], starts_y[b + 1]):
+                total += squares[j]
+            t[a, b] = total
+
+
+@compiled("void(f8[:, ::1], f8, f8[:, ::1], f8[:, ::1], b1[:, ::1], f8[:, ::1])")
+def _ungrouped(score: Floats, m: float, x: Floats, y: Floats, wanted: Mask, log_p: Floats) -> None:
+    for a in range(len(x)):
+        left = x[a]
+        form = nulls.third_form(m, left)
+        for b in range(len(y)):
+            if wanted[a, b]:
+                log_p[a, b] = nulls.log_hybrid(score[a, b], m, left, y[b], form)
+
+
+_Side = tuple[Indices, Floats, Floats, Floats, Floats]
+_SIDE = "Tuple((i8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, :, :, ::1]))"
+
+
+@compiled(f"void(f4[:, ::1], f8[:, ::1], {_SIDE}, {_SIDE}, b1[:, ::1], f8[:, ::1])")
+def _grouped(cross: Singles, rows: Floats, x: _Side, y: _Side, wanted: Mask, log_p: Floats) -> None:
+    scratch = np.empty(summary.SCRATCH)
+    for a in range(len(rows)):
+        left = x[1][a], x[2][a], x[3][a], x[4][a]
+        for b in range(len(y[1])):
+            if wanted[a, b]:
+                block = cross[x[0][a] : x[0][a + 1], y[0][b] : y[0][b + 1]].astype(np.float64)
+                right = y[1][b], y[2][b], y[3][b], y[4][b]
+                log_p[a, b] = summary.log_within(block, rows[a], left, right, scratch)

@@ -1,0 +1,248 @@
+"""The p-value for rows that are a series.
+
+Each entry of FxᵀFy is scaled down by how much more it varies over circular shifts than over
+permutations, which is a product of periodograms, and the hybrid null then applies. In the tail
+the variance in the observed direction is also measured from the rows themselves, in blocks: that
+catches bursts and seasonal variance that fall together. All this is done once on the factors'
+anomalies and once on their autoregressive innovations, and the smaller p-value is doubled. A shared
+trend or season is thus no evidence of dependence, while shared anomalies are.
+"""
+
+import math
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core import autoregression, nulls, order
+from scalehsic.core.anomalies import anomalies
+from scalehsic.core.jit import compiled, helper
+from scalehsic.core.screen.summary import fill_spectrum, variance_along
+
+Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Indices = NDArray[np.int64]
+
+WINDOW = 2**19  # a longer series is tested on this many consecutive rows
+AXES = 64  # and a longer factor on this many leading axes
+_CHECKED = math.log(0.1)  # below this p-value, the variance is measured from the rows too
+
+
+class _View(NamedTuple):
+    """Factors side by side, with what the null needs of each."""
+
+    values: Singles  # axes × rows
+    power: Singles  # axes × frequencies
+    covs: Floats  # each factor's own axes × axes, as axes × the largest rank
+    profiles: Floats
+
+
+class Series:
+    """Centred factors of some variables over the same consecutive rows, 0 where missing.
+
+    Variable v has the rows starts[v] : starts[v + 1] of `levels`.
+    """
+
+    def __init__(
+        self, levels: Singles, starts: Indices, present: NDArray[np.bool_], kinds: order.Kinds
+    ) -> None:
+        self.starts, self.present, self.kinds = starts, present, kinds
+        self._levels = levels
+
+    @cached_property
+    def levels(self) -> _View:
+        return self.view(self._levels)
+
+    @cached_property
+    def anomalies(self) -> _View:
+        return self.view(anomalies(self._levels, self.starts, self.present))
+
+    @cached_property
+    def innovations(self) -> _View:
+        rest = np.empty_like(self._levels)
+        for v, (low, high) in enumerate(pairwise(self.starts)):
+            autoregression.whiten(self.anomalies.values[low:high], self.present[v], rest[low:high])
+        return self.view(rest)
+
+    def view(self, values: Singles) -> _View:
+        covs = np.zeros((len(values), np.diff(self.starts).max()))
+        profiles = np.empty((len(self.kinds), nulls.PROFILE))
+        _describe(values, self.starts, covs, profiles)
+        return _View(values, _periodogram(values), covs, profiles)
+
+
+def log_pvalues(x: Series, y: Series, wanted: NDArray[np.bool_], floor: Floats) -> Floats:
+    """log p for the wanted pairs. The anomalies cannot beat `floor`, their log p with no order."""
+    log_p = np.zeros(wanted.shape)
+    # Gaps that fall together leave more shared rows than shifted copies would have.
+    overlap = np.ones(wanted.shape)
+    if not (x.present.all() or y.present.all()):
+        left, right = x.present.astype(np.float32), y.present.astype(np.float32)
+        chance = np.outer(left.mean(1), right.sum(1)) + 1e-9
+        overlap = np.maximum(left @ right.T / chance, 1.0).astype(np.float64)
+    clocks = np.logical_or.outer(x.kinds == order.CLOCK, y.kinds == order.CLOCK)
+    if (both := wanted & ~clocks).any():
+        for a, b, block in ((x.anomalies, y.anomalies, 4), (x.innovations, y.innovations, 1)):
+            products = a.values @ b.values.T, a.power @ b.power.T
+            sides = (
+                (a.values, a.covs, a.profiles, x.starts),
+                (b.values, b.covs, b.profiles, y.starts),
+            )
+            _lower(log_p, both, overlap, block, *products, *sides)
+            if a is x.anomalies:
+                np.maximum(log_p, floor, out=log_p, where=both)
+        log_p = np.minimum(log_p + math.log(2), 0.0)
+    for i, j in np.argwhere(wanted & clocks):
+        pair = (x, i, y, j) if x.kinds[i] == order.CLOCK else (y, j, x, i)
+        log_p[i, j] = max(_against_clock(*pair, overlap[i, j]), floor[i, j])
+    return log_p
+
+
+def log_pvalue(fx: Floats, fy: Floats, kinds: order.Kinds, floor: float = -math.inf) -> float:
+    """One pair's log p, from centred factors (rows × rank, largest axes first) in row order."""
+    sides = []
+    for f, kind in zip((fx, fy), kinds, strict=True):
+        kept = f[:WINDOW, :AXES] - f[:WINDOW, :AXES].mean(0)
+        levels = np.array(kept.T / (np.abs(kept).max() or 1.0), np.float32, order="C")
+        present = np.ones((1, len(kept)), bool)
+        sides.append(Series(levels, np.array([0, len(levels)]), present, np.array([kind], np.int8)))
+    return float(
+        log_pvalues(sides[0], sides[1], np.ones((1, 1), bool), np.full((1, 1), floor))[0, 0]
+    )
+
+
+def _periodogram(values: Singles) -> Singles:
+    """Scaled so that the product of two is the mean square of a cross product over all shifts."""
+    from scipy.fft import rfft
+
+    m, transform = values.shape[1], rfft(values)
+    power: Singles = (transform.real**2 + transform.imag**2) * np.float32(math.sqrt(2) / m)
+    power[:, 0] /= math.sqrt(2)
+    if m % 2 == 0:
+        power[:, -1] /= math.sqrt(2)
+    return power
+
+
+def _against_clock(clocks: Series, i: int, others: Series, j: int, overlap: float) -> float:
+    """A clock asks about the trend or season itself, so only what it leaves can be the noise."""
+    mine, theirs = slice(*clocks.starts[i : i + 2]), slice(*others.starts[j : j + 2])
+    present = clocks.present[i] & others.present[j]
+    clock, other = clocks.levels.values[mine], others.levels.values[theirs]
+    m, n = len(present), int(present.sum())
+    design = np.vstack([clock, np.ones(m)]) * present
+    fit = np.linalg.lstsq(design @ design.T, design @ other.T, rcond=1e-9)[0]
+    rest = np.ascontiguousarray(other * present - fit.T @ design, np.float32)
+    # The fit has emptied the clock's own frequencies, so a short model's spectrum fills them in.
+    shape = autoregression.spectrum(rest[:1], present, 1 + n // 1000)
+    gain = clocks.levels.power[mine] @ shape * math.sqrt(2) / m
+    cross = (clock @ other.T).astype(np.float64)
+    squares = [np.einsum("ij,ij->i", f, f, dtype=np.float64) for f in (clock, other, rest)]
+    plain = np.outer(squares[0], squares[1]) / (m - 1) + 1e-300
+    # With few effective rows that spectrum is too low, and uncertain, as in Student's t.
+    rows = n / max(1.0, gain[0] * m / (squares[0][0] + 1e-300))
+    bias = max(1 - 2.5 * len(design) / rows, 0.15) ** 2
+    shifted = np.outer(gain, squares[2]) * overlap**2 / bias + 1e-300
+    t = np.minimum(cross**2 / overlap, plain * rows * np.log1p(cross**2 / (shifted * rows))).sum()
+    return nulls.log_profiles(t, m, clocks.levels.profiles[i], others.levels.profiles[j])
+
+
+@compiled("void(f4[:, ::1], i8[::1], f8[:, ::1], f8[:, ::1])")
+def _describe(values: Singles, starts: Indices, covs: Floats, profiles: Floats) -> None:
+    m = values.shape[1]
+    ones, sums, spectrum = np.ones(m), np.empty(8), np.empty(nulls.LEADING)
+    for v in range(len(starts) - 1):
+        rank = starts[v + 1] - starts[v]
+        f, cov = np.empty((rank, m)), np.empty((rank, rank))
+        for k in range(rank):
+            for i in range(m):
+                f[k, i] = values[starts[v] + k, i]
+        nulls.fill_invariants(f, ones, sums, cov)
+        for k in range(rank):
+            for j in range(rank):
+                covs[starts[v] + k, j] = cov[k, j]
+        fill_spectrum(cov, spectrum)
+        nulls.fill_profile(sums, spectrum, m, profiles[v])
+
+
+@helper
+def _block_variance(fx: Singles, fy: Singles, weights: Floats, block: int, work: Singles) -> float:
+    """Σ over blocks of rows of (Σ fxᵀ W fy)²."""
+    m = fx.shape[1]
+    terms, mixed = work[0], work[1]
+    for i in range(m):
+        terms[i] = 0.0
+    for k in range(len(fx)):
+        for i in range(m):
+            mixed[i] = 0.0
+        for j in range(len(fy)):
+            w = np.float32(weights[k, j])
+            for i in range(m):
+                mixed[i] += w * fy[j, i]
+        for i in range(m):
+            terms[i] += mixed[i] * fx[k, i]
+    total = 0.0
+    if block == 1:
+        for i in range(m):
+            total += np.float64(terms[i]) ** 2
+        return total
+    # Every window counts, so that no burst is cut in two by a block's edge.
+    window = 0.0
+    for i in range(m + block):
+        window += (terms[i] if i < m else 0.0) - (terms[i - block] if i >= block else 0.0)
+        total += window * window
+    return total / block
+
+
+_SIDE = "Tuple((f4[:, ::1], f8[:, ::1], f8[:, ::1], i8[::1]))"
+
+
+@compiled(f"void(f8[:, ::1], b1[:, ::1], f8[:, ::1], i8, f4[:, ::1], f4[:, ::1], {_SIDE}, {_SIDE})")
+def _lower(
+    log_p: Floats,
+    wanted: NDArray[np.bool_],
+    overlap: Floats,
+    block: int,
+    cross: Singles,
+    shifted: Singles,
+    x: tuple[Singles, Floats, Floats, Indices],
+    y: tuple[Singles, Floats, Floats, Indices],
+) -> None:
+    """Lower log_p to this view's p-values where they are smaller."""
+    (fx, covs_x, profiles_x, starts_x), (fy, covs_y, profiles_y, starts_y) = x, y
+    m = fx.shape[1]
+    work = np.empty((2, m), np.float32)
+    scaled, weights = np.empty((2, covs_x.shape[1], covs_y.shape[1]))
+    for a in range(log_p.shape[0]):
+        top, p = starts_x[a], starts_x[a + 1] - starts_x[a]
+        left = profiles_x[a]
+        form = nulls.third_form(m, left)
+        for b in range(log_p.shape[1]):
+            norm = left[nulls.NORM] * profiles_y[b, nulls.NORM]
+            if not (wanted[a, b] and norm > 0):
+                continue
+            side, q = starts_y[b], starts_y[b + 1] - starts_y[b]
+            t = raw = 0.0
+            for k in range(p):
+                for j in range(q):
+                    c = np.float64(cross[top + k, side + j])
+                    plain = covs_x[top + k, k] * covs_y[side + j, j] / (m - 1) + 1e-300
+                    # The unshifted product is the one on trial, so it is left out.
+                    variance = (shifted[top + k, side + j] - c * c / m) * overlap[a, b]
+                    share = plain / (max(variance, plain) * overlap[a, b])
+                    scaled[k, j], weights[k, j] = c * math.sqrt(share), c * share
+                    t, raw = t + c * c * share, raw + c * c
+            found = nulls.log_hybrid(t / norm, m, left, profiles_y[b], form)
+            if found < min(_CHECKED, log_p[a, b]):
+                size = 1 if block == 1 else min(max(block, int(2 * raw / t)), m // 4)
+                measured = _block_variance(
+                    fx[top : top + p], fy[side : side + q], weights, size, work
+                )
+                measured -= t * t * (size - 1) / m  # what the dependence itself would add
+                cov_x, cov_y = covs_x[top : top + p, :p], covs_y[side : side + q, :q]
+                assumed = variance_along(scaled[:p, :q], cov_x, cov_y) / (m - 1)
+                if measured > assumed:
+                    t *= assumed / measured
+                    found = nulls.log_hybrid(t / norm, m, left, profiles_y[b], form)
+            log_p[a, b] = min(log_p[a, b], found)

@@ -1,0 +1,57 @@
+"""Arrays whose shapes are not known beforehand, left by one pass's tasks for the next's."""
+
+import bisect
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.engine.job import Job
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class Shelf:
+    """In memory if the job is local and `size` bytes are few beside its budget; else on disk."""
+
+    def __init__(self, job: Job, name: str, size: float) -> None:
+        self._held: dict[str, Any] = {}
+        self._folder = None if job.local and size < job.budget / 5 else job.folder(name)
+
+    def put(self, key: str, arrays: Arrays) -> None:
+        if self._folder is None:
+            self._held[key] = arrays
+            return
+        with (self._folder / f"{key}.npz").open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+
+    def get(self, key: str) -> Arrays:
+        if self._folder is None:
+            return dict(self._held[key])
+        with (self._folder / f"{key}.npz").open("rb") as file:
+            return dict(np.load(file, allow_pickle=False))
+
+    def put_sorted(self, key: str, records: NDArray[Any]) -> None:
+        """Keep records that are sorted by their first field, to be read back in ranges."""
+        if self._folder is None:
+            self._held[key] = records
+        else:
+            (self._folder / f"{key}.records").write_bytes(records.tobytes())
+
+    def get_range(self, key: str, dtype: np.dtype[Any], low: int, high: int) -> NDArray[Any]:
+        """The records whose first field is in [low, high), reading no others."""
+        if self._folder is None:
+            records: NDArray[Any] = self._held[key]
+            start, stop = (bisect.bisect_left(records, n, key=lambda r: r[0]) for n in (low, high))
+            return records[start:stop]
+        with (self._folder / f"{key}.records").open("rb") as file:
+
+            def read(start: int, count: int = 1) -> NDArray[Any]:
+                file.seek(start * dtype.itemsize)
+                return np.frombuffer(file.read(count * dtype.itemsize), dtype)
+
+            places = range(file.seek(0, 2) // dtype.itemsize)
+            start, stop = (
+                bisect.bisect_left(places, n, key=lambda i: read(i)[0][0]) for n in (low, high)
+            )
+            return read(start, stop - start)

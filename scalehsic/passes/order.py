@@ -1,0 +1,99 @@
+"""Gathering the evidence on what the order of the rows means."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core import order
+from scalehsic.core.screen import bins
+from scalehsic.core.screen.bins import Codes
+from scalehsic.data.source import Source
+
+Floats = NDArray[np.float64]
+Labels = NDArray[np.int32] | None
+
+_COLUMNS = 8  # of a wide variable, this many stand for the rest
+_SAMPLED_BLOCKS = 64
+
+
+class OrderTally:
+    """Looks at the first rows one by one, and at the whole table in outline."""
+
+    def __init__(self, features: int, m: int, labels: Labels) -> None:
+        self.m, self.labels = m, labels
+        self.found = np.zeros((features, 3))
+        self.pooled = np.zeros((2, min(m, order.HEAD) // 2 + 1))
+        self.sums = np.zeros((features, min(m, order.OUTLINE)))
+        self.rows = np.zeros(self.sums.shape[1])
+        self.lumps = np.zeros((features, 0), np.uint16)
+        self.means: Floats | None = None
+
+    def add(self, rows: slice, codes: Codes) -> None:
+        """Take the next rows. The first must start at row 0 and be the longest."""
+        labels = None if self.labels is None else self.labels[rows]
+        groups = np.zeros(codes.shape[1], np.int32) if labels is None else labels
+        if self.means is None:
+            count = 1 if self.labels is None else int(self.labels.max()) + 1
+            self.means = np.full((len(codes), count), np.nan)
+        points = np.arange(rows.start, rows.stop) * len(self.rows) // self.m
+        self.rows += np.bincount(points, minlength=len(self.rows))
+        step = max(1, 2**18 // codes.shape[1])
+        for first in range(0, len(codes), step):
+            some = slice(first, first + step)
+            centred = order.deviations(
+                codes[some], groups, self.means[some], points, self.sums[some]
+            )
+            if rows.start == 0:
+                self.found[some], pooled = order.evidence(centred)
+                self.pooled += pooled
+        # A clock must be one in the first rows and also, if it only counts up, in the rest.
+        if rows.start == 0:
+            self.found[:, order.IS_CLOCK] = [order.is_clock(column) for column in codes]
+        if self.m > order.HEAD:
+            self.lumps = np.hstack([self.lumps, codes[:, :: max(1, self.m // order.HEAD)]])
+
+    def finish(self) -> tuple[Floats, Floats]:
+        """Each feature's evidence and its outline."""
+        outlines = self.sums[:, self.rows > 0] / self.rows[self.rows > 0]
+        if self.m > order.HEAD:
+            outlines -= outlines.mean(1, keepdims=True)
+            slow = order.evidence(np.ascontiguousarray(outlines))[0][:, order.ANY]
+            either = np.minimum(self.found[:, order.ANY], slow) + np.log(2)
+            self.found[:, order.ANY] = np.minimum(either, 0)
+            self.found[:, order.IS_CLOCK] += [order.is_clock(column) for column in self.lumps]
+        return self.found, outlines
+
+
+def judge_order(sources: Sequence[Source], groups: Labels = None) -> order.Verdict:
+    """One kind for each variable. A tall table is judged on evenly spread runs of rows."""
+    m = sources[0].shape[0]
+    starts = range(0, m, max(order.HEAD, m // _SAMPLED_BLOCKS))
+    blocks = [slice(start, min(start + order.HEAD, m)) for start in starts]
+    found, outlines = [], []
+    for source in sources:
+        columns = slice(None, None, -(-source.shape[1] // _COLUMNS))
+        width = len(range(source.shape[1])[columns])
+        tally = OrderTally(width, m, groups)
+        if m <= bins.EXACT_ROWS:
+            edges = [bins.exact_bins(c).edges for c in source.read(columns=columns).T]
+        else:
+            runs = (source.read(slice(rows.start, rows.stop), columns) for rows in blocks[::4])
+            sample = np.concatenate([run[:: len(blocks[::4]) * 2 - 1] for run in runs])
+            edges = [bins.sampled_bins(c[~np.isnan(c)], False).edges for c in sample.T]
+        for rows in blocks:
+            values = np.array(source.read(rows, columns).T, order="C")
+            codes = np.empty(values.shape, np.uint16)
+            for column, cuts, out in zip(values, edges, codes, strict=True):
+                bins.encode(column, cuts, out, np.zeros(len(cuts) + 2, np.int64))
+            tally.add(rows, codes)
+        evidence, outline = tally.finish()
+        # A variable is as ordered as its most ordered column, and only one column is a clock.
+        best = evidence[:, order.ANY].argmin()
+        least = np.minimum(evidence[:, :2].min(0) + np.log(width), 0)
+        found.append([*least, evidence[0, order.IS_CLOCK] * (source.shape[1] == 1)])
+        outlines.append(outline[best])
+    table = np.array(found)
+    asked = order.witnesses(table)
+    timed = any(source.timed for source in sources)
+    return order.judge(table, None, np.array(outlines)[asked] if len(asked) else None, timed)

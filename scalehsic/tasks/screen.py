@@ -1,0 +1,76 @@
+"""The screen."""
+
+from typing import TYPE_CHECKING, Literal
+
+from scalehsic.tasks.definition import (
+    Align,
+    ColumnKernels,
+    Count,
+    Data,
+    Folder,
+    Probability,
+    Rows,
+    Runtime,
+    Seed,
+    task,
+)
+
+if TYPE_CHECKING:
+    from scalehsic.analyses.screen_result import ScreenResult
+
+
+@task("screen")
+def screen(
+    x: Data,
+    y: Data | None = None,
+    kernel: ColumnKernels = None,
+    fdr: Probability = 0.05,
+    rows: Rows = "auto",
+    within: Data | None = None,
+    tolerance: Probability = 1e-3,
+    keep: Literal["auto", "all", "pairs"] = "auto",
+    top: Count | None = None,
+    out: Folder | None = None,
+    *,
+    seed: Seed = 0,
+    align: Align = None,
+    runtime: Runtime | None = None,
+) -> "ScreenResult":
+    """Test every pair of columns for dependence, linear or not.
+
+    With y, every column of x is tested against every column of y. A pair costs about 50 float32
+    operations a row, and is tested on the rows where both of its columns have a value.
+
+    Args:
+        x: The table. Rows are samples.
+        y: A second table, to screen x against.
+        kernel: One kernel, one for each table, or a mapping from columns to kernels. Unset:
+            Gaussian on each column's ranks. Categories always take Delta.
+        fdr: The false discovery rate, by Benjamini and Hochberg's procedure.
+        tolerance: The relative error of each column's Gram matrix. `normalized` is within twice
+            this of its exact value.
+        keep: "all" keeps the whole matrix, "pairs" only the discoveries, and "auto" the matrix
+            if it is at most 10,000 by 10,000.
+        top: List only this many of the discoveries.
+        out: A folder for pairs.csv, pairs.parquet, matrix.zarr and report.html.
+    """
+    from scalehsic.analyses import screen as analysis
+    from scalehsic.engine.job import start
+
+    given = {k: v for k, v in {"x": x, "y": y, "within": within}.items() if v is not None}
+    with start(runtime) as job:
+        opened = dict(zip(given, job.open(given, align), strict=True))
+        return analysis.screen(
+            job,
+            opened["x"],
+            opened.get("y"),
+            opened.get("within"),
+            kernel=kernel,
+            fdr=fdr,
+            rows=rows,
+            tolerance=tolerance,
+            keep=keep,
+            top=top,
+            out=out,
+            seed=seed,
+        )
