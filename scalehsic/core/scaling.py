@@ -1,5 +1,7 @@
 """Column scales and row samples, shared by every task so that their answers agree."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,6 +42,29 @@ def sample_rows(m: int, size: int, seed: int) -> NDArray[np.int64]:
     if m <= size:
         return np.arange(m)
     return np.sort(np.random.default_rng(seed).choice(m, size, replace=False, shuffle=False))
+
+
+def mid_ranks(ordered: Floats, values: Floats) -> Floats:
+    """Mid-rank / m of `values` among the m sorted ones. NaN stays NaN."""
+    twice = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+    return np.where(np.isnan(values), np.nan, (twice + 1) / (2 * len(ordered)))
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """A fitted scale. The first len(`knots`) columns are ranked among their sorted knots."""
+
+    centre: Floats
+    spread: Floats
+    knots: Floats
+
+    def apply(self, block: Floats, columns: slice = slice(None)) -> Floats:
+        """Scale a block that holds the given run of columns."""
+        scaled: Floats = np.subtract(block, self.centre[columns], order="C")
+        scaled /= self.spread[columns]
+        for j, ordered in enumerate(self.knots[columns]):
+            scaled[:, j] = mid_ranks(ordered, block[:, j])
+        return scaled
 
 
 @helper

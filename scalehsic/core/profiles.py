@@ -1,0 +1,89 @@
+"""The profile that `core.nulls` needs of a variable, when its Gram matrix is too large to cube.
+
+The mean and variance of the null are always exact. Only its skewness rests on a sample of rows,
+each weighted by the rows it stands for; where the sample is every row, so is that.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core import nulls
+from scalehsic.core.jit import compiled
+from scalehsic.core.kernels import Floats
+from scalehsic.core.statistic import Sums
+
+_AXES = 12  # Σ aᵢⱼ³ costs the cube of the rank, so off the diagonal it is taken on the leading axes
+
+
+def of_factor(
+    sums: Sums, side: int, covariance: Floats, weighted: Floats, sample: Floats, weights: Floats
+) -> Floats:
+    """From FᵀF, Σ δᵢfᵢ (δ is the diagonal less its mean) and a sample of F, as rank × rows."""
+    m, t1, t2 = sums.m, sums.traces[side], sums.products[side, side]
+    spectrum, axes = np.linalg.eigh(covariance)
+    squares = axes.T @ sample
+    leading = np.array(squares[: -_AXES - 1 : -1].T)
+    squares *= squares
+    mean, spread = t1 / m, sums.diagonals[side, side]
+    delta, own = squares.sum(axis=0) - mean, squares[-_AXES:].sum(axis=0)
+    s3 = weights @ delta**3 + 3 * mean * spread + m * mean**3
+    u = s3 + nulls.invariants(leading, weights)[nulls.U] - weights**2 @ own**3
+    r = mean * t2 + (weights * delta) @ (spectrum @ squares - t2 / m)
+    totals = [t1, t2, (spectrum**3).sum(), spread + mean * t1, s3, u, r, weighted @ weighted]
+    return nulls.profile(np.array(totals), spectrum, m)
+
+
+def of_probes(
+    sums: Sums,
+    side: int,
+    delta: Floats,
+    rows: NDArray[np.int64],
+    weights: Floats,
+    probes: dict[str, Floats],
+) -> Floats:
+    """From some `rows` of O, the part of the trace-free A − cH that is off the diagonal δ.
+
+    `probes` holds those rows' OOᵀ, their sums of cubes, Oδ, and their own columns of O.
+    """
+    m, t1, t2 = sums.m, sums.traces[side], sums.products[side, side]
+    free, s2, s3 = sums.trace_free()[side, side], sums.diagonals[side, side], (delta**3).sum()
+    own, off = delta[rows], max(free - s2, 0.0)
+    square, corner = probes["square"][side], probes["corner"][side]
+    lengths, pairs = np.diagonal(square), weights[:, None] * corner * weights
+    # Ratios to sums of squares that are known exactly cancel most of the sampling error.
+    seen = weights @ lengths
+    scale = min(off / seen, 2.0) if seen > 0 else 0.0
+    # What the sample missed is taken at its most skewed: all in one pair of rows.
+    u = scale * (weights @ probes["cubes"][side]) + 2 * (max(off - scale * seen, 0.0) / 2) ** 1.5
+    r = scale * (weights * own) @ lengths
+    cycles = np.vdot(pairs, square) * off / (np.vdot(pairs, corner) or 1.0)
+    t3 = min(max(cycles, -(off**1.5)), off**1.5) + 3 * r + s3
+    c, roots = t1 / (m - 1), np.sqrt(weights)
+    cubes = max(t3 + 3 * c * free + c * c * t1, t2 * t2 / t1)
+    spectrum = _leading(roots[:, None] * corner * roots + np.diag(own)) + c
+    spectrum = spectrum.clip(max=math.cbrt(cubes))
+    profile = nulls.profile(np.array([t1, t2, cubes, s2 + t1 * t1 / m, 0, 0, 0, 0]), spectrum, m)
+    thirds = t3, s3, u + s3, r + s3, (weights * own) @ probes["weighted"][side] + s3
+    profile[[nulls.T3, nulls.S3, nulls.U, nulls.R, nulls.B]] = np.array(thirds) / t2**1.5
+    return profile
+
+
+def _leading(matrix: Floats) -> Floats:
+    """The largest few eigenvalues, closely enough to shape a tail, by subspace iteration."""
+    basis = matrix[:, np.argsort(np.einsum("ij,ij->j", matrix, matrix))[-3 * nulls.LEADING :]]
+    basis = np.linalg.qr(matrix @ (matrix @ basis))[0]
+    return np.asarray(np.linalg.eigvalsh(basis.T @ matrix @ basis), np.float64)
+
+
+def null_moments(m: float, x: Floats, y: Floats) -> tuple[float, float, float]:
+    """The mean, standard deviation and skewness of tr(AB) over all permutations."""
+    mean, variance, third = _moments(m, x, y)
+    deviation, norm = math.sqrt(max(variance, 0.0)), float(x[nulls.NORM] * y[nulls.NORM])
+    return mean * norm, deviation * norm, third / deviation**3 if deviation > 1e-30 else 0.0
+
+
+@compiled("UniTuple(f8, 3)(f8, f8[::1], f8[::1])")
+def _moments(m: float, x: Floats, y: Floats) -> tuple[float, float, float]:
+    return nulls.moments(m, x, y, nulls.third_form(m, x))

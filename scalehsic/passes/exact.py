@@ -1,0 +1,190 @@
+"""Exact HSIC: one pass over the upper triangle of both Gram matrices, in O(m) memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core import profiles
+from scalehsic.core.kernels import Floats, Points, diagonal, gram
+from scalehsic.core.statistic import Sums, sampling_variance
+from scalehsic.core.tiles import TILE, block_sums
+from scalehsic.engine.job import Job, State
+from scalehsic.passes.complete import cells
+from scalehsic.passes.moments import FLOPS
+from scalehsic.passes.points import at_hand
+from scalehsic.passes.variables import Variable
+from scalehsic.passes.views import require_memory
+
+_PROBES = 256  # rows looked at in full, for the variance and the shape of the null
+
+
+class Triangle(Sequence[tuple[slice, slice]]):
+    """The pairs of row blocks on and above the diagonal. There may be too many to list."""
+
+    def __init__(self, m: int, step: int) -> None:
+        self.m, self.step, self.blocks = m, step, -(-m // step)
+
+    def __len__(self) -> int:
+        return self.blocks * (self.blocks + 1) // 2
+
+    def __getitem__(self, index: Any) -> Any:
+        index = range(len(self))[index]
+        if isinstance(index, range):
+            return [self[k] for k in index]
+        j = (math.isqrt(8 * index + 1) - 1) // 2
+        starts = (index - j * (j + 1) // 2) * self.step, j * self.step
+        return tuple(slice(start, min(start + self.step, self.m)) for start in starts)
+
+
+def triangle(job: Job, variables: Sequence[Variable]) -> tuple[Triangle, float, int]:
+    """The keys of an exact pass, with its core-seconds and a task's bytes."""
+    m, width = variables[0].m, sum(variable.width for variable in variables)
+    pair = sum(6e-10 + 2 * variable.d / FLOPS for variable in variables)
+    if any(variable.wide for variable in variables):
+        # A block is one tile, summed over panels: the larger it is, the less is read twice.
+        step = min(2048, int(math.sqrt(job.budget / 40 + width**2) - width))
+        step = -(-m // -(-m // max(step, 32)))
+        memory = 32 * step * (step + 2 * width)
+    else:
+        wanted = min(max(m / 4, 4 * TILE), math.sqrt(0.5 / pair), cells(job) / (2 * width))
+        step = max(1, int(wanted) // TILE) * TILE
+        memory = 32 * min(m, step) * width + 32 * min(m, TILE) ** 2
+    memory += 32 * m * len(variables)
+    require_memory(job, memory, f"The exact method on {m:,} rows")
+    return Triangle(m, step), m * m / 2 * pair, memory
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The sums of two centred Gram matrices, and what it takes to form any part of them again."""
+
+    variables: Sequence[Variable]
+    sums: Sums
+    offsets: list[float]
+    margins: Floats  # Aᵢⱼ = Kᵢⱼ − offset − margins[i] − margins[j]
+    deltas: Floats  # the diagonals less their means
+    seed: int
+    error: tuple[float, float] = field(default=(0.0, 0.0), init=False)
+
+    def debiased(self) -> Sums:
+        return self.sums
+
+    def tile(self, side: int, rows: Any, points: Points, columns: slice) -> Floats:
+        """A + c/m, which off the diagonal is the trace-free A − cH, for rows with those points."""
+        m, variable = self.sums.m, self.variables[side]
+        offset = self.offsets[side] - self.sums.traces[side] / (m * (m - 1))
+        tile = gram(
+            variable.form, points, variable.block(columns), self.margins[side, rows] + offset
+        )
+        tile -= self.margins[side, columns]
+        return tile
+
+    def variance(self, job: Job) -> float:
+        _, weights, probes = self._probe(job, shape=False)
+        return sampling_variance(self.sums, probes["influences"], weights)
+
+    def profiles(self, job: Job) -> list[Floats]:
+        rows, weights, probes = self._probe(job, shape=True)
+        return [
+            profiles.of_probes(self.sums, k, self.deltas[k], rows, weights, probes) for k in (0, 1)
+        ]
+
+    def _probe(self, job: Job, shape: bool) -> tuple[Any, Floats, State]:
+        m = self.sums.m
+        rows, weights = np.arange(m), np.ones(m)
+        if m > _PROBES:  # unusual rows are likelier, as a few of them can decide everything
+            squares = self.deltas**2
+            chances = 2 / m + (squares / (squares.sum(axis=1, keepdims=True) + 1e-300)).sum(0) / 2
+            chances = np.minimum(chances * (_PROBES / chances.sum()), 1.0)
+            marks = np.floor(np.cumsum(chances) + np.random.default_rng(self.seed).random())
+            rows = np.flatnonzero(np.diff(marks, prepend=0))
+            weights = 1 / chances[rows]
+        points = [at_hand(job, variable.block(rows)) for variable in self.variables]
+        width = sum(variable.width for variable in self.variables)
+        step = max(1, min(2**17, cells(job) // width) // TILE) * TILE
+        blocks = [slice(start, min(start + step, m)) for start in range(0, m, step)]
+        return (
+            rows,
+            weights,
+            job.fold("Probing", partial(_probes, self, rows, points, shape), blocks),
+        )
+
+
+def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
+    m, offsets = variables[0].m, [_typical(variable) for variable in variables]
+    start = {"products": np.zeros(3), "rows": np.zeros((4, m))}
+    function = partial(_block, variables, offsets)
+    state = job.fold("Summing tiles", function, triangle(job, variables)[0], place, start)
+    (xx, xy, yy), means, diagonals = state["products"], state["rows"][:2] / m, state["rows"][2:]
+    grand = means.mean(axis=1, keepdims=True)
+    spreads = means - grand
+    products = (
+        np.array([[xx, xy], [xy, yy]]) - 2 * m * spreads @ spreads.T - m * m * grand * grand.T
+    )
+    margins = means - grand / 2
+    deltas = diagonals - 2 * margins
+    traces = deltas.sum(axis=1)
+    deltas -= traces[:, None] / m
+    sums = Sums(m, products, traces, deltas @ deltas.T)
+    flat = np.diagonal(products) <= 1e-13 * np.array([xx, yy])
+    return Exact(variables, sums.without(flat), offsets, margins, deltas, seed)
+
+
+def _typical(variable: Variable) -> float:
+    """A typical kernel value. Subtracting it changes nothing but how much the sums cancel."""
+    if variable.wide:
+        return 0.5 * variable.form.bounded
+    points = variable.block(variable.pool[:: -(-len(variable.pool) // 32)])
+    values = np.sort(gram(variable.form, points, points), axis=None)
+    return float(values[len(values) // 2])
+
+
+def _block(variables: Sequence[Variable], offsets: list[float], key: tuple[slice, slice]) -> State:
+    forms = [variable.form for variable in variables]
+    a = [variable.block(key[0]) for variable in variables]
+    b = a if key[0] == key[1] else [variable.block(key[1]) for variable in variables]
+    products, down, across = block_sums(forms, offsets, a, b)
+    if b is a:
+        diagonals = np.array(list(map(diagonal, forms, a))) - np.array(offsets)[:, None]
+        down, across = np.vstack([down + across, diagonals]), across[:0]
+    starts = np.array([key[0].start, key[1].start])
+    return {"products": products, "starts": starts, "down": down, "across": across}
+
+
+def place(total: State, part: State) -> State:
+    total["products"] += part["products"]
+    for start, sums in zip(part["starts"], (part["down"], part["across"]), strict=True):
+        total["rows"][: len(sums), start : start + sums.shape[1]] += sums
+    return total
+
+
+def _probes(
+    fit: Exact, rows: NDArray[np.int64], points: list[Points], shape: bool, block: slice
+) -> State:
+    n, wide = len(rows), any(variable.wide for variable in fit.variables)
+    state = {"influences": np.zeros(n)}
+    if shape:
+        state = {name: np.zeros((2, n, n)) for name in ("square", "corner")}
+        state |= {name: np.zeros((2, n)) for name in ("cubes", "weighted")}
+    # A store is read once for the block; points in memory go by tiles that stay in the cache.
+    held = not wide and all(isinstance(variable.points, np.ndarray) for variable in fit.variables)
+    step = TILE if held else 16 * TILE
+    for start in range(block.start, block.stop, step):
+        columns = slice(start, min(start + step, block.stop))
+        inside = np.arange(*rows.searchsorted([columns.start, columns.stop]))
+        tiles = [fit.tile(side, rows, points[side], columns) for side in (0, 1)]
+        for side, tile in enumerate(tiles):
+            tile[inside, rows[inside] - start] = 0.0
+            if shape:
+                state["square"][side] += tile @ tile.T
+                state["corner"][side][:, inside] = tile[:, rows[inside] - start]
+                state["cubes"][side] += np.vecdot(tile * tile, tile)
+                state["weighted"][side] += tile @ fit.deltas[side, columns]
+        if not shape:
+            state["influences"] += np.vecdot(*tiles)
+    return state

@@ -1,0 +1,199 @@
+"""The three fits of a feature map: Nyström, random Fourier and incomplete Cholesky."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic import specs
+from scalehsic.core import maps
+from scalehsic.core.cholesky import pivoted
+from scalehsic.core.kernels import PANEL, Floats, diagonal, gram
+from scalehsic.engine.job import Job, State
+from scalehsic.errors import InputError
+from scalehsic.passes.points import at_hand
+from scalehsic.passes.variables import POOL, Variable
+from scalehsic.passes.views import STRIDE, View, require_memory, row_blocks
+
+_PILOT = 256  # rows from which a map's rough mean and residual are taken
+_LEVELS = 1024  # the most categories that get a feature each
+_CANDIDATES = 512  # new rows that a pass offers as pivots
+_PASSES = 8
+_SINGLE_ROWS = 2**15  # below this, single precision saves too little time to be worth its rounding
+_AUTO = specs.Cholesky()
+
+Index = NDArray[np.int64]
+
+
+def fit(job: Job, variable: Variable, method: specs.AnyMethod, seed: int, side: int = 0) -> View:
+    """The variable's feature map. `side` numbers a job's variables, to keep their draws apart.
+
+    Categories and linear kernels get their exact finite maps. "auto" is `Cholesky()`, and "exact"
+    is Cholesky with no limit on the rank.
+    """
+    if view := finite(variable):
+        return view
+    delta = isinstance(variable.form.kernel, specs.Delta)
+    if isinstance(method, specs.Nystrom) and not delta:
+        return _nystrom(job, variable, method.rank, seed + side)
+    if isinstance(method, specs.RandomFourier) and not delta:
+        return _fourier(job, variable, method.rank, np.random.default_rng([seed, side]))
+    if method == "exact":
+        method = specs.Cholesky(max_rank=variable.m)
+    return _cholesky(job, variable, method if isinstance(method, specs.Cholesky) else _AUTO, seed)
+
+
+def finite(variable: Variable) -> View | None:
+    """The exact map of a few categories, or of a linear kernel on not too many columns."""
+    features: maps.Indicators | maps.Coordinates
+    form, d = variable.form, variable.d
+    if len(variable.levels) == d and (count := math.prod(variable.levels)) <= _LEVELS:
+        features = maps.Indicators(variable.levels, np.zeros(count))
+    elif isinstance(form.kernel, specs.Linear) and form.numbers == d <= PANEL:
+        features = maps.Coordinates(np.zeros(d))
+    else:
+        return None
+    return View(variable, maps.recentred(features, _pilot(variable)), "exact", form.bounded, True)
+
+
+def low_rank(job: Job, variable: Variable, rank: int, seed: int) -> View | None:
+    """A map of at most `rank` features that reaches near machine precision, if there is one."""
+    if view := finite(variable):
+        return view if view.rank <= rank else None
+    smooth = isinstance(variable.form.kernel, specs.Gaussian | specs.Polynomial)
+    if variable.form.numbers > 3 or (variable.m <= rank and not smooth):
+        return None
+    method = replace(_AUTO, max_rank=rank)
+    if not smooth or variable.d > 1:  # a small trial is enough to rule most of these out
+        rows = variable.sample(2 * rank, seed)
+        if not _from_pool(job, variable, rows, np.ones(len(rows)), method, seed)[0].precise:
+            return None
+    view = _cholesky(job, variable, method, seed)
+    return view if view.precise else None
+
+
+def _pilot(variable: Variable) -> Any:
+    return variable.block(variable.pool[:: -(-len(variable.pool) // _PILOT)])
+
+
+def _fourier(job: Job, variable: Variable, rank: int, rng: np.random.Generator) -> View:
+    if not isinstance(variable.form.kernel, specs.Gaussian | specs.Laplace):
+        raise InputError(
+            f"Random Fourier features exist for the Gaussian and Laplace kernels, and "
+            f"{variable.name} has a {variable.form.kernel.name} kernel. Use Nystrom or Cholesky."
+        )
+    require_memory(job, 8 * rank * variable.d, f"Rank {rank} on {variable.name}")
+    features = maps.Fourier.draw(variable.form, variable.d, rank, rng)
+    single = variable.m >= _SINGLE_ROWS
+    return View(variable, maps.recentred(features, _pilot(variable)), "random_fourier", single)
+
+
+def _nystrom(job: Job, variable: Variable, rank: int, seed: int) -> View:
+    rows = variable.sample(rank, seed)
+    view, _ = _from_pool(job, variable, rows, np.ones(len(rows)), specs.Cholesky(1e-15, rank), seed)
+    features: Any = view.features
+    if view.stored is None:
+        pilot = _pilot(variable)
+        values = gram(variable.form, features.points, pilot)
+        features = replace(features, offset=values.mean(axis=1))
+        explained = np.square(features.whitening @ values).sum() / values.shape[1]
+        view = replace(view, features=features, single=_coarse(view, 1 - explained))
+    return replace(view, method="nystrom", precise=view.precise and len(rows) == variable.m)
+
+
+def _coarse(view: View, residual: float) -> bool:
+    """Whether a residual, as a share of the trace, is far above single-precision rounding."""
+    assert isinstance(view.features, maps.Landmarks)
+    large = view.variable.m >= _SINGLE_ROWS and view.variable.form.bounded
+    return bool(large and residual > 2e-5 and np.abs(view.features.whitening).max() < 1e4)
+
+
+def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, seed: int) -> View:
+    """Pivot on a sample; then, while the rest is explained worse, add the worst rows and repeat."""
+    m = variable.m
+    # Where pivots' columns are not worked out one by one, the pool's whole Gram matrix is held.
+    size = max(POOL if variable.form.direct else POOL // 4, method.max_rank)
+    rows = np.arange(m) if size >= m else variable.sample(size, seed)
+    weights = np.full(len(rows), m / len(rows))
+    share, previous = weights[0], math.inf
+    for attempt in range(_PASSES):
+        view, residual = _from_pool(job, variable, rows, weights, method, seed)
+        # Rows unlike any in the pool are too few to matter beside a residual this large.
+        if len(rows) == m or residual > 1e-3:
+            return replace(view, single=_coarse(view, residual))
+        blocks = row_blocks(job, [variable], view.rank * (view.rank + 2 * variable.d + 60) + 500)
+        search = partial(_candidates, view, [seed, attempt])
+        found = job.fold(f"Pivoting {variable.name}", search, blocks, _likeliest)
+        left = max(found["residual"], 0.0) / (found["trace"] or 1.0)
+        if left <= max(method.tolerance, 2 * residual) or left > previous / 2:
+            break
+        fresh = ~np.isin(found["rows"], rows)
+        # Each stands for as many rows as its chance of being drawn implies.
+        stands = (found["residual"] / _CANDIDATES / found["residuals"][fresh]).clip(1, share)
+        rows, weights = np.r_[rows, found["rows"][fresh]], np.r_[weights, stands]
+        rows, weights, previous = np.sort(rows), weights[np.argsort(rows)], left
+    return replace(view, single=_coarse(view, left), precise=view.precise and left < 1e-12)
+
+
+def _from_pool(
+    job: Job, variable: Variable, rows: Index, weights: Floats, method: specs.Cholesky, seed: int
+) -> tuple[View, float]:
+    """The map whose landmarks are pivots among `rows`, and its residual's share of their trace."""
+    form, n, whole = variable.form, len(rows), len(rows) == variable.m
+    rank, held = min(method.max_rank, n), min(variable.width, variable.d)
+    needed = 8 * (
+        n * (rank + 2 * held) + 3 * rank**2 + (not form.direct) * n * n * (1 + variable.wide)
+    )
+    require_memory(job, needed, f"Rank {rank:,} on {variable.name}")
+    pool = variable.block(rows)
+    values = diagonal(form, pool)
+    trace = float(weights @ values)
+    if not math.isfinite(trace):
+        raise InputError(f"The kernel overflows on {variable.name}. Try scale='rank'.")
+    target = method.tolerance * trace / (1 if whole else 4)
+    factor, pivots, lower, residual = pivoted(form, pool, values, weights, target, rank, seed)
+    if residual < -1e-6 * trace or values.min() < 0:
+        raise InputError(f"The kernel on {variable.name} is not positive definite.")
+    if not len(pivots):  # the kernel is zero, or the tolerance asks for nothing
+        factor, pivots, lower = np.zeros((1, n)), np.zeros(1, np.int64), np.full((1, 1), 1e150)
+    mean = factor @ weights / weights.sum()
+    # Inverting the transpose is a back substitution, whose rows undo `lower` to rounding.
+    whitening: Any = np.linalg.inv(lower.T).T
+    features = maps.Landmarks(form, at_hand(job, pool[pivots]), whitening, lower @ mean)
+    spread = trace - weights.sum() * (mean @ mean)  # under a wide bandwidth, far below the trace
+    precise = residual <= 1e-11 * spread or (len(pivots) == 1 and not np.ptp(factor))
+    stored = factor - mean[:, None] if whole else None
+    view = View(variable, features, "cholesky", False, bool(precise), stored, rows[pivots])
+    return view, residual / (trace or 1.0)
+
+
+def _candidates(view: View, seed: list[int], rows: slice) -> State:
+    """A block's residual trace, and its rows drawn in proportion to their residuals."""
+    features: Any = view.features
+    block, origin, total = view.variable.block(rows), features.origin[:, None], None
+    for start in range(rows.start, rows.stop, STRIDE):
+        points = block[start - rows.start : start - rows.start + STRIDE]
+        values, factor = diagonal(features.form, points), maps.apply(features, points)
+        factor += origin
+        residuals = values - np.einsum("ij,ij->j", factor, factor)
+        worse = np.flatnonzero(residuals > 1e-13 * values)
+        waits = np.random.default_rng([*seed, start]).standard_exponential(len(values))
+        part = {
+            "trace": values.sum(),
+            "residual": residuals.sum(),
+            "rows": start + worse,
+            "residuals": residuals[worse],
+            "waits": waits[worse] / residuals[worse],
+        }
+        total = _likeliest(total, part) if total else part
+    return total or {}
+
+
+def _likeliest(total: State, part: State) -> State:
+    """The shortest exponential waits are a weighted sample without replacement."""
+    merged = {name: total[name] + part[name] for name in ("trace", "residual")}
+    first = np.argsort(np.r_[total["waits"], part["waits"]], kind="stable")[:_CANDIDATES]
+    return merged | {n: np.r_[total[n], part[n]][first] for n in ("rows", "residuals", "waits")}

@@ -1,0 +1,52 @@
+"""Variables that mostly take one value, such as sparse counts. Their null is a few atoms."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from scalehsic.core import atoms
+from scalehsic.core.kernels import Floats
+from scalehsic.engine.job import Job, State
+from scalehsic.passes.variables import Variable
+from scalehsic.passes.views import row_blocks
+
+
+def usual_point(variable: Variable) -> Floats | None:
+    """The point that a good share of a sample has, if there is one."""
+    if variable.wide:
+        return None
+    points = variable.block(variable.pool[:: -(-len(variable.pool) // 128)])
+    first, run = np.sort(points[:, 0]), len(points) // 4
+    if not (first[run:] == first[: len(first) - run]).any():
+        return None
+    distinct, counts = np.unique(points, axis=0, return_counts=True)
+    return distinct[counts.argmax()] if counts.max() > run else None
+
+
+def unusual_counts(job: Job, variables: Sequence[Variable]) -> Floats:
+    """How many rows are unusual in both of each pair of variables. Without a lump, all are."""
+    usual, m = [usual_point(variable) for variable in variables], variables[0].m
+    if sum(point is not None for point in usual) < 2:
+        return np.full((len(usual), len(usual)), float(m))
+    blocks = row_blocks(job, variables, 1000)
+    counts: Floats = job.fold("Counting", partial(_count, variables, usual), blocks)["counts"]
+    return counts
+
+
+def corrected(log_p: Floats, counts: Floats, m: int) -> Floats:
+    """Smooth log p-values of two variables, corrected if both are lumpy."""
+    if np.diagonal(counts).max() > (1 - atoms.LUMP) * m:
+        return log_p
+    block = log_p[None].copy()
+    facts = counts[0, 1], counts[0, 0], counts[1, 1], m
+    atoms.correct(block, *(np.full(block.shape, float(fact)) for fact in facts))
+    return block.ravel()
+
+
+def _count(variables: Sequence[Variable], usual: list[Floats | None], rows: slice) -> State:
+    unusual = np.ones((len(variables), rows.stop - rows.start))
+    for k, point in enumerate(usual):
+        if point is not None:
+            unusual[k] = (variables[k].block(rows) != point).any(axis=1)
+    return {"counts": unusual @ unusual.T}

@@ -1,0 +1,144 @@
+"""tr(AB) under permutations of y's rows. Kernels and factors are worked out once for a batch."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.core.kernels import Floats
+from scalehsic.core.shuffles import Shuffler, strip_products
+from scalehsic.engine.job import Job, State
+from scalehsic.passes.exact import Exact
+from scalehsic.passes.factored import Factored
+from scalehsic.passes.moments import FLOPS
+from scalehsic.passes.views import require_memory
+
+Groups = NDArray[np.int32] | None
+Strips = Callable[[int, slice], Floats]
+
+_GATHER = 3e-10  # seconds for an entry of a permuted Gram matrix
+_HELD = 2**23  # factors with more entries than this are permuted by slabs
+_SLAB = 4096
+
+
+def permuted(job: Job, found: Exact | Factored, groups: Groups, count: int, seed: int) -> Floats:
+    """The observed tr(AB), and then its value under each of `count` permutations."""
+    m = found.sums.m
+    if isinstance(found, Exact):
+        chance = float(found.sums.traces.prod()) / (m - 1)
+        return _by_strips(job, partial(_exact_strip, found), m, None, count, seed) + chance
+    axes = [found.axes(side, 1e-9) for side in (0, 1)]
+    ranks = [each.shape[1] for each in axes]
+    slab = m if m * max(ranks) <= _HELD else _SLAB
+    slabs = [slice(start, min(start + slab, m)) for start in range(0, m, slab)]
+    require_memory(job, 24 * slab * sum(ranks), f"Permuting factors of rank {max(ranks)}")
+    if len(slabs) == 1:
+        factors = [centred(found.along(k, axes[k], slabs[0]), groups) for k in (0, 1)]
+        if m * _GATHER < 2 * math.prod(ranks) / FLOPS:
+            return _by_strips(job, partial(_factor_strip, factors), m, groups, count, seed)
+    else:
+        factors = [job.array("factor", (m, rank), np.float64, (slab, rank)) for rank in ranks]
+        runs = [slabs[start : start + 16] for start in range(0, len(slabs), 16)]
+        job.run("Storing factors", partial(_store, found, axes, groups, factors), runs)
+    batch = max(1, int(0.25 * FLOPS / (m * (2 * math.prod(ranks) + 500))))
+    function = partial(_slab_products, factors, slabs, groups, seed)
+    return gather(job, function, batches(count, batch), count)
+
+
+def batches(count: int, size: int) -> list[range]:
+    return [range(start, min(start + size, count + 1)) for start in range(0, count + 1, size)]
+
+
+def gather(job: Job, function: Callable[[Any], State], keys: Any, count: int) -> Floats:
+    """Add up tasks' values for runs of numbered permutations."""
+    start = {"values": np.zeros(count + 1)}
+    values: Floats = job.fold("Permuting", function, keys, _place, start)["values"]
+    return values
+
+
+def _place(total: State, part: State) -> State:
+    total["values"][int(part["first"]) :][: len(part["values"])] += part["values"]
+    return total
+
+
+def centred(factor: Floats, groups: Groups) -> Floats:
+    """A factor (rows × rank) less its groups' means."""
+    if groups is not None:
+        labels = np.unique(groups, return_inverse=True)[1]
+        counts = np.bincount(labels)
+        for column in factor.T:
+            column -= (np.bincount(labels, column) / counts)[labels]
+    return factor
+
+
+def _by_strips(job: Job, strips: Strips, m: int, groups: Groups, count: int, seed: int) -> Floats:
+    """Each task holds some rows of A and some of B, which is all of both when they fit."""
+    require_memory(job, 64 * 32 * m, f"Permuting {m:,} rows exactly")
+    parts = -(-m // min(job.budget // (64 * m), 2**24 // m + 1))
+    rows = [slice(m * k // parts, m * (k + 1) // parts) for k in range(parts)]
+    # A batch is long enough that forming the strips is a small part of it.
+    runs = batches(count, max(256 * parts, 2**29 // m**2))
+    keys = [(a, b, run) for a in rows for b in rows for run in runs]
+    return gather(job, partial(_strip_products, strips, Shuffler(m, [seed], groups)), keys, count)
+
+
+def _exact_strip(found: Exact, side: int, rows: slice) -> Floats:
+    """Rows of the trace-free A − cH."""
+    m, variable = found.sums.m, found.variables[side]
+    strip, points = np.empty((rows.stop - rows.start, m)), variable.block(rows)
+    for start in range(0, m, 1024):
+        columns = slice(start, min(start + 1024, m))
+        strip[:, columns] = found.tile(side, rows, points, columns)
+    np.fill_diagonal(strip[:, rows], found.deltas[side, rows])
+    return strip
+
+
+def _factor_strip(factors: list[Floats], side: int, rows: slice) -> Floats:
+    return factors[side][rows] @ factors[side].T
+
+
+def _strip_products(strips: Strips, shuffle: Shuffler, key: tuple[slice, slice, range]) -> State:
+    top, side, numbers = key
+    a, b = strips(0, top), strips(1, side)
+    runs = (numbers[start : start + 16] for start in range(0, len(numbers), 16))
+    values = [strip_products(a, top.start, b, side.start, shuffle(run)) for run in runs]
+    return {"first": numbers.start, "values": np.concatenate(values)}
+
+
+def _store(
+    found: Factored, axes: list[Floats], groups: Groups, factors: list[Any], slabs: list[slice]
+) -> None:
+    run = slice(slabs[0].start, slabs[-1].stop)
+    for side, target in enumerate(factors):
+        factor = found.along(side, axes[side], run)
+        for rows in slabs:
+            part = factor[rows.start - run.start : rows.stop - run.start]
+            centred(part, None if groups is None else groups[rows])
+        target[run] = factor
+
+
+def _slab_products(
+    factors: list[Any], slabs: list[slice], groups: Groups, seed: int, numbers: range
+) -> State:
+    """Rows are permuted inside slabs and, unless there are groups, whole slabs among themselves.
+
+    Those permutations form a group, so the test stays exact, and no task reads scattered rows.
+    """
+    f, g = factors
+    equal = sum(rows.stop - rows.start == slabs[0].stop for rows in slabs)
+    partners = Shuffler(equal, [seed, 0, 1])(numbers if groups is None else range(1))
+    crosses = np.zeros((len(numbers), f.shape[1], g.shape[1])) if len(slabs) > 1 else None
+    values = np.empty(len(numbers))
+    for s, rows in enumerate(slabs):
+        left, labels = f[rows], None if groups is None else groups[rows]
+        shuffle = Shuffler(len(left), [seed, s + 1] if s else [seed], labels)
+        for k in range(len(numbers)):
+            right = g[slabs[partners[k % len(partners), s]] if s < equal else rows]
+            cross = left.T @ right.take(shuffle(numbers[k : k + 1])[0], axis=0)
+            if crosses is not None:
+                cross = np.add(crosses[k], cross, out=crosses[k])
+            values[k] = np.vdot(cross, cross)
+    return {"first": numbers.start, "values": values}

@@ -1,0 +1,82 @@
+"""Fitting a table's scale, a group of columns at a time."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scalehsic import specs
+from scalehsic.core.kernels import PANEL, Floats, Form
+from scalehsic.core.scaling import Scaler, mid_ranks, resolve_scale, standard
+from scalehsic.data.source import Source, Table
+from scalehsic.engine.job import Job, State
+from scalehsic.passes.complete import Complete, Rows, cells
+from scalehsic.passes.points import Lazy, scaled
+
+_RANKED = 2**21  # up to this many rows, ranks are exact; beyond, they are ranks in a sample
+_NO_KNOTS = np.empty((0, 0))
+
+
+def fit_scale(
+    job: Job, name: str, form: Form, table: Any, rows: Rows, sample: Floats | None
+) -> tuple[Scaler, Any]:
+    """The scale fitted on `rows`, whose values `sample` may hold, and the scaled points."""
+    d, numbers, scale = table.shape[1], form.numbers, resolve_scale(form.kernel)
+    scaler, points = Scaler(np.zeros(d), np.ones(d), _NO_KNOTS), None
+    # Kernels that do not depend on the origin are centred even so, to keep their digits.
+    movable = specs.Gaussian | specs.Laplace | specs.Distance
+    centred = isinstance(form.kernel, movable | specs.Linear if numbers == d else movable)
+    if scale == "rank":
+        scaler, points = _rank(job, name, table, rows, numbers, scaler)
+    elif scale == "standard" or centred:
+        if sample is None:
+            groups = _column_groups(job, Lazy(table, rows).shape[0], numbers)
+            parts = job.collect(f"Scaling {name}", partial(_standard, table, rows), groups)
+            centre, spread = np.hstack([part["scale"] for part in parts])
+        else:
+            centre, spread = standard(sample[:, :numbers])
+        scaler.centre[:numbers] = centre
+        scaler.spread[:numbers] = spread if scale == "standard" else 1
+    return scaler, scaled(table, scaler) if points is None else points
+
+
+def _column_groups(job: Job, rows: int, columns: int) -> list[slice]:
+    step = max(1, min(cells(job), 2**23) // rows)
+    step -= step % PANEL if step > PANEL else 0
+    return [slice(start, min(start + step, columns)) for start in range(0, columns, step)]
+
+
+def _standard(table: Any, rows: Rows, columns: slice) -> State:
+    return {"scale": np.array(standard(table[rows, columns]))}
+
+
+def _rank(
+    job: Job, name: str, table: Any, rows: Rows, numbers: int, scaler: Scaler
+) -> tuple[Scaler, Any]:
+    """Knots to rank any row among, and the exact ranks where the knots cannot be every row."""
+    m, d = table.shape
+    rows = slice(0, m) if m <= _RANKED else rows
+    count = Lazy(table, rows).shape[0]
+    knots = min(count, max(32, 2**22 // d))
+    groups, ranks = _column_groups(job, count, d), None
+    if knots < count == m:
+        width = groups[0].stop
+        ranks = job.array("ranks", (m, d), np.float64, (min(m, max(256, 2**18 // width)), width))
+    parts = job.collect(
+        f"Ranking {name}", partial(_sort, table, rows, numbers, knots, ranks), groups
+    )
+    scaler = replace(scaler, knots=np.vstack([part["knots"] for part in parts])[:numbers])
+    if ranks is None or isinstance(ranks, np.ndarray):
+        return scaler, ranks
+    return scaler, Complete(Source(name, Table(ranks)), None)
+
+
+def _sort(table: Any, rows: Rows, numbers: int, knots: int, ranks: Any, columns: slice) -> State:
+    block = np.array(table[rows, columns].T, order="C")
+    ordered = np.sort(block)
+    if ranks is not None:
+        for j in range(min(columns.stop, numbers) - columns.start):
+            block[j, np.argsort(block[j])] = mid_ranks(ordered[j], ordered[j])
+        ranks[:, columns] = block.T
+    return {"knots": ordered[:, (2 * np.arange(knots) + 1) * ordered.shape[1] // (2 * knots)]}

@@ -1,0 +1,135 @@
+"""A variable seen through a feature map, and the streams of factor rows that this gives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic import specs
+from scalehsic.core import maps
+from scalehsic.core.kernels import Floats, Points
+from scalehsic.core.lanes import padded
+from scalehsic.core.moments import complete
+from scalehsic.core.scaling import Scaler
+from scalehsic.engine.job import Job
+from scalehsic.errors import InputError
+from scalehsic.passes.complete import Rows, cells
+from scalehsic.passes.points import Lazy, part_of
+from scalehsic.passes.variables import Variable
+
+# Rows mapped at once. Blocks are whole strides, so that single-precision sums are rounded alike
+# whatever the chunks and the memory.
+STRIDE = 2016
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """From a variable's raw rows to factor rows. It refers to no data, and can be stored."""
+
+    kernel: specs.AnyKernel
+    order: NDArray[np.intp]
+    scaler: Scaler
+    features: maps.Map
+
+    @property
+    def rank(self) -> int:
+        return len(self.features.offset)
+
+    def transform(self, raw: Floats) -> Floats:
+        """Factor rows (rows × rank) of a block that has the fitted columns and category codes.
+
+        They are roughly centred: `Moments.mean` is the rest. A row with a gap gives NaN.
+        """
+        gaps = np.isnan(raw).any(axis=1)
+        points = self.scaler.apply(np.nan_to_num(raw[:, self.order], copy=False))
+        factor = maps.apply(self.features, points).T
+        factor[gaps] = np.nan
+        return factor
+
+
+@dataclass(frozen=True)
+class View:
+    """A variable and the map fitted to it."""
+
+    variable: Variable
+    features: maps.Map
+    method: str  # "nystrom", "cholesky", "random_fourier", or "exact" for a finite map
+    single: bool = False  # whether the map's own error dwarfs single-precision rounding
+    precise: bool = False  # whether it reproduces the kernel to near machine precision
+    stored: Floats | None = None  # the factor, rank × m, if it is small and was at hand
+    landmarks: NDArray[np.int64] | None = None  # their rows
+
+    @property
+    def rank(self) -> int:
+        return len(self.features.offset)
+
+    def feature_map(self) -> FeatureMap:
+        features, variable = self.features, self.variable
+        if isinstance(features, maps.Landmarks):
+            features = replace(features, points=np.asarray(features.points[:, :]))
+        return FeatureMap(variable.form.kernel, variable.order, variable.scaler, features)
+
+    def factor(self, rows: Rows) -> Floats:
+        """Roughly centred factor rows, transposed: rank × rows."""
+        if self.stored is not None:
+            return self.stored[:, rows]
+        return np.hstack([stack[:-2].copy() for _, stack in stacks([self], rows)])
+
+    def along(self, axes: Floats, rows: Rows) -> Floats:
+        """`factor(rows).T @ axes`, without holding the factor."""
+        return np.vstack([stack[:-2].T @ axes for _, stack in stacks([self], rows)])
+
+
+def stacks(
+    views: Sequence[View], rows: Rows, dtype: Any = np.float64
+) -> Iterator[tuple[Rows, NDArray[Any]]]:
+    """Each stride of `rows`, with the views' factors stacked as `core.moments` wants them.
+
+    The stack's memory is used again for the next stride.
+    """
+    count, ranks = Lazy(views[0].variable.points, rows).shape[0], tuple(v.rank for v in views)
+    blocks: list[Points] = [v.variable.block(rows) if v.stored is None else None for v in views]
+    for start in range(0, count, STRIDE):
+        stride, n = slice(start, start + STRIDE), min(STRIDE, count - start)
+        if start == 0 or n < STRIDE:
+            stack = padded(sum(ranks) + len(views) + 1, n, dtype)
+        top, these = 0, part_of(rows, stride)
+        for view, block in zip(views, blocks, strict=True):
+            if view.stored is None:
+                view.features.fill(block[stride], stack[top : top + view.rank])
+            else:
+                stack[top : top + view.rank, :n] = view.stored[:, these]
+            top += view.rank
+        complete(stack[:, :n], ranks)
+        yield these, stack[:, :n]
+
+
+def working_memory(views: Sequence[View], copies: int = 1) -> int:
+    """Bytes for one stride's points and stack, and for `copies` sets of moments in flight."""
+    rank, width = sum(v.rank for v in views), sum(v.variable.width for v in views)
+    return 8 * (2 * STRIDE * (rank + width) + (2 + copies) * rank**2)
+
+
+def require_memory(job: Job, needed: int, what: str) -> None:
+    """The answer never depends on memory, so too little is an error and not a lower rank."""
+    if needed > job.budget:
+        raise InputError(
+            f"{what} needs {needed / 1e6:,.0f} MB of working memory, and the memory setting leaves "
+            f"{job.budget / 1e6:,.0f} MB. Raise memory, or choose a method with a lower rank."
+        )
+
+
+def flops(views: Sequence[View]) -> float:
+    """The cost of a row in a pass over the views."""
+    mapping = sum(v.rank * (v.rank + 2 * v.variable.d + 60) for v in views if v.stored is None)
+    return float(mapping + sum(v.rank for v in views) ** 2 + 500)
+
+
+def row_blocks(job: Job, variables: Sequence[Variable], cost: float) -> list[slice]:
+    """Blocks of whole strides: half a second's work at `cost` flops a row, or a few chunks."""
+    m, width = variables[0].m, sum(variable.width for variable in variables)
+    wanted = max(2e10 / cost, 4 * max(variable.chunk_rows for variable in variables))
+    step = max(1, int(min(wanted, cells(job) / width)) // STRIDE) * STRIDE
+    return [slice(start, min(start + step, m)) for start in range(0, m, step)]
