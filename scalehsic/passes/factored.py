@@ -113,11 +113,17 @@ def factored(job: Job, views: Sequence[View], seed: int) -> Factored:
     between, traces = np.vdot(xy, xy), np.array([xx.trace(), yy.trace()])
     products = np.array([[np.vdot(xx, xx), between], [between, np.vdot(yy, yy)]])
     sums = Sums(total.m, products, traces, total.diagonal_products())
-    # A constant is its own rough mean, up to rounding, and then centring removes all of it.
-    uncentred = total.products[-1, -3:-1]
-    flat = traces <= np.array([1e-5 if view.single else 1e-10 for view in views]) * uncentred
+    flat = np.array([_constant(views[k], total, k, traces[k]) for k in (0, 1)])
     residuals = residuals * [not (view.precise and f) for view, f in zip(views, flat, strict=True)]
     return Factored(views, total, residuals, sums.without(flat), seed)
+
+
+def _constant(view: View, total: Moments, side: int, trace: float) -> bool:
+    """Whether all that centring has left of a factor is rounding."""
+    noise = (1e-5 if view.single else 1e-10) * total.products[-1, side - 3]
+    if isinstance(view.features, maps.Landmarks):
+        noise += 1e-26 * total.m * np.square(view.features.origin).sum()
+    return bool(trace <= noise)
 
 
 def _longest(fit: Factored, rows: slice) -> State:

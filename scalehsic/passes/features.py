@@ -85,7 +85,7 @@ def _fourier(job: Job, variable: Variable, rank: int, rng: np.random.Generator) 
             f"Random Fourier features exist for the Gaussian and Laplace kernels, and "
             f"{variable.name} has a {variable.form.kernel.name} kernel. Use Nystrom or Cholesky."
         )
-    require_memory(job, 8 * rank * variable.d, f"Rank {rank} on {variable.name}")
+    require_memory(job, 8 * rank * (variable.d + STRIDE), f"Rank {rank} on {variable.name}")
     features = maps.Fourier.draw(variable.form, variable.d, rank, rng)
     single = variable.m >= _SINGLE_ROWS
     return View(variable, maps.recentred(features, _pilot(variable)), "random_fourier", single)
@@ -149,7 +149,8 @@ def _from_pool(
     )
     require_memory(job, needed, f"Rank {rank:,} on {variable.name}")
     pool = variable.block(rows)
-    values = diagonal(form, pool)
+    with np.errstate(over="ignore"):
+        values = diagonal(form, pool)
     trace = float(weights @ values)
     if not math.isfinite(trace):
         raise InputError(f"The kernel overflows on {variable.name}. Try scale='rank'.")

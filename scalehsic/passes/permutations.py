@@ -21,7 +21,7 @@ Strips = Callable[[int, slice], Floats]
 
 _GATHER = 3e-10  # seconds for an entry of a permuted Gram matrix
 _HELD = 2**23  # factors with more entries than this are permuted by slabs
-_SLAB = 4096
+_SLAB = 256  # the fewest rows in one. There must be many, for a sorted table to be mixed
 
 
 def permuted(job: Job, found: Exact | Factored, groups: Groups, count: int, seed: int) -> Floats:
@@ -32,7 +32,7 @@ def permuted(job: Job, found: Exact | Factored, groups: Groups, count: int, seed
         return _by_strips(job, partial(_exact_strip, found), m, None, count, seed) + chance
     axes = [found.axes(side, 1e-9) for side in (0, 1)]
     ranks = [each.shape[1] for each in axes]
-    slab = m if m * max(ranks) <= _HELD else _SLAB
+    slab = m if m * max(ranks) <= _HELD else min(max(m // 256, _SLAB), 4096)
     slabs = [slice(start, min(start + slab, m)) for start in range(0, m, slab)]
     require_memory(job, 24 * slab * sum(ranks), f"Permuting factors of rank {max(ranks)}")
     if len(slabs) == 1:

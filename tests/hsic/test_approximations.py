@@ -109,7 +109,7 @@ def test_a_custom_kernel_works_with_every_landmark_method(pair):
     for method in (sh.Cholesky(), sh.Nystrom(200)):
         r = sh.hsic(x, y, kernel, method=method)
         assert r.statistic == approx(expected, abs=r.error + 1e-12)
-        assert r.error < 1e-4
+        assert r.error < r.statistic / 10
 
 
 @pytest.mark.parametrize("method", [sh.Nystrom(30), sh.Cholesky(max_rank=30), sh.RandomFourier(30)])

@@ -79,7 +79,7 @@ def test_permuted_values_are_the_statistics_of_permuted_rows(dense, rng):
 
 def test_permutations_by_slabs(rng, monkeypatch):
     monkeypatch.setattr(permutations, "_HELD", 0)
-    monkeypatch.setattr(permutations, "_SLAB", 32)
+    monkeypatch.setattr(permutations, "_SLAB", 8)
     x, e = np.sort(rng.normal(size=330)), rng.normal(size=330)
     assert sh.independence_test(x, x**2 + e, permutations=99, rows="independent").pvalue == 0.01
     draws = sh.independence_test(x, e, permutations=300).null_draws
