@@ -17,6 +17,7 @@ from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.views import require_memory
 
 Groups = NDArray[np.int32] | None
+Measure = Callable[[Floats], float]
 Strips = Callable[[int, slice], Floats]
 
 _GATHER = 3e-10  # seconds for an entry of a permuted Gram matrix
@@ -24,27 +25,38 @@ _HELD = 2**23  # factors with more entries than this are permuted by slabs
 _SLAB = 256  # the fewest rows in one. There must be many, for a sorted table to be mixed
 
 
-def permuted(job: Job, found: Exact | Factored, groups: Groups, count: int, seed: int) -> Floats:
-    """The observed tr(AB), and then its value under each of `count` permutations."""
+def permuted(
+    job: Job,
+    found: Exact | Factored,
+    groups: Groups,
+    count: int,
+    seed: int,
+    measure: Measure | None = None,
+    most: int | None = None,
+) -> Floats:
+    """The observed tr(AB), and then its value under each of `count` permutations.
+
+    For factors, `measure` puts another function of FₓᵀFᵧ in its place, on `most` leading axes.
+    """
     m = found.sums.m
     if isinstance(found, Exact):
         chance = float(found.sums.traces.prod()) / (m - 1)
         return _by_strips(job, partial(_exact_strip, found), m, None, count, seed) + chance
-    axes = [found.axes(side, 1e-9) for side in (0, 1)]
+    axes = [found.axes(side, 1e-9)[:, :most] for side in (0, 1)]
     ranks = [each.shape[1] for each in axes]
     slab = m if m * max(ranks) <= _HELD else min(max(m // 256, _SLAB), 4096)
     slabs = [slice(start, min(start + slab, m)) for start in range(0, m, slab)]
     require_memory(job, 24 * slab * sum(ranks), f"Permuting factors of rank {max(ranks)}")
     if len(slabs) == 1:
         factors = [centred(found.along(k, axes[k], slabs[0]), groups) for k in (0, 1)]
-        if m * _GATHER < 2 * math.prod(ranks) / FLOPS:
+        if measure is None and m * _GATHER < 2 * math.prod(ranks) / FLOPS:
             return _by_strips(job, partial(_factor_strip, factors), m, groups, count, seed)
     else:
         factors = [job.array("factor", (m, rank), np.float64, (slab, rank)) for rank in ranks]
         runs = [slabs[start : start + 16] for start in range(0, len(slabs), 16)]
         job.run("Storing factors", partial(_store, found, axes, groups, factors), runs)
     batch = max(1, int(0.25 * FLOPS / (m * (2 * math.prod(ranks) + 500))))
-    function = partial(_slab_products, factors, slabs, groups, seed)
+    function = partial(_slab_products, factors, slabs, groups, seed, measure)
     return gather(job, function, batches(count, batch), count)
 
 
@@ -121,7 +133,12 @@ def _store(
 
 
 def _slab_products(
-    factors: list[Any], slabs: list[slice], groups: Groups, seed: int, numbers: range
+    factors: list[Any],
+    slabs: list[slice],
+    groups: Groups,
+    seed: int,
+    measure: Measure | None,
+    numbers: range,
 ) -> State:
     """Rows are permuted inside slabs and, unless there are groups, whole slabs among themselves.
 
@@ -140,5 +157,6 @@ def _slab_products(
             cross = left.T @ right.take(shuffle(numbers[k : k + 1])[0], axis=0)
             if crosses is not None:
                 cross = np.add(crosses[k], cross, out=crosses[k])
-            values[k] = np.vdot(cross, cross)
+            if s == len(slabs) - 1:
+                values[k] = measure(cross) if measure else np.vdot(cross, cross)
     return {"first": numbers.start, "values": values}
