@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
+from scalehsic.data.deferred import SMALL
 from scalehsic.data.labels import ISO_DATE, Text
 from scalehsic.data.source import Source
 from scalehsic.errors import InputError
@@ -26,8 +28,8 @@ def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Sour
         _check_lengths(sources)
         return list(sources)
 
-    # The rows keep the order of a series if there is one, and else that of the first input.
-    leader = next((source for source in labelled if source.timed), labelled[0])
+    # A series must keep its order, and a large table is slow to read in any other.
+    leader = max(labelled, key=lambda source: (source.timed, prod(source.shape) // SMALL))
     rows = dict(zip(map(id, labelled), _join(labelled, labelled.index(leader), align), strict=True))
     # An input without labels goes row for row with the first that has them.
     _check_lengths([labelled[0], *(source for source in sources if id(source) not in rows)])
@@ -35,8 +37,9 @@ def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Sour
 
 
 def _same(sources: list[Source]) -> bool:
-    digests = {source.labels and source.labels.digest for source in sources}
-    if len(digests) == 1 and None not in digests:
+    # Spelling labels as text is slow, and needless if they are known to be alike.
+    keys = [source.labels.key if source.labels else None for source in sources]
+    if keys[0] is not None and all(np.array_equal(keys[0], key) for key in keys[1:]):
         return True
     first = _labels(sources[0])
     return all(np.array_equal(first, _labels(source)) for source in sources[1:])

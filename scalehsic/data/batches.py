@@ -66,11 +66,10 @@ def _stored(batches: Batches, path: UPath, budget: int) -> Source:
     from zarr.codecs import TransposeCodec
 
     d = len(batches.columns().names)
-    height = min(saved.chunks_for(2**40, d)[0], max(1, budget // (32 * d)))
     # Column-major and uncompressed, as it leaves the parser: either change would cost more than
     # the parsing.
     options = {"compress": False, "filters": [TransposeCodec(order=(1, 0))]}
-    chunks = (height, saved.chunks_for(height, d)[1])
+    chunks = saved.chunks_for(2**40, d, tallest=max(1, budget // (32 * d)))
     values = Growing(path / "values", np.float64, chunks, dimension_names=saved.DIMS, **options)
     with ThreadPoolExecutor(1) as writer:
         writing: list[Future[None]] = []

@@ -19,7 +19,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACE
 _ALIASES = {"tab": "\t", "\\t": "\t", "space": SPACE, "whitespace": SPACE, r"\s+": SPACE}
 
 _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DATE = re.compile(DATE)
 
 Row = list[str]
@@ -79,7 +79,7 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
         first[0] = first[0].removeprefix("# ")  # as numpy.savetxt writes a header
     else:
         start, body, first = line, [first, *body], [str(j) for j in range(len(first))]
-    decimal = request.decimal or _decimal(body, name)
+    decimal = request.decimal or _decimal(body, sep, name)
     notes = []
     if sep not in ",\t" or decimal == ",":
         mark = "commas" if decimal == "," else "points"
@@ -111,7 +111,8 @@ def _separator(lines: list[str], request: Request) -> str:
         rows = [row for _, row in found if len(row) == width]
         if sep == SPACE:  # only numbers make it likely: text has spaces of its own
             cells = [cell for row in rows[-5:] for cell in row]
-            if agreeing or 2 * sum(map(_numeric, cells)) < len(cells):
+            headed = bool(found) and len(found[0][1]) == width
+            if agreeing or 2 * sum(map(_numeric, cells)) + headed <= len(cells):
                 continue
         # Decimal commas split every row but the header, so they never outvote another separator.
         short = any(len(row) == width - 1 for _, row in found[:1]) and sep != ","
@@ -141,6 +142,7 @@ def _titles(rows: list[Row], width: int) -> int:
         lone = filled == 1 and _worded(row[:1]) and (width > 2 or _worded(full))
         lone &= width > 1 or (_worded(rest[0]) and _numeric(rest[-1][0]) and " " in row[0])
         keyed = len(row) != width and len(rest[0]) >= width - 1 and _worded(rest[0][1:])
+        keyed &= any(map(_numeric, rest[-1]))  # in a table of text, any line could be the header
         if not (comment or narrow or lone or keyed or not filled):
             return top
     return len(rows) - 1
@@ -219,14 +221,15 @@ def _check_one_header(first: Row, body: list[Row], name: str, line: int) -> None
         )
 
 
-def _decimal(body: list[Row], name: str) -> str:
+def _decimal(body: list[Row], sep: str, name: str) -> str:
     cells = [cell for row in body for cell in row if "," in cell or "." in cell]
     commas = [cell for cell in cells if _COMMA.fullmatch(cell)]
-    if len(commas) <= sum(map(is_number, cells)):
-        return "."
-    if all(map(_GROUPED.fullmatch, commas)):
+    dotted = [cell for cell in cells if is_number(cell)]
+    decimal, marked = (",", commas) if len(commas) > len(dotted) else (".", dotted)
+    # Semicolons come from the countries where a point groups thousands.
+    if marked and (decimal == "," or sep == ";") and all(map(_GROUPED.fullmatch, marked)):
         raise InputError(
-            f"{name} has numbers such as {commas[0]}, whose comma could be a decimal mark or group "
-            'thousands. Give the decimal mark: decimal="," or decimal="." (--decimal).'
+            f"{name} has numbers such as {marked[0]}, whose {decimal!r} could be a decimal mark or "
+            'group thousands. Give the decimal mark: decimal="," or decimal="." (--decimal).'
         )
-    return ","
+    return decimal

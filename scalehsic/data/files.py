@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 import tempfile
 import zipfile
 from dataclasses import replace
@@ -49,9 +48,12 @@ def open_path(given: Any, request: Request) -> Opened:
     try:
         if not path.exists():
             raise InputError(f"{name} does not exist.{_nearby(path)}")
-        source, request = _reader(path, name)(path, name, request)
+        readable = path
+        if path.protocol in ("http", "https"):  # which has no listings, and may allow no seeking
+            readable = UPath(_local(path, name.rstrip("/").rpartition("/")[2]))
+        source, request = _reader(readable, name)(readable, name, request)
     except (OSError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{name} cannot be read: {error}") from error
+        raise InputError(f"{name} cannot be read: {str(error).replace(str(given), name)}") from None
     origin = name if remote(path) else str(path)
     if isinstance(source, Deferred):
         return Deferred(name, source.key, source.copy, origin), request
@@ -90,16 +92,12 @@ def _reader(path: UPath, name: str) -> Any:
     return readers[suffix]
 
 
-def _local(path: UPath) -> str:
+def _local(path: UPath, name: str | None = None) -> str:
     """The path of a local copy, for the libraries that seek all over a file."""
     if not remote(path):
         return path.path
-    copy = Path(str(temporary())) / stamp(path)
-    if not copy.exists():
-        with path.open("rb") as file, tempfile.NamedTemporaryFile(dir=copy.parent) as partial_copy:
-            shutil.copyfileobj(file, partial_copy)
-            partial_copy.flush()
-            copy.hardlink_to(partial_copy.name)
+    copy = Path(tempfile.mkdtemp(dir=temporary().path), name or path.name)
+    path.fs.get_file(path.path, str(copy))
     return str(copy)
 
 
@@ -126,7 +124,8 @@ def _npy(path: UPath, name: str, request: Request) -> Opened:
     check_layout(array, name)
     chunks = (*array.shape[:-1], 1) if array.fortran else (1, *array.shape[1:])
     source, request = _plain(array, chunks, name, request, partial(stamp, path))
-    return settle(source, source.fingerprint()) if remote(path) else source, request
+    downloaded = "://" in name  # to where workers on other machines cannot read it
+    return settle(source, source.fingerprint()) if downloaded else source, request
 
 
 def _plain(array: Any, chunks: Any, name: str, request: Request, identity: Any) -> Opened:
@@ -147,10 +146,14 @@ def _netcdf(path: UPath, name: str, request: Request) -> Opened:
     request.allow(name, "a NetCDF file", "variable", "sample_dim")
     group, _, variable = (request.variable or "").rpartition("/")
     dataset = open_dataset(_local(path), name, engine="netcdf4", group=group or None)
-    with dataset:  # a lazy read opens it again
-        source, rest = from_dataset(dataset, name, replace(request, variable=variable or None))
-        choice = (group, rest.variable, rest.sample_dim, request.transpose)
-        return source if source.in_memory else settle(source, stamp(path, choice)), rest
+    with path.open("rb") as file:
+        classic = file.read(3) == b"CDF"  # whose library reads zeros past the end of the file
+    stored = (v.size * v.encoding["dtype"].itemsize for v in dataset.variables.values())
+    if classic and path.stat().st_size < sum(stored):
+        raise InputError(f"{name} is cut short. Copy or download it again.")
+    source, rest = from_dataset(dataset, name, replace(request, variable=variable or None))
+    choice = (group, rest.variable, rest.sample_dim, request.transpose)
+    return source if source.in_memory else settle(source, stamp(path, choice)), rest
 
 
 def _h5ad(path: UPath, name: str, request: Request) -> Opened:
@@ -175,7 +178,9 @@ def _zarr(path: UPath, name: str, request: Request) -> Opened:
     inner = ""
     if path.name.lower().endswith(".zip"):
         store: Any = zarr.storage.ZipStore(_local(path), mode="r")
-    elif any((path.parent / marker).exists() for marker in ("zarr.json", ".zgroup")):
+    elif path.suffix != ".zarr" and any(
+        (path.parent / n).exists() for n in ("zarr.json", ".zgroup")
+    ):
         store, inner = location(path.parent, read_only=True), path.name  # its group decodes it
     else:
         store = location(path, read_only=True)

@@ -69,7 +69,7 @@ class Labels:
 
     load: Callable[[], Text]
     timed: bool = False  # dates or times, in order
-    digest: str | None = None  # equal digests mean equal labels
+    key: Any = None  # a digest, or the raw values: equal keys mean equal labels
     name: str = ""
 
     @classmethod
@@ -81,7 +81,7 @@ class Labels:
             clock = all(ISO_DATE.fullmatch(str(value)) for value in values)
         else:
             clock |= is_clock(name) or values.dtype.kind in "Mm" or hasattr(first, "isoformat")
-        return cls(partial(as_text, values), clock and _in_order(values), name=name)
+        return cls(partial(as_text, values), clock and _in_order(values), values, name)
 
 
 def is_clock(name: str) -> bool:

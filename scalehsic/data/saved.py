@@ -27,9 +27,9 @@ CHUNK = 2**18  # cells
 DIMS = ("row", "column")
 
 
-def chunks_for(m: int, d: int) -> tuple[int, int]:
+def chunks_for(m: int, d: int, tallest: int = CHUNK) -> tuple[int, int]:
     """Chunks of about 2 MB that serve blocks of rows and blocks of columns alike."""
-    height = _even(m, CHUNK // min(max(1, d), 16 if d <= 256 else 64))
+    height = _even(m, min(tallest, CHUNK // min(max(1, d), 16 if d <= 256 else 64)))
     return height, _even(d, CHUNK // height)
 
 
@@ -53,7 +53,8 @@ def save_source(source: Source, path: UPath, budget: int) -> Source:
             bands = [(source.read_sparse(columns=s) for s in spans(source.nonzeros(), entries))]
         edges = write_bands(path, bands, dtype)
     else:
-        chunks = chunks_for(*source.shape)
+        # A row of our chunks is held whole, or nearly, lest the input's be decoded many times over.
+        chunks = chunks_for(*source.shape, tallest=max(64, budget // (8 * source.chunks[1])))
         target = create_array(path / "values", source.shape, dtype, chunks, dimension_names=DIMS)
         retile(source, target, budget)
 
@@ -83,7 +84,7 @@ def write_labels(path: UPath, parts: Iterable[Text], timed: bool, name: str) -> 
         digest.update("\0".join([*part, ""]).encode())
         array.append(part)
     array.close()
-    return {"timed": timed, "digest": digest.hexdigest(), "name": name}
+    return {"timed": timed, "key": digest.hexdigest(), "name": name}
 
 
 def finish(path: UPath, name: str, names: Iterable[str] | None, **record: Any) -> Source:

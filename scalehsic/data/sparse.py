@@ -16,6 +16,7 @@ from upath import UPath
 
 from scalehsic.data.index import Index, runs
 from scalehsic.data.store import Growing, create_array, open_array
+from scalehsic.errors import InputError
 
 CHUNK = 2**17  # entries
 _RUN = 64  # scattered columns this close together are fetched in one read
@@ -91,7 +92,10 @@ class Compressed:
             part = sparse.csr_array(arrays, shape=(len(indptr) - 1, self.shape[1]))
         else:
             part = sparse.csc_array(arrays, shape=(self.shape[0], len(indptr) - 1))
-        part.check_format(full_check=True)  # a stray index would corrupt memory below
+        try:
+            part.check_format(full_check=True)  # a stray index would corrupt memory below
+        except ValueError as error:
+            raise InputError(f"The sparse matrix is damaged: {error}") from error
         part = part.tocsc()
         part.sum_duplicates()
         return part

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from scalehsic.report import screens
+from scalehsic.report import models, screens
 from scalehsic.report.canvas import STYLE, Plot
 
 if TYPE_CHECKING:
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 _DRAW: dict[str, Callable[[Any], Iterator[Plot]]] = {
     "screen": screens.screen,
+    "hsic": models.estimate,
+    "independence_test": models.null,
+    "joint_test": models.null,
 }
 
 

@@ -93,6 +93,13 @@ def test_unwritten_netcdf_cells_are_missing(tmp_path):
     assert [label[:7] for label in data.row_labels] == ["1960-01", "1960-02", "1960-03"]
 
 
+def test_a_netcdf_file_that_is_cut_short_is_refused(tmp_path):
+    field().to_netcdf(tmp_path / "f.nc", format="NETCDF3_CLASSIC")
+    (tmp_path / "f.nc").write_bytes((tmp_path / "f.nc").read_bytes()[:3000])
+    with pytest.raises(InputError, match="cut short"):
+        open_data(tmp_path / "f.nc")
+
+
 @pytest.mark.parametrize("suffix", ["nc", "h5ad", "npy", "parquet", "zarr", "zarr.zip"])
 def test_a_file_of_another_kind_is_refused(suffix, tmp_path):
     (tmp_path / f"f.{suffix}").write_text("a,b\n1,2\n")

@@ -93,6 +93,7 @@ def test_a_table_reads_the_same_however_it_was_saved(form, read, either_way):
         (CLEAN.encode("latin-1"), "line 1 is not UTF-8"),
         ('a,b\n1,x\n2,"y\n3,x\n4,y\n', "line 3 opens a quote"),
         ("a;b\n1,234;5\n2,500;6\n", "decimal mark"),
+        ("a;b\n1.234;5\n987;6\n", "decimal mark"),
         ("v\n1,5\n2,25\n", "decimal commas"),
         ("a,a\nx,y\n1,2\n3,4\n5,6\n", "line 2 looks like a second header row"),
         ("1990,1991,1995\n1.5,2.5,0.5\n", "could be column names or data"),
