@@ -10,7 +10,7 @@ from scalehsic import specs
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes import features, moments
-from scalehsic.passes.exact import Exact, exact, triangle
+from scalehsic.passes.exact import Exact, exact, sortable, triangle
 from scalehsic.passes.factored import Factored, factored
 from scalehsic.passes.variables import Variable, one_each
 from scalehsic.passes.views import View
@@ -35,6 +35,8 @@ def refuse_multiscale(kernel: Any) -> None:
 def choose(job: Job, variables: Sequence[Variable], method: Any, seed: int) -> list[View] | None:
     """The variables' views, or None for the exact pass. It depends on the data and kernel alone."""
     methods, m = one_each(method, len(variables), "method"), variables[0].m
+    if sortable(variables) and all(isinstance(each, str) for each in methods):
+        return None
     if all(each == "exact" for each in methods):
         finite = [features.finite(variable) for variable in variables]
         return [view for view in finite if view] if all(v and v.rank < m for v in finite) else None
@@ -55,6 +57,8 @@ def announce(
     """Say what the work will cost, if it is `times` one estimate's."""
     if views:
         moments.expect(job, views, times)
+    elif sortable(variables):
+        job.expect(2e-6 * variables[0].m * times, method="exact", memory=128 * variables[0].m)
     else:
         keys, seconds, memory = triangle(job, variables)
         job.expect(seconds * times, method="exact", blocks=len(keys), memory=memory)

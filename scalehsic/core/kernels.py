@@ -94,12 +94,10 @@ def diagonal(form: Form, a: Points) -> Floats:
 
 
 def squared_distances(a: Points, numbers: int) -> Floats:
-    """Between all the rows of `a`, over its first `numbers` columns."""
-    if numbers > DIRECT:
-        return _products(a, a, numbers, distances=True)[0][:, : a.shape[0]]
-    out = padded(len(a), len(a))
-    _fill_distances(operands(Form(specs.Delta(), numbers), a, a, 0.0), out)
-    return out[:, : len(a)]
+    """The non-zero ones between each pair of rows of `a`, over its first `numbers` columns."""
+    n = a.shape[0]
+    out = np.empty(n * (n - 1) // 2 + 1)
+    return out[: _upper(operands(Form(specs.Delta(), numbers), a, a, 0.0), padded(1, n), out)]
 
 
 def operands(form: Form, a: Points, b: Points, offset: Floats | float) -> Operands:
@@ -114,7 +112,7 @@ def operands(form: Form, a: Points, b: Points, offset: Floats | float) -> Operan
         ahead = _custom(form.kernel, a[:, :numbers], b[:, :numbers])
     elif skip:
         ahead, *squares = _products(a, b, numbers, distances=kind <= DELTA)
-    left = np.require(a[:, skip:], np.float64, ["C", "W"])
+    left = _plain(a[:, skip:])
     right = padded(left.shape[1], n)
     right[:, :n] = (left if b is a else b[:, skip:]).T
     offsets = np.empty(len(left))
@@ -127,6 +125,11 @@ def operands(form: Form, a: Points, b: Points, offset: Floats | float) -> Operan
     return left, right, ahead, lengths, across, offsets, numbers, kind, parameter
 
 
+def _plain(a: Floats) -> Floats:
+    """As compiled signatures want it. Arrays that reach a worker are read-only."""
+    return a if a.flags.carray else np.array(a, order="C")
+
+
 def _squares(a: Floats) -> Floats:
     squares: Floats = np.einsum("ij,ij->i", a, a)
     return squares
@@ -136,8 +139,8 @@ def _products(a: Points, b: Points, numbers: int, distances: bool) -> tuple[Floa
     """Products or squared distances, summed over panels, and both sets of squared lengths."""
     total, a_squares, b_squares, n = _NONE, 0.0, 0.0, b.shape[0]
     for panel in panels(numbers):
-        left = np.require(a[:, panel], np.float64, ["C", "W"])
-        right = left if b is a else np.require(b[:, panel], np.float64, ["C", "W"])
+        left = _plain(a[:, panel])
+        right = left if b is a else _plain(b[:, panel])
         part = padded(len(left), n)
         np.matmul(left, right.T, out=part[:, :n])
         if distances:
@@ -244,9 +247,14 @@ def _fill_single(tile: Operands, out: NDArray[np.float32]) -> None:
     fill_rows(tile, 0, out)
 
 
-@compiled(f"void({OPERANDS}, f8[:, ::1])")
-def _fill_distances(tile: Operands, out: Floats) -> None:
-    left, right, numbers = tile[0], tile[1], tile[6]
-    for i in range(len(out)):
-        for j in range(0, out.shape[1], WIDTH):
-            lanes.store(out, i, j, _differences(left, right, i, j, 0, numbers))
+@compiled(f"i8({OPERANDS}, f8[:, ::1], f8[::1])")
+def _upper(tile: Operands, scratch: Floats, out: Floats) -> int:
+    left, right, ahead, numbers = tile[0], tile[1], tile[2], tile[6]
+    count = np.uint64(0)
+    for i in range(len(left)):
+        for j in range(i - i % WIDTH, 0 if len(ahead) else scratch.shape[1], WIDTH):
+            lanes.store(scratch, 0, j, _differences(left, right, i, j, 0, numbers))
+        for square in (ahead[i] if len(ahead) else scratch[0])[i + 1 : len(left)]:
+            out[count] = square
+            count += np.uint64(square > 0)
+    return int(count)

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic import specs
 from scalehsic.core import profiles
+from scalehsic.core.gaps import distance_sums
 from scalehsic.core.kernels import Floats, Points, diagonal, gram
 from scalehsic.core.statistic import Sums, sampling_variance
 from scalehsic.core.tiles import TILE, block_sums
@@ -115,12 +117,26 @@ class Exact:
         )
 
 
+def sortable(variables: Sequence[Variable]) -> bool:
+    """Whether sorting gives the sums: it does for the distance kernel on two single columns."""
+    distances = all(v.d == 1 and isinstance(v.form.kernel, specs.Distance) for v in variables)
+    return distances and variables[0].m <= 2**20
+
+
 def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
-    m, offsets = variables[0].m, [_typical(variable) for variable in variables]
-    start = {"products": np.zeros(3), "rows": np.zeros((4, m))}
-    function = partial(_block, variables, offsets)
-    state = job.fold("Summing tiles", function, triangle(job, variables)[0], place, start)
-    (xx, xy, yy), means, diagonals = state["products"], state["rows"][:2] / m, state["rows"][2:]
+    m, lengths = variables[0].m, np.zeros(1)
+    if sortable(variables):
+        require_memory(job, 128 * m, f"The exact method on {m:,} rows")
+        x, y = (variable.block(slice(0, m))[:, 0] for variable in variables)
+        (xx, xy, yy), rows = distance_sums(x, y)
+        # Those sums leave out the kernel's (|x| + |y|)/2, which centring removes.
+        offsets, means, diagonals, lengths = [0.0, 0.0], rows / m, 0.0, np.abs([x, y]) / 2
+    else:
+        offsets = [_typical(variable) for variable in variables]
+        start = {"products": np.zeros(3), "rows": np.zeros((4, m))}
+        function = partial(_block, variables, offsets)
+        state = job.fold("Summing tiles", function, triangle(job, variables)[0], place, start)
+        (xx, xy, yy), means, diagonals = state["products"], state["rows"][:2] / m, state["rows"][2:]
     grand = means.mean(axis=1, keepdims=True)
     spreads = means - grand
     products = (
@@ -132,7 +148,7 @@ def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
     deltas -= traces[:, None] / m
     sums = Sums(m, products, traces, deltas @ deltas.T)
     flat = np.diagonal(products) <= 1e-13 * np.array([xx, yy])
-    return Exact(variables, sums.without(flat), offsets, margins, deltas, seed)
+    return Exact(variables, sums.without(flat), offsets, margins + lengths, deltas, seed)
 
 
 def _typical(variable: Variable) -> float:

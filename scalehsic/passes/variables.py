@@ -1,5 +1,6 @@
 """From sources to variables: complete rows, scaled, with a kernel whose bandwidth is a number."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -158,11 +159,9 @@ def _median_distance(variable: Variable, seed: int) -> float:
     rest = (pool[i : i + _MEDIAN_ROWS] for i in range(0, len(pool), _MEDIAN_ROWS - 1))
     for rows in chain([first], rest):
         squares = squared_distances(variable.block(rows), variable.form.numbers)
-        gaps = squares[~np.tri(len(squares), dtype=bool)]
-        zeros = len(gaps) - np.count_nonzero(gaps)
-        if zeros < len(gaps):
-            upper = (zeros + len(gaps)) // 2
-            gaps.partition(upper)
-            lower = gaps[upper] if (len(gaps) - zeros) % 2 else gaps[:upper].max()
-            return float(np.sqrt(lower) + np.sqrt(gaps[upper])) / 2
+        if len(squares):
+            middle = len(squares) // 2
+            squares.partition(middle)
+            lower = squares[middle] if len(squares) % 2 else squares[:middle].max()
+            return (math.sqrt(lower) + math.sqrt(squares[middle])) / 2
     return 1.0

@@ -184,3 +184,19 @@ def test_joint_series(rng):
     assert np.mean([t.pvalue < 0.05 for t in tests]) <= 0.1
     x, y, z = autoregressive(rng, 600, 3).T
     assert sh.joint_test([x, y, x + y + z]).pvalue < 0.01
+
+
+def test_workers_change_no_pvalue(rng, stored, two_workers):
+    x, y = rng.normal(size=(2, 9000, 2))
+    batch, few = rng.integers(3, size=9000), slice(300)
+    calls = [
+        (sh.independence_test, (stored(x, (999, 2)), y), {"method": sh.Nystrom(20)}),
+        (sh.independence_test, (x, y), {"method": sh.RandomFourier(8), "permutations": 49}),
+        (sh.independence_test, (x, y), {"method": sh.Nystrom(8), "within": batch}),
+        (sh.independence_test, (x[few], y[few]), {"method": "exact", "permutations": 299}),
+        (sh.joint_test, ([x[few, 0], x[few, 1], y[few]],), {}),
+        (sh.joint_test, ([x[:, 0], x[:, 1], y],), {"method": sh.Nystrom(20)}),
+    ]
+    for task, data, options in calls:
+        here, there = task(*data, **options), task(*data, **options, runtime=two_workers)
+        assert (there.statistic, there.pvalue) == approx((here.statistic, here.pvalue), 1e-9)
