@@ -49,7 +49,7 @@ def store(job: Job, data: Any, out: Any) -> Ingested:
         (source,) = job.open({"x": source})
     job.expect(0.0)
     with job.output(out) as folder:
-        for left in list(folder.iterdir()):  # by an interrupted copy, which cannot be continued
+        for left in list(folder.glob("*")):  # by an interrupted copy, which cannot be continued
             left.fs.rm(left.path, recursive=True)
         if isinstance(source, Deferred):
             copy = pick(Request(), source.copy(folder, job.budget))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Sour
 
 def _same(sources: list[Source]) -> bool:
     # Spelling labels as text is slow, and needless if they are known to be alike.
-    keys = [source.labels.key if source.labels else None for source in sources]
+    keys: list[Any] = [source.labels.key if source.labels else None for source in sources]
     if keys[0] is not None and all(np.array_equal(keys[0], key) for key in keys[1:]):
         return True
     first = _labels(sources[0])

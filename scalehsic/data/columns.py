@@ -65,8 +65,8 @@ class Columns:
                 self.numeric[j], plain[j] = True, False
                 column = self._shifted(j, column) if pa.types.is_integer(column.type) else column
                 np.concatenate([part.to_numpy(False) for part in column.chunks], out=block[j])
-        for j in {*self.text, *self.categorical, self.label}:
-            if j is not None and plain[j]:
+        for j in {*self.text, *self.categorical, *([] if self.label is None else [self.label])}:
+            if plain[j]:
                 block[j], plain[j] = self._encode(j, table[j]), False
         unknown = np.flatnonzero(plain)
         if len(unknown):  # all at once: a call for each of 50,000 columns would be slow

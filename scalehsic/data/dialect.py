@@ -90,7 +90,7 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
         notes.append(f"The numbers on line {line + 1} are taken as column names.")
     if top:
         notes.append(f"What is above line {line + 1} is passed over as a title.")
-    names = distinct(cell or f"column {j + 1}" for j, cell in enumerate(first))
+    names = distinct(cell or f"unnamed {j + 1}" for j, cell in enumerate(first))
     unnamed = frozenset(j for j, cell in enumerate(first) if not cell)
     labelled = first[0] in ("", "Unnamed: 0") and len(first) > 1
     return Dialect(sep, decimal, start, names, unnamed, labelled, tuple(notes))
@@ -201,10 +201,12 @@ def _check_row_names(body: list[Row], sep: str, where: str) -> None:
             f"{where} has one field fewer than the rows below it. If their commas are decimal "
             'commas, give decimal="," (--decimal); otherwise give every column a name.'
         )
-    if len({row[0] for row in body}) < len(body) or not any(row[-1] for row in body):
+    names = [row[0] for row in body]
+    measured = any(_numeric(name) and not name.isdigit() for name in names)
+    if measured or len(set(names)) < len(names) or not any(row[-1] for row in body):
         raise InputError(
-            f"{where} has one field fewer than the rows below it. Give every column a name, or "
-            "remove the separator that ends each row."
+            f"{where} has one field fewer than the rows below it. Give every column a name, "
+            "remove any separator that ends the rows, or pass over a title with skip (--skip)."
         )
 
 

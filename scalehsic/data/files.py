@@ -46,8 +46,8 @@ def open_path(given: Any, request: Request) -> Opened:
         raise InputError(f"{name} cannot be opened: {error}") from error
     path = path if remote(path) else UPath(Path(path.path).expanduser().absolute())
     try:
-        if not path.exists():
-            raise InputError(f"{name} does not exist.{_nearby(path)}")
+        if not name or not path.exists():
+            raise InputError(f"{name or 'An empty path'} does not exist.{_nearby(path)}")
         readable = path
         if path.protocol in ("http", "https"):  # which has no listings, and may allow no seeking
             readable = UPath(_local(path, name.rstrip("/").rpartition("/")[2]))
@@ -205,7 +205,7 @@ def from_zarr(node: Any, name: str, request: Request) -> Opened:
     if not is_array:
         members = dict(node.arrays())
         key = request.variable or (next(iter(members)) if len(members) == 1 else "")
-        if key and key in node and not _dims(node[key]):
+        if key and {".", ".."}.isdisjoint(key.split("/")) and key in node and not _dims(node[key]):
             return from_zarr(node[key], name, replace(request, variable=None))
         if not any(map(_dims, members.values())):
             raise InputError(

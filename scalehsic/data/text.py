@@ -125,9 +125,10 @@ class _Block:
                 cure = "Quote any value that holds the separator"
                 if len(fields) < width:
                     cure = "Fill in or remove the line, and close any open quote"
+                count = "1 field" if len(fields) == 1 else f"{len(fields)} fields"
                 return InputError(
-                    f"{self.name}, line {line} has {len(fields)} fields where the table has "
-                    f"{width}: {self.sep.join(fields)[:60]!r}. {cure}."
+                    f"{self.name}, line {line} has {count} where the table has {width}: "
+                    f"{self.sep.join(fields)[:60]!r}. {cure}."
                 )
         return InputError(f"{self.name} cannot be parsed: {error}")
 

@@ -3,7 +3,21 @@
 import re
 from collections.abc import Sequence
 
-MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "null", "NULL", "#N/A", "<NA>", "NaT"]
+MISSING = [
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "NaN",
+    "nan",
+    "-nan",
+    "NAN",
+    "null",
+    "NULL",
+    "#N/A",
+    "<NA>",
+    "NaT",
+]
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[iI]nf(inity)?|INF)"
 
 # Numbers dressed for people: $1,200, 12%, (3.5), 1 200, 3.5 kg.

@@ -89,6 +89,10 @@ def colour_bar(axes: Any, image: Any, text: str) -> None:
     bar.outline.set_visible(False)
 
 
+def legend_above(axes: Any) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=8, borderaxespad=0)
+
+
 def points(axes: Any, x: Any, y: Any, **style: Any) -> Any:
     """A scatter plot whose dots shrink as they multiply, drawn as one picture to stay small."""
     count = max(1, len(x))

@@ -20,6 +20,12 @@ _DRAW: dict[str, Callable[[Any], Iterator[Plot]]] = {
     "hsic": models.estimate,
     "independence_test": models.null,
     "joint_test": models.null,
+    "kernel_cca": models.canonical,
+    "coco": models.witnesses,
+    "select_features": models.selection,
+    "supervised_pca": models.embedding,
+    "coloured_mvu": models.embedding,
+    "kernel_ica": models.embedding,
 }
 
 

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.lines import Line2D
 
 from scalehsic.report.canvas import (
     BLUE,
     GREY,
     ORANGE,
     Plot,
+    colour_bar,
+    label,
+    legend_above,
     name_ticks,
     panels,
+    points,
     pvalue_text,
 )
+
+_SHOWN = 30  # features in a bar chart
 
 
 def estimate(result: Any) -> Iterator[Plot]:
@@ -59,3 +68,109 @@ def null(result: Any) -> Iterator[Plot]:
     ax.spines["left"].set_visible(False)
     caption = "Grey is what the statistic would be if the variables were independent."
     yield Plot("null", "The null and the observed value", caption, figure)
+
+
+def canonical(result: Any) -> Iterator[Plot]:
+    training, heldout = result.training_correlations, result.heldout_correlations
+    components = np.arange(1, len(training) + 1)
+    figure, (ax,) = panels(1, (min(7.0, 2.2 + 0.5 * len(training)), 2.0))
+    ax.bar(components - 0.19, training, 0.36, color=GREY, label="rows that were fitted")
+    if heldout is not None:
+        ax.bar(components + 0.19, heldout, 0.36, color=BLUE, label="held-out rows")
+    ax.set(xlabel="component", ylabel="correlation", xticks=components[:: 1 + len(training) // 20])
+    ax.set_ylim(top=1)
+    legend_above(ax)
+    caption = "Believe the held-out correlations: a fit can correlate even noise on its own rows."
+    yield Plot("correlations", "Canonical correlations", caption, figure)
+
+    views = combinations(range(len(result.sample)), 2)
+    shown = list(islice(((k, *pair) for pair in views for k in range(min(3, len(training)))), 9))
+    figure, axes = panels(len(shown), (2.25, 2.0))
+    for ax, (k, a, b) in zip(axes, shown, strict=True):
+        points(ax, result.sample[a][:, k], result.sample[b][:, k], color=BLUE)
+        ax.set(xlabel=label(result.names[a]), ylabel=label(result.names[b]))
+        ax.set_title(f"component {k + 1}")
+    caption = "Each dot is a row, placed by its scores in two views."
+    yield Plot("variates", "Canonical variates", caption, figure)
+
+
+def witnesses(result: Any) -> Iterator[Plot]:
+    figure, (left, right) = panels(2, (2.8, 2.2))
+    points(left, *(np.ravel(values) for values in result.sample), color=BLUE)
+    left.set(xlabel="f(x)", ylabel="g(y)")
+    spectrum = result.spectrum[:10]
+    right.bar(np.arange(1, len(spectrum) + 1), spectrum, color=BLUE)
+    right.set(xlabel="pair of functions", ylabel="covariance", xticks=range(1, len(spectrum) + 1))
+    caption = (
+        "Left: the two smooth functions that covary most, a dot for each row. "
+        "Right: their covariance, which is COCO, and that of the next pairs."
+    )
+    yield Plot("witnesses", "The witness functions", caption, figure)
+
+
+def selection(result: Any) -> Iterator[Plot]:
+    names, scores = list(result.selected)[:_SHOWN], np.asarray(result.scores)[:_SHOWN]
+    if not names:
+        return
+    left = 0.3 + 0.075 * min(30, max(len(str(name)) for name in names))
+    figure, (ax,) = panels(1, (4.5, 0.2 * len(names) + 0.2), margins=(left, 0.55, 0.3, 0.1))
+    ax.barh(range(len(names)), scores, color=BLUE)
+    name_ticks(ax.yaxis, names, 30)
+    ax.set(xlabel="score", ylim=(len(names) - 0.4, -0.6))
+    yield Plot("selected", "The selected features", "The best is at the top.", figure)
+
+    path = result.path
+    if path is None or len(path) < 2:
+        return
+    figure, (ax,) = panels(1, (5.0, 2.6), margins=(0.75, 0.55, 2.3, 0.2))
+    named = [name for name in names if name in path][:10] or list(path.columns[:10])
+    others = path.drop(columns=named).iloc[:, :100]
+    ax.plot(path.index, others.to_numpy(), color=GREY, linewidth=0.6)
+    lines = ax.plot(path.index, path[named].to_numpy(), marker="." if len(path) < 30 else "")
+    penalised = path.index.dtype.kind == "f"
+    if penalised and path.index.min() > 0:
+        ax.set_xscale("log")
+    if path.index[0] > path.index[-1]:
+        ax.invert_xaxis()
+    ax.set(xlabel=path.index.name, ylabel="weight" if penalised else "HSIC")
+    if penalised:
+        ax.legend(lines, map(label, named), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    caption = (
+        "Features enter as the penalty falls. Those that enter early and stay large matter most."
+        if penalised
+        else "The dependence of the chosen set on the target. Past its peak, features add nothing."
+    )
+    yield Plot("path", "The selection path", caption, figure)
+
+
+def embedding(result: Any) -> Iterator[Plot]:
+    sample, sources = result.sample, result.kind == "kernel_ica"
+    place, colour, levels = sample["points"], sample["colour"], sample["levels"]
+    word = "source" if sources else "component"
+    pairs = list(islice(combinations(range(min(4, place.shape[1])), 2), 6 if sources else 1))
+    size, right = ((2.25, 2.25), 0.2) if sources else ((4.6, 3.8), 2.4)
+    figure, axes = panels(max(1, len(pairs)), size, margins=(0.75, 0.55, right, 0.2))
+    for ax, (a, b) in zip(axes, pairs or [(0, None)], strict=True):
+        x, y = place[:, a], np.arange(len(place)) if b is None else place[:, b]
+        ax.set(xlabel=f"{word} {a + 1}", ylabel="row" if b is None else f"{word} {b + 1}")
+        if colour is None:
+            points(ax, x, y, color=BLUE)
+        elif levels is None:
+            colour_bar(ax, points(ax, x, y, c=colour, alpha=0.9), label(sample["label"]))
+        else:
+            _by_level(ax, x, y, colour, levels, sample["label"])
+    if sources:
+        caption = "Each dot is a row. Independent sources spread along the axes, with no slant."
+        yield Plot("sources", "The sources", caption, figure)
+    else:
+        yield Plot("embedding", "The embedding", "Each dot is a row.", figure)
+
+
+def _by_level(ax: Any, x: Any, y: Any, codes: Any, levels: Any, title: str) -> None:
+    palette = np.array(colormaps["tab20"].colors)[np.r_[0:20:2, 1:20:2]]  # type: ignore[attr-defined]
+    known = np.isfinite(codes)
+    points(ax, x[known], y[known], c=palette[codes[known].astype(int) % 20], alpha=0.85)
+    if len(levels) <= 20:
+        keys = [Line2D([], [], marker="o", linestyle="", color=c) for c in palette[: len(levels)]]
+        where: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
+        ax.legend(keys, map(label, levels), title=label(title), fontsize=8, **where)

@@ -17,6 +17,7 @@ from scalehsic.report.canvas import (
     Plot,
     colour_bar,
     label,
+    legend_above,
     name_ticks,
     panels,
     points,
@@ -144,7 +145,7 @@ def _quantiles(histogram: dict[str, Any], tests: int, fdr: float) -> Plot:
         ax.set_yticks([0, 5, *10 ** np.arange(1, np.log10(observed.max()) + 0.5)])
         ax.yaxis.set_major_formatter("{x:,.0f}")
     ax.set(xlabel="expected −log₁₀ p", ylabel="observed −log₁₀ p", xlim=(0, None), ylim=(0, None))
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 0.99), ncols=2, fontsize=8, borderaxespad=0)
+    legend_above(ax)
     caption = (
         "Dots on the grey line are what chance gives, and dots below it mean a cautious test. A "
         "lift at the right end means a few dependent pairs; a lift all along means many, or "

@@ -175,7 +175,7 @@ def test_endless_levels_make_an_identifier(read, monkeypatch):
     monkeypatch.setattr(columns, "MAX_LEVELS", 20)
     data = read(",v,tag\n" + "".join(f"{i},{i},t{i // 2}\n" for i in range(60)))
     assert data.columns == ["v"]
-    assert "'tag' is not data: it has over 20 different values" in " ".join(data.remarks())
+    assert "'tag' is left out: it has over 20 different values" in " ".join(data.remarks())
 
 
 def test_genes_in_rows_are_transposed(read, either_way):
