@@ -92,6 +92,7 @@ def screen(
 
         store = screen_store.Store(folder) if folder else screen_store.Store(None, tables, matrix)
         result = ScreenResult(
+            inputs=[source.name for source in sources],
             m=m,
             shape=shape,
             tests=int(counts[1:].sum()),

@@ -30,6 +30,7 @@ class ScreenResult(Result):
 
     kind: ClassVar[str] = "screen"
 
+    inputs: list[str]
     m: int
     shape: tuple[int, int]  # the columns on each side
     tests: int
@@ -127,13 +128,13 @@ class ScreenResult(Result):
         """Write the discoveries as a network, for Cytoscape or Gephi."""
         from scalehsic.report.network import write_graphml
 
-        write_graphml(self.pairs, locate(path))
+        write_graphml(self._store.batches(), locate(path))
 
     def to_networkx(self) -> Any:
         """The discoveries as a `networkx.Graph`, with the columns of `pairs` on its edges."""
         from scalehsic.report.network import to_networkx
 
-        return to_networkx(self.pairs)
+        return to_networkx(self._store.batches())
 
     def summary(self) -> dict[str, Any]:
         left_out = int((self._features["left_out"] != "").sum())
@@ -148,6 +149,7 @@ class ScreenResult(Result):
         lines: list[Any] = [
             f"{self.discoveries:,} of {self.tests:,} {verb} dependent, "
             f"at a false discovery rate of {100 * self.fdr:g}%.",
+            ("screened", " against ".join(self.inputs)),
             ("rows", f"{self.m:,}" + (f", in {self.groups:,} groups" if self.groups else "")),
             ("features", f"{len(self._features['name']):,}"),
             *([("left out", "; ".join(left_out))] if left_out else []),

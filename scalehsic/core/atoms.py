@@ -53,8 +53,8 @@ def _log_overlap(overlap: float, a: float, b: float, m: float) -> float:
     """log P(the overlap of a and b rows among m is at least this far from its mean)."""
     mean = a * b / m
     gap = abs(overlap - mean) - 1e-6
-    above = _log_side(np.ceil(mean + gap), 1.0, a, b, m)
-    below = _log_side(np.floor(mean - gap), -1.0, a, b, m)
+    above = _log_side(float(math.ceil(mean + gap)), 1.0, a, b, m)
+    below = _log_side(float(math.floor(mean - gap)), -1.0, a, b, m)
     constant = math.lgamma(a + 1) + math.lgamma(b + 1) - math.lgamma(m + 1)
     constant += math.lgamma(m - a + 1) + math.lgamma(m - b + 1)
     return constant + max(above, below) + math.log1p(math.exp(-abs(above - below)))
@@ -65,7 +65,7 @@ def corrected(log_p: float, both: float, a: float, b: float, m: float, scratch: 
     """Of m rows, a are unusual in x, b in y, and `both` in both. `scratch` is 3 × PROFILE."""
     if not (log_p < _WORTH_CORRECTING and a > 0 and b > 0):
         return log_p
-    m = max(np.rint(m), a + b - both, nulls.MIN_ROWS)
+    m = max(float(math.floor(m + 0.5)), a + b - both, nulls.MIN_ROWS)
     if a >= m or b >= m:
         return log_p
     x, y = scratch[0], scratch[1]

@@ -17,7 +17,8 @@ FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 
 def _jit(*signature: str, **options: Any) -> Any:
-    return numba.njit(*signature, nogil=True, error_model="numpy", **options)
+    jit: Any = numba.njit
+    return jit(*signature, nogil=True, error_model="numpy", **options)
 
 
 @cache

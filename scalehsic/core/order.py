@@ -233,7 +233,7 @@ def is_clock(codes: NDArray[np.uint16]) -> bool:
             expected += follower[last] == code
             follower[last] = code
         last = int(code)
-    if levels < 2:
+    if n - usual < 3:  # one or two stray values at an end are no sort
         return False
     if min(rises, falls) == 0 or (rises + falls == levels - 1 and 4 * levels <= n):
         return True

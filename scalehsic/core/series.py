@@ -239,9 +239,12 @@ def _lower(
                 measured = _block_variance(
                     fx[top : top + p], fy[side : side + q], weights, size, work
                 )
-                measured -= t * t * (size - 1) / m  # what the dependence itself would add
                 cov_x, cov_y = covs_x[top : top + p, :p], covs_y[side : side + q, :q]
                 assumed = variance_along(scaled[:p, :q], cov_x, cov_y) / (m - 1)
+                # The dependence itself adds to the sum. Allowing for all of that would let
+                # through noise that is only uneven, so it is allowed for as it grows strong.
+                strength = min(t * t / (m * assumed), 1.0) ** 2
+                measured -= t * t * (size - 1 + 2 * strength) / m
                 if measured > assumed:
                     t *= assumed / measured
                     found = nulls.log_hybrid(t / norm, m, left, profiles_y[b], form)
