@@ -69,8 +69,8 @@ def from_cells(root: Any, name: str, request: Request) -> tuple[Source, Request]
     if source.shape != (len(obs), len(names)):
         raise InputError(f"{name} is damaged: {key} does not have the shape of obs and var.")
     others = ", ".join(other for other in matrices if other != key)
-    note = f"Reading {key}." + (f" It also holds {others}." if others else "")
-    return source.described(names=names, labels=index_labels(obs.index), notes=(note,)), request
+    notes = (f"The matrix read is {key}; there is also {others}.",) if others else ()
+    return source.described(names=names, labels=index_labels(obs.index), notes=notes), request
 
 
 def _frame(element: Any) -> Any:

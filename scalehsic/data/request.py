@@ -82,7 +82,10 @@ def pick(request: Request, source: Source) -> Source:
     for j in coded:
         if j not in table.levels and j in picked:
             source = _coded(source, j)
-    return _checked(source.select(columns=picked))
+    view = source.select(columns=picked)
+    if request.columns and len(picked) <= 3:  # tells apart two views of one file
+        view = view.described(f"{source.name}:{','.join(view.columns)}")
+    return _checked(view)
 
 
 def _place(source: Source, places: dict[str, int], column: str | int) -> int:

@@ -56,7 +56,7 @@ def null(result: Any) -> Iterator[Plot]:
     if result.statistic > edge:  # drawn to scale, the null would be a hairline
         arrow = {"arrowstyle": "->", "color": ORANGE}
         ax.annotate("", (edge, 0.3), (0.75 * edge + 0.25 * x[0], 0.3), arrowprops=arrow, **text)
-        ax.annotate(f"{observed}\nfar beyond this axis", (edge, 0.65), ha="right", **text)
+        ax.annotate(f"{observed}\nbeyond this axis", (edge, 0.65), ha="right", **text)
     else:
         ax.axvline(result.statistic, color=ORANGE)
         ax.annotate(observed, (result.statistic, 1), (5, 0), textcoords="offset points", **text)
@@ -83,14 +83,15 @@ def canonical(result: Any) -> Iterator[Plot]:
     caption = "Believe the held-out correlations: a fit can correlate even noise on its own rows."
     yield Plot("correlations", "Canonical correlations", caption, figure)
 
+    names = [label(name.rstrip("/").rpartition("/")[2]) for name in result.names]
     views = combinations(range(len(result.sample)), 2)
     shown = list(islice(((k, *pair) for pair in views for k in range(min(3, len(training)))), 9))
     figure, axes = panels(len(shown), (2.25, 2.0))
     for ax, (k, a, b) in zip(axes, shown, strict=True):
         points(ax, result.sample[a][:, k], result.sample[b][:, k], color=BLUE)
-        ax.set(xlabel=label(result.names[a]), ylabel=label(result.names[b]))
+        ax.set(xlabel=names[a], ylabel=names[b])
         ax.set_title(f"component {k + 1}")
-    caption = "Each dot is a row, placed by its scores in two views."
+    caption = "Each dot is a fitted row, placed by its scores in two views. New rows agree less."
     yield Plot("variates", "Canonical variates", caption, figure)
 
 
@@ -150,9 +151,9 @@ def embedding(result: Any) -> Iterator[Plot]:
     pairs = list(islice(combinations(range(min(4, place.shape[1])), 2), 6 if sources else 1))
     size, right = ((2.25, 2.25), 0.2) if sources else ((4.6, 3.8), 2.4)
     figure, axes = panels(max(1, len(pairs)), size, margins=(0.75, 0.55, right, 0.2))
-    for ax, (a, b) in zip(axes, pairs or [(0, None)], strict=True):
-        x, y = place[:, a], np.arange(len(place)) if b is None else place[:, b]
-        ax.set(xlabel=f"{word} {a + 1}", ylabel="row" if b is None else f"{word} {b + 1}")
+    for ax, (a, b) in zip(axes, pairs or [(0, 0)], strict=True):
+        x, y = place[:, a], np.arange(len(place)) if a == b else place[:, b]
+        ax.set(xlabel=f"{word} {a + 1}", ylabel="row" if a == b else f"{word} {b + 1}")
         if colour is None:
             points(ax, x, y, color=BLUE)
         elif levels is None:

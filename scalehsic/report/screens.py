@@ -52,27 +52,24 @@ def screen(result: ScreenResult) -> Iterator[Plot]:
 
 
 def _scatters(pairs: list[dict[str, Any]], colour: str) -> Any:
-    figure, axes = panels(len(pairs), (2.25, 1.8), margins=(0.9, 0.7, 0.15, 0.3))
-    jitter = np.random.default_rng(0)
-    for ax, pair in zip(axes, pairs, strict=True):
-        both = ~np.isnan(pair["x"] + pair["y"])
-        values, shown = {}, np.ones(both.sum(), dtype=bool)
-        for side, axis, name in (("x", ax.xaxis, pair["a"]), ("y", ax.yaxis, pair["b"])):
-            values[side], levels = pair[side][both], pair[f"{side}_levels"]
-            axis.set_label_text(label(name, 38 if side == "x" else 32), fontsize=8)
-            if levels is not None and len(levels):
-                values[side] = values[side] + jitter.uniform(-0.28, 0.28, both.sum())
-                turned = side == "x" and sum(map(len, levels)) > 26
-                style = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if turned else {}
-                name_ticks(axis, levels if len(levels) <= 12 else [], 10, fontsize=7, **style)
-            elif _spans_decades(values[side]):
-                getattr(ax, f"set_{side}scale")("log")
-                axis.minorticks_off()
-            else:
-                shown &= _near(values[side])
-        points(ax, values["x"][shown], values["y"][shown], color=colour)
-        if not shown.all():
-            far = f"{(~shown).sum()} far outside"
+    # A category goes on the vertical axis, where its names have room.
+    sides = [
+        [(pair["a"], pair["x"], pair["x_levels"]), (pair["b"], pair["y"], pair["y_levels"])]
+        for pair in pairs
+    ]
+    sides = [sorted(two, key=lambda side: len(side[2] or ())) for two in sides]
+    longest = max((len(name) for _, y in sides for name in _shown(y[2])), default=0)
+    left = max(0.85, 0.5 + 0.062 * min(longest, 28))
+    size, across = ((2.25, 1.8), 3) if left < 1.2 else ((2.6, 1.8), 2)
+    figure, axes = panels(len(pairs), size, across, (left, 0.65, 0.15, 0.3))
+    for ax, pair, (x, y) in zip(axes, pairs, sides, strict=True):
+        both = ~np.isnan(x[1] + y[1])
+        across_values, near_x = _along(ax, "x", x[0], x[1][both], x[2])
+        up_values, near_y = _along(ax, "y", y[0], y[1][both], y[2])
+        near = near_x & near_y
+        points(ax, across_values[near], up_values[near], color=colour)
+        if not near.all():
+            far = f"{(~near).sum()} far outside"
             ax.annotate(far, (1, 0.01), xycoords="axes fraction", ha="right", color=GREY, size=7)
         rho = pair["spearman"]
         rho = f",  ρ {rho:.2f}" if rho is not None and np.isfinite(rho) else ""
@@ -81,12 +78,25 @@ def _scatters(pairs: list[dict[str, Any]], colour: str) -> Any:
     return figure
 
 
-def _near(values: Any) -> Any:
-    """All but the few outliers that would squeeze the other dots together."""
-    if len(values) < 200:
-        return True
-    low, high = np.quantile(values, [0.01, 0.99])
-    return (low == high) | (np.abs(values - (low + high) / 2) <= 1.5 * (high - low))
+def _shown(levels: Any) -> Any:
+    return levels if levels and len(levels) <= 14 else []
+
+
+def _along(ax: Any, side: str, name: str, values: Any, levels: Any) -> tuple[Any, Any]:
+    """Set up one axis. Returns the dots' places along it, and which of them to draw."""
+    axis, near = getattr(ax, f"{side}axis"), np.ones(len(values), dtype=bool)
+    axis.set_label_text(label(name, 38 if side == "x" else 32), fontsize=8)
+    if levels:
+        limit = 28 if side == "y" else max(3, 34 // len(levels))
+        name_ticks(axis, _shown(levels), limit, fontsize=7)
+        values = values + np.random.default_rng(ord(side)).uniform(-0.28, 0.28, len(values))
+    elif _spans_decades(values):
+        ax.set(**{f"{side}scale": "log"})
+        axis.minorticks_off()
+    elif len(values) >= 200:  # a few outliers would squeeze the other dots together
+        low, high = np.quantile(values, [0.01, 0.99])
+        near = (low == high) | (np.abs(values - (low + high) / 2) <= 1.5 * (high - low))
+    return values, near
 
 
 def _spans_decades(values: Any) -> bool:
