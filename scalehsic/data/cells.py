@@ -40,7 +40,7 @@ def from_cells(root: Any, name: str, request: Request) -> tuple[Source, Request]
         matrices["raw"] = root["raw"]["X"]
     for slot, prefix in (("layers", ""), ("obsm", "obsm.")):
         keys = root[slot].keys() if slot in root else ()
-        matrices |= {prefix + key: root[slot][key] for key in keys}
+        matrices |= {prefix + key: root[slot][key] for key in keys if key}  # None stands for X
 
     annotations = {f"obs.{column}": column for column in obs} | {str(c): c for c in obs}
     asked = [str(column) for column in request.columns or ()]

@@ -127,10 +127,13 @@ def cells():
 
 
 @pytest.mark.filterwarnings("ignore:.*zarr")
-@pytest.mark.parametrize("form", ["object", "h5ad", "zarr"])
+@pytest.mark.parametrize("form", ["object", "h5ad", "zarr", "backed"])
 def test_anndata_gives_x_raw_layers_and_obs(form, read, tmp_path):
     data = cells()
-    if form != "object":
+    if form == "backed":
+        data.write_h5ad(tmp_path / "cells.h5ad")
+        data = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
+    elif form != "object":
         getattr(data, f"write_{form}")(tmp_path / f"cells.{form}")
         data = tmp_path / f"cells.{form}"
     x = read(data)
