@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from upath import UPath
 
 from scalehsic.analyses import screen_store
 from scalehsic.analyses.screen_result import ScreenResult
@@ -20,7 +22,7 @@ from scalehsic.passes import columns, discoveries
 from scalehsic.passes.groups import read_groups
 from scalehsic.passes.pairs import CANDIDATE, Pairing, ScoreTile, add_counts, pair_up
 from scalehsic.results.base import load
-from scalehsic.specs import AnyKernel, Delta, Gaussian
+from scalehsic.specs import AnyKernel, Delta, Gaussian, Kernel
 
 _KEPT_CELLS = 10_000**2
 _PLOTTED_ROWS = 600
@@ -70,27 +72,25 @@ def screen(
         least = int(passed[0]) if len(passed) else len(counts)
         found = int(counts[least:].sum())
         listed = min(found, top or found)
-        if folder is None and not (
-            job.local and 28 * cells * dense + 300 * listed < job.budget / 2
-        ):
+        small = 28 * cells * dense + 300 * listed < job.budget / 2
+        if folder is None and not (job.local and small and (tiles is None or tiles.in_memory)):
             folder = outputs.enter_context(job.output(None))
         names = list(sources[0].columns), list(sources[-1].columns)
         bands = discoveries.bands(counts, least, listed, job.budget)
         parts = screen_store.new_pairs(folder)
         listing = discoveries.ListBand(pairing, candidates, qvalues, names, bands, parts)
+        tables, coordinates = [], _coordinates(sources)
         if parts is None:
             tables = [table for band in range(len(bands)) for table in listing.tables(band)]
         else:
             job.run("Listing discoveries", listing, range(len(bands)))
-        matrix = None
-        if tiles is not None:
-            complete = all((t.facts["rows"] == m).all() for t in (pairing.x, pairing.y))
-            dtypes = {k: v for k, v in discoveries.MATRIX.items() if k != "n" or not complete}
-            matrix = screen_store.new_matrix(folder, dtypes, _coordinates(sources), pairing.x.size)
-            filling = discoveries.FillMatrix(pairing, tiles, qvalues, matrix)
-            job.run("Writing the matrix", filling, pairing.tiles)
+        fill = None
+        if tiles is not None and folder is None:
+            fill = partial(_matrix, None, None, pairing, tiles, qvalues, coordinates)
+        elif tiles is not None:
+            _matrix(job, folder, pairing, tiles, qvalues, coordinates)
 
-        store = screen_store.Store(folder) if folder else screen_store.Store(None, tables, matrix)
+        store = screen_store.Store(folder, tables, fill)
         result = ScreenResult(
             inputs=[source.name for source in sources],
             m=m,
@@ -105,7 +105,7 @@ def screen(
             groups=None if labels is None else int(labels.max()) + 1,
             pvalue_histogram=_histogram(counts),
             _features=_features(pairing, sources, kernels),
-            _coordinates=_coordinates(sources),
+            _coordinates=coordinates,
             _grid=_grid(sources),
             _samples=_samples(store, sources, names, seed),
             _store=store,
@@ -113,6 +113,27 @@ def screen(
         if out is not None and folder is not None:
             result.write(folder)
     return result if out is None else load(out)
+
+
+def _matrix(
+    job: Job | None,
+    folder: UPath | None,
+    pairing: Pairing,
+    cells: Shelf,
+    qvalues: NDArray[np.float64],
+    coordinates: screen_store.Coordinates,
+) -> dict[str, Any]:
+    """Have the job write the matrix to `folder`; or, with neither, make it here in memory."""
+    complete = all((t.facts["rows"] == pairing.m).all() for t in (pairing.x, pairing.y))
+    dtypes = {k: v for k, v in discoveries.MATRIX.items() if k != "n" or not complete}
+    matrix = screen_store.new_matrix(folder, dtypes, coordinates, pairing.x.size)
+    filling = discoveries.FillMatrix(pairing, cells, qvalues, matrix)
+    if job is None:
+        for tile in pairing.tiles:
+            filling(tile)
+    else:
+        job.run("Writing the matrix", filling, pairing.tiles)
+    return matrix
 
 
 def _check_shapes(sources: Sequence[Source]) -> None:
@@ -142,6 +163,8 @@ def _column_kernels(kernel: Any, sources: Sequence[Source]) -> list[list[AnyKern
     if by_name and (unknown := by_name.keys() - {c for s in sources for c in s.columns}):
         raise InputError(f"kernel names the column {min(unknown)!r}, which is not in the data.")
     for given in (*by_side, *by_name.values()):
+        if isinstance(given, Kernel):
+            raise InputError("A screen takes only the built-in kernels. Use independence_test.")
         if not isinstance(getattr(given, "bandwidth", ""), str) and given.scale is None:
             raise InputError(
                 f"One bandwidth ({given.bandwidth:g}) cannot suit columns in different units, so "

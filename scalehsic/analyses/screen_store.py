@@ -2,8 +2,9 @@
 
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,11 @@ _SHOWN = 6
 class Store:
     folder: UPath | None
     tables: Sequence[pa.Table] = ()
-    arrays: Mapping[str, Any] | None = None
+    fill: Callable[[], Mapping[str, Any]] | None = None  # makes the matrix in memory
+
+    @cached_property
+    def arrays(self) -> Mapping[str, Any] | None:
+        return self.fill() if self.fill else None
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The discoveries, best first, in pieces. There is always one, if only an empty one."""

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from scalehsic.core import autoregression, nulls, order
 from scalehsic.core.anomalies import anomalies
-from scalehsic.core.jit import compiled, helper
+from scalehsic.core.jit import compiled, helper, inlined
 from scalehsic.core.screen.summary import fill_spectrum, variance_along
 
 Floats = NDArray[np.float64]
@@ -90,7 +90,9 @@ def log_pvalues(x: Series, y: Series, wanted: NDArray[np.bool_], floor: Floats) 
                 (a.values, a.covs, a.profiles, x.starts),
                 (b.values, b.covs, b.profiles, y.starts),
             )
-            _lower(log_p, both, overlap, block, *products, *sides)
+            # Where the floor is above 1/2, doubling leaves nothing to gain.
+            asked = both & (floor < -math.log(2)) if a is x.anomalies else both
+            _lower(log_p, asked, overlap, block, *products, *sides)
             if a is x.anomalies:
                 np.maximum(log_p, floor, out=log_p, where=both)
         log_p = np.minimum(log_p + math.log(2), 0.0)
@@ -183,16 +185,32 @@ def _block_variance(fx: Singles, fy: Singles, weights: Floats, block: int, work:
         for i in range(m):
             terms[i] += mixed[i] * fx[k, i]
     total = 0.0
-    if block == 1:
-        for i in range(m):
-            total += np.float64(terms[i]) ** 2
-        return total
     # Every window counts, so that no burst is cut in two by a block's edge.
+    if block <= 8:  # short windows are quicker summed side by side
+        for i in range(m):
+            mixed[i] = terms[i]
+        for lag in range(1, block):
+            later = mixed[lag:]
+            for i in range(m - lag):
+                later[i] += terms[i]
+        for i in range(m):
+            total += np.float64(mixed[i]) ** 2
+    else:
+        window = 0.0
+        for i in range(m):
+            window += terms[i] - (terms[i - block] if i >= block else 0.0)
+            total += window * window
     window = 0.0
-    for i in range(m + block):
-        window += (terms[i] if i < m else 0.0) - (terms[i - block] if i >= block else 0.0)
+    for i in range(m - 1, m - block, -1):  # the windows that overhang the end
+        window += terms[i]
         total += window * window
     return total / block
+
+
+@inlined
+def _share(cross: float, shifted: float, plain: float, overlap: float, m: int) -> float:
+    """One entry's variance over permutations, as a share of that over shifts other than none."""
+    return plain / (max((shifted - cross * cross / m) * overlap, plain) * overlap + 1e-300)
 
 
 _SIDE = "Tuple((f4[:, ::1], f8[:, ::1], f8[:, ::1], i8[::1]))"
@@ -214,31 +232,42 @@ def _lower(
     m = fx.shape[1]
     work = np.empty((2, m), np.float32)
     scaled, weights = np.empty((2, covs_x.shape[1], covs_y.shape[1]))
+    variances, overlaps, totals = np.empty((3, len(fy)))
+    for b in range(log_p.shape[1]):
+        for j in range(starts_y[b], starts_y[b + 1]):
+            variances[j] = covs_y[j, j - starts_y[b]] / (m - 1)
     for a in range(log_p.shape[0]):
-        top, p = starts_x[a], starts_x[a + 1] - starts_x[a]
-        left = profiles_x[a]
+        top, p, left = starts_x[a], starts_x[a + 1] - starts_x[a], profiles_x[a]
         form = nulls.third_form(m, left)
         for b in range(log_p.shape[1]):
+            for j in range(starts_y[b], starts_y[b + 1]):
+                overlaps[j], totals[j] = overlap[a, b], 0.0
+        for k in range(p):
+            row, moved, own = cross[top + k], shifted[top + k], covs_x[top + k, k]
+            for j in range(len(totals)):
+                c = np.float64(row[j])
+                totals[j] += c * c * _share(c, moved[j], own * variances[j], overlaps[j], m)
+        for b in range(log_p.shape[1]):
             norm = left[nulls.NORM] * profiles_y[b, nulls.NORM]
-            if not (wanted[a, b] and norm > 0):
+            side, q, t = starts_y[b], starts_y[b + 1] - starts_y[b], 0.0
+            for j in range(side, side + q):
+                t += totals[j]
+            mean = norm * left[nulls.TRACE] * profiles_y[b, nulls.TRACE] / (m - 1)
+            if not (wanted[a, b] and t > 0.8 * mean):  # below this, p is about 1 once doubled
                 continue
-            side, q = starts_y[b], starts_y[b + 1] - starts_y[b]
-            t = raw = 0.0
-            for k in range(p):
-                for j in range(q):
-                    c = np.float64(cross[top + k, side + j])
-                    plain = covs_x[top + k, k] * covs_y[side + j, j] / (m - 1) + 1e-300
-                    # The unshifted product is the one on trial, so it is left out.
-                    variance = (shifted[top + k, side + j] - c * c / m) * overlap[a, b]
-                    share = plain / (max(variance, plain) * overlap[a, b])
-                    scaled[k, j], weights[k, j] = c * math.sqrt(share), c * share
-                    t, raw = t + c * c * share, raw + c * c
             found = nulls.log_hybrid(t / norm, m, left, profiles_y[b], form)
             if found < min(_CHECKED, log_p[a, b]):
+                raw = 0.0
+                for k in range(p):
+                    for j in range(q):
+                        c = np.float64(cross[top + k, side + j])
+                        plain = covs_x[top + k, k] * variances[side + j]
+                        share = _share(c, shifted[top + k, side + j], plain, overlap[a, b], m)
+                        scaled[k, j], weights[k, j] = c * math.sqrt(share), c * share
+                        raw += c * c
                 size = 1 if block == 1 else min(max(block, int(2 * raw / t)), m // 4)
-                measured = _block_variance(
-                    fx[top : top + p], fy[side : side + q], weights, size, work
-                )
+                f, g = fx[top : top + p], fy[side : side + q]
+                measured = _block_variance(f, g, weights, size, work)
                 cov_x, cov_y = covs_x[top : top + p, :p], covs_y[side : side + q, :q]
                 assumed = variance_along(scaled[:p, :q], cov_x, cov_y) / (m - 1)
                 # The dependence itself adds to the sum. Allowing for all of that would let

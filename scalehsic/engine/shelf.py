@@ -16,7 +16,11 @@ class Shelf:
 
     def __init__(self, job: Job, name: str, size: float) -> None:
         self._held: dict[str, Any] = {}
-        self._folder = None if job.local and size < job.budget / 5 else job.folder(name)
+        self._folder = None if job.local and size < job.budget / 4 else job.folder(name)
+
+    @property
+    def in_memory(self) -> bool:
+        return self._folder is None
 
     def put(self, key: str, arrays: Arrays) -> None:
         if self._folder is None:

@@ -21,7 +21,7 @@ from scalehsic.data.store import retile
 from scalehsic.engine.job import Job, State
 from scalehsic.engine.shelf import Shelf
 from scalehsic.passes.order import OrderTally
-from scalehsic.specs import AnyKernel, Delta, Distance, Gaussian, Kernel, Laplace
+from scalehsic.specs import AnyKernel, Delta, Distance, Gaussian, Laplace
 
 MAX_LEVELS = 1000
 _MAX_CODE = 60_000
@@ -78,18 +78,18 @@ def zooms(kernels: Sequence[AnyKernel]) -> Sequence[float]:
 
 def likely_rank(kernel: AnyKernel, m: int) -> int:
     """A generous guess at a factor's rank, summed over its bandwidths, for planning."""
-    rank = 128 if isinstance(kernel, Laplace | Distance | Kernel) else 6
+    rank = 128 if isinstance(kernel, Laplace | Distance) else 6
     if isinstance(kernel, Gaussian) and resolve_scale(kernel, "rank") != "rank":
         rank = 24
     return min(rank, m) * (20 if _is_multiscale(kernel) else 1)
 
 
-def block_size(m: int, rank: int, groups: int, budget: int) -> int:
+def block_size(m: int, rank: int, groups: int, job: Job) -> int:
     """Features in a block: enough for a pair block to be worth a task, and few enough to fit."""
     levels = m if m <= bins.EXACT_ROWS else 10_000
     feature = 20 * min(m, READ_ROWS) + 16 * levels * (rank + 4) + 2000 * groups
-    size = min(512, max(64, int(math.sqrt(2e9 / m))), budget // (2 * feature))
-    size = min(size, int(math.sqrt(budget / 600)))
+    wanted = min(512, max(64, int(math.sqrt(2e9 / m)))) * (2 if job.device == "gpu" else 1)
+    size = min(wanted, job.budget // (2 * feature), int(math.sqrt(job.budget / 600)))
     return size // 16 * 16 or max(1, size)
 
 

@@ -57,6 +57,7 @@ class Pairing:
     groups: Any
     scales: int
     budget: int
+    device: str
     reason: str  # why the rows are taken as they are
 
     @property
@@ -88,7 +89,9 @@ class Pairing:
         return found
 
     def _score_kept(self, tile: Tile, level: float) -> Scores:
-        rows = Rows(self.m, None if self.groups is None else self.groups[:], self.budget)
+        rows = Rows(
+            self.m, None if self.groups is None else self.groups[:], self.budget, self.device
+        )
         diagonal, by_scale = self.symmetric and tile[0] == tile[1], []
         for scale in range(self.scales):
             left = self.x.side(tile[0], scale)
@@ -119,7 +122,7 @@ def pair_up(
         groups, count = job.array("groups", (m,), np.int32, (min(m, 2**22),)), labels.max() + 1
         groups[:] = labels
     rank = max(columns.likely_rank(kernel, m) for kernel in every)
-    size, scales = columns.block_size(m, rank, int(count), job.budget), columns.zooms(list(every))
+    size, scales = columns.block_size(m, rank, int(count), job), columns.zooms(list(every))
     tables = [
         columns.prepare(job, source, name, side, scales, tolerance, groups, size, seed)
         for source, name, side in zip(sources, "xy", kernels, strict=False)
@@ -127,17 +130,17 @@ def pair_up(
     kinds, reason = _judge(tables, rows, any(source.timed for source in sources))
     x = replace(tables[0], kinds=kinds[: len(tables[0].kinds)])
     y = replace(tables[1], kinds=kinds[len(x.kinds) :]) if len(tables) > 1 else x
-    return Pairing(x, y, m, groups, len(scales), job.budget, reason)
+    return Pairing(x, y, m, groups, len(scales), job.budget, job.device, reason)
 
 
 def single_pair(
     job: Job, x: Source, y: Source, kernels: Sequence[AnyKernel], rows: str, groups: Any
-) -> tuple[float, bool]:
-    """A screen's log p for two single columns, and whether it took the series null."""
+) -> tuple[float | None, bool]:
+    """A screen's log p for two single columns (None if left out), and if it is a series's."""
     pairing = pair_up(job, [x, y], [[k] for k in kernels], rows, groups, 1e-3, 0)
     log_p = float(pairing.score((0, 0), -math.inf).log_p[0, 0])
     serial = bool(order.needs_series(pairing.x.kinds, pairing.y.kinds)[0, 0])
-    return 0.0 if math.isnan(log_p) else log_p, serial
+    return None if math.isnan(log_p) else log_p, serial
 
 
 def _judge(tables: Sequence[Columns], rows: str, timed: bool) -> order.Verdict:

@@ -128,3 +128,10 @@ def test_real_ordered_tables(shared):
     diamonds = sh.open_data(shared / "diamonds.csv", columns=["carat", "price"])
     assert sh.screen(diamonds).pairs.pvalue[0] < 1e-6
     assert pvalue(np.loadtxt(shared / "tuebingen/pair0042.txt")) < 1e-6
+
+
+def test_a_tabulated_null_equals_the_direct_one():
+    rng = np.random.default_rng(12)
+    table = rng.normal(size=(100, 400)) + rng.normal(size=(100, 1)) * np.linspace(0, 3, 400)
+    many, few = (sh.screen(t).matrix.pvalue.values for t in (table, table[:, ::8]))
+    np.testing.assert_allclose(np.log(many[::8, ::8]), np.log(few), rtol=1e-4, atol=1e-4)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scalehsic.core import atoms, nulls, order, series
 from scalehsic.core.screen import gaps, scores, summary
 from scalehsic.core.screen.bins import Codes
-from scalehsic.core.screen.panel import Floats, Indices, Labels, Panel, runs
-from scalehsic.core.screen.products import ROWS, Sums, moment_rows, products
+from scalehsic.core.screen.panel import Floats, Indices, Labels, Panel, moment_rows, runs
+from scalehsic.core.screen.products import ROWS, Sums, products
 from scalehsic.core.screen.scores import Mask
 
 READ_ROWS = 32 * ROWS
@@ -32,7 +32,9 @@ class Side:
 
     def codes(self, rows: slice = slice(None)) -> Codes:
         first = self.places[0]
-        return self.read(slice(first, self.places[-1] + 1), rows).take(self.places - first, 0)
+        span = self.read(slice(first, self.places[-1] + 1), rows)
+        codes: Codes = span[self.places - first]
+        return codes
 
 
 class Scores(NamedTuple):
@@ -45,11 +47,12 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """The table's rows, and how much memory a block may spend on them."""
+    """The table's rows, and where and in how much memory a block may work on them."""
 
     m: int
     labels: Labels
     budget: int
+    device: str
 
     @cached_property
     def groups(self) -> summary.Groups:
@@ -65,7 +68,7 @@ def score(x: Side, y: Side, wanted: Mask, rows: Rows, level: float) -> Scores:
     missing = any((side.panel.rows.sum(1) < rows.m).any() for side in (x, y))
     widths = [moment_rows(s.panel.rank) / 2 if missing else s.panel.rank for s in (x, y)]
     # The operands and their cross product take about 24 × ROWS bytes for each axis.
-    limit = min(3200, rows.budget // (64 * ROWS))
+    limit = min(3200 if rows.device == "cpu" else 6400, rows.budget // (64 * ROWS))
     for a, b, left, right in _parts(x, y, wanted, widths, limit):
         part = _independent(left, right, np.ascontiguousarray(wanted[a, b]), rows, missing)
         for whole, piece in zip(found, part, strict=True):
@@ -95,7 +98,7 @@ def _whole_columns(x: Side, y: Side, wanted: Mask, rows: Rows) -> Iterator[Any]:
         yield a, b, np.ascontiguousarray(np.argwhere(wanted[a, b])), left.codes(), right.codes()
 
 
-def _sum_rows(x: Side, y: Side, rows: Rows, missing: bool) -> Sums:
+def _sum_rows(x: Side, y: Side, panels: list[Panel], rows: Rows, missing: bool) -> Sums:
     total: Sums = {}
     for first in range(0, rows.m, READ_ROWS):
         block = slice(first, first + READ_ROWS)
@@ -105,7 +108,9 @@ def _sum_rows(x: Side, y: Side, rows: Rows, missing: bool) -> Sums:
             some = slice(start, start + ROWS)
             codes = np.ascontiguousarray(cx[:, some]), np.ascontiguousarray(cy[:, some])
             groups = None if labels is None else labels[some]
-            for name, part in products(x.panel, y.panel, *codes, groups, missing).items():
+            for name, part in products(
+                panels[0], panels[-1], codes[0], codes[1], groups, missing
+            ).items():
                 if name in total:
                     total[name] += part
                 else:  # a long sum of float32 parts would lose digits
@@ -115,8 +120,37 @@ def _sum_rows(x: Side, y: Side, rows: Rows, missing: bool) -> Sums:
 
 
 def _independent(left: Side, right: Side, wanted: Mask, rows: Rows, missing: bool) -> Scores:
-    sums, x, y = _sum_rows(left, right, rows, missing), left.panel, right.panel
-    n = sums["rows"].astype(np.float64) if missing else np.full(wanted.shape, float(rows.m))
+    """The scores for rows in no order."""
+    x, y = left.panel, right.panel
+    n = np.broadcast_to(float(rows.m), wanted.shape)
+    if rows.device == "cpu":
+        sums, scored = _sum_rows(left, right, [x, y], rows, missing), None
+    else:
+        sums, scored = _on_gpu(left, right, wanted, rows, missing)
+    n = sums["rows"].astype(np.float64) if missing else n
+    t, normalized, log_p = scored or _finish(sums, left, right, n, wanted, rows, missing)
+    t *= np.outer(x.unit, y.unit) / (np.maximum(n - 1, 1) if missing else rows.m - 1) ** 2
+    return Scores(t, np.minimum(normalized, 1), log_p, np.clip(sums["ranks"], -1, 1), n)
+
+
+def _on_gpu(
+    x: Side, y: Side, wanted: Mask, rows: Rows, missing: bool
+) -> tuple[Sums, tuple[Floats, ...] | None]:
+    """The sums, and the scores too unless groups or gaps need the CPU's branching loops."""
+    from scalehsic.core.gpu import device, pairs
+
+    with device.own_stream():
+        panels: list[Panel] = [pairs.DevicePanel.holding(side.panel) for side in (x, y)]
+        sums: dict[str, Any] = _sum_rows(x, y, panels, rows, missing)
+        plain = not missing and rows.labels is None
+        scored = pairs.ungrouped(sums, rows.m, x.panel, y.panel, wanted) if plain else None
+        return {name: values.get() for name, values in sums.items()}, scored
+
+
+def _finish(
+    sums: Sums, left: Side, right: Side, n: Floats, wanted: Mask, rows: Rows, missing: bool
+) -> tuple[Floats, ...]:
+    x, y = left.panel, right.panel
     t, log_p = scores.squared_norms(sums["cross"], x, y), np.full(wanted.shape, np.nan)
     normalized = t / np.outer(x.profile[:, nulls.NORM], y.profile[:, nulls.NORM])
     whole = wanted & (n == rows.m) if missing else wanted
@@ -134,8 +168,7 @@ def _independent(left: Side, right: Side, wanted: Mask, rows: Rows, missing: boo
         t[n < nulls.MIN_ROWS] = normalized[n < nulls.MIN_ROWS] = np.nan
     if "unusual" in sums:
         _correct_atoms(log_p, sums, x, y, n)
-    t *= np.outer(x.unit, y.unit) / np.maximum(n - 1, 1) ** 2
-    return Scores(t, np.minimum(normalized, 1), log_p, np.clip(sums["ranks"], -1, 1), n)
+    return t, normalized, log_p
 
 
 def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats) -> None:
@@ -151,13 +184,16 @@ def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats) -> 
         expected = (rare @ y.unusual.T) * (present @ y.rows.T)
         apart = (rare @ y.rows.T) * (present @ y.unusual.T)
         n = n * np.minimum(apart / (expected + 1e-300), 1e3)
-    atoms.correct(log_p, sums["unusual"].astype(np.float64), a, b, n)
+    atoms.correct(log_p, sums["unusual"].astype(np.float64), a, b, np.array(n))
 
 
 def _allow_for_order(x: Side, y: Side, wanted: Mask, rows: Rows, log_p: Floats) -> None:
     window = slice(0, series.WINDOW)
     on_left, on_right = np.flatnonzero(wanted.any(1)), np.flatnonzero(wanted.any(0))
-    x, y, pairs = x[on_left], y[on_right], np.ix_(on_left, on_right)
+    if x is y:
+        on_left = on_right = np.union1d(on_left, on_right)
+    x, y = (x[on_left],) * 2 if x is y else (x[on_left], y[on_right])
+    pairs = np.ix_(on_left, on_right)
     wanted, found = wanted[pairs], log_p[pairs]
 
     def load(side: Side) -> series.Series:
@@ -172,7 +208,8 @@ def _allow_for_order(x: Side, y: Side, wanted: Mask, rows: Rows, log_p: Floats) 
         if loaded is None or left is not held:
             held, loaded = left, load(left)
         here = np.ascontiguousarray(wanted[a, b])
-        serial = series.log_pvalues(loaded, load(right), here, np.ascontiguousarray(found[a, b]))
+        other = loaded if right is left else load(right)
+        serial = series.log_pvalues(loaded, other, here, np.ascontiguousarray(found[a, b]))
         found[a, b] = np.where(here, serial, found[a, b])
     log_p[pairs] = found
 

@@ -14,8 +14,8 @@ from scalehsic.core.jit import compiled, helper
 from scalehsic.core.nulls import NORM, PROFILE, S2, S3, T1, T2, T3, B, R, U
 from scalehsic.core.screen import summary
 from scalehsic.core.screen.bins import Codes
-from scalehsic.core.screen.panel import SQUARED_AXES, Floats, Indices, Panel, Singles
-from scalehsic.core.screen.products import Sums, moment_rows
+from scalehsic.core.screen.panel import SQUARED_AXES, Floats, Indices, Panel, Singles, moment_rows
+from scalehsic.core.screen.products import Sums
 from scalehsic.core.screen.scores import Mask
 
 _MATTERS = math.log(0.08)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,6 +86,8 @@ def within(whole: Feature, codes: Codes, groups: summary.Groups) -> Feature:
 class Panel:
     """Features side by side. One of rank 0 has been left out."""
 
+    skips_zeros: ClassVar[bool] = True  # whether sparse features' products gain by it
+
     tables: Singles  # every table, flattened; features with the same ties share one
     means: Singles  # every factor's axes × groups
     # The rest have a row for each feature.
@@ -140,7 +142,7 @@ class Panel:
         if sparse:
             values -= self.tables[places + self.usual[owner], None]
         if groups is not None:
-            _centre(values, self.means[self.axis[owner] + axis], owner, codes, groups)
+            self._centre(values, self.means[self.axis[owner] + axis], owner, codes, groups)
         return values
 
     def extra(self, codes: Codes, row: int) -> Singles:
@@ -148,10 +150,29 @@ class Panel:
         places = self.offset + (self.rank + row) * self.size
         return self._gather(places, np.arange(len(self)), codes)
 
+    def present(self, codes: Codes) -> Singles:
+        return (codes > 0).astype(np.float32)
+
+    def moments(self, factors: Singles) -> Singles:
+        """For each feature: the sum of its squares, its axes, and its leading axes' products."""
+        out = np.empty((moment_rows(self.rank).sum(), factors.shape[1]), np.float32)
+        _fill_moments(factors, self.starts, out)
+        return out
+
+    def _centre(self, values: Any, means: Any, owner: Indices, codes: Codes, groups: Any) -> None:
+        _centre(values, means, owner, codes, groups)
+
     def _gather(self, places: Indices, owner: Indices, codes: Codes) -> Singles:
         values = np.empty((len(places), codes.shape[1]), np.float32)
         _gather(self.tables, places, owner, codes, values)
         return values
+
+
+def moment_rows(rank: Indices) -> Indices:
+    """How many rows `Panel.moments` gives each feature."""
+    axes = np.minimum(rank, SQUARED_AXES)
+    rows: Indices = rank + axes * (axes + 1) // 2 + 1
+    return rows
 
 
 def runs(costs: NDArray[Any], limit: float) -> Iterator[slice]:
@@ -181,3 +202,21 @@ def _centre(values: Singles, means: Singles, owner: Indices, codes: Codes, group
         for i in range(len(groups)):
             if codes[owner[k], i]:
                 values[k, i] -= means[k, groups[i]]
+
+
+@compiled("void(f4[:, ::1], i8[::1], f4[:, ::1])")
+def _fill_moments(factors: Singles, starts: Indices, out: Singles) -> None:
+    row, n = 0, factors.shape[1]
+    for v in range(len(starts) - 1):
+        f, squares = factors[starts[v] : starts[v + 1]], out[row]
+        squares[:] = 0
+        for k in range(len(f)):
+            for i in range(n):
+                squares[i] += f[k, i] * f[k, i]
+                out[row + 1 + k, i] = f[k, i]
+        row += 1 + len(f)
+        for k in range(min(len(f), SQUARED_AXES)):
+            for j in range(k + 1):
+                for i in range(n):
+                    out[row, i] = f[k, i] * f[j, i]
+                row += 1

@@ -9,9 +9,7 @@ from scalehsic.core.jit import compiled
 from scalehsic.core.screen.bins import Codes
 from scalehsic.core.screen.panel import (
     RANKS,
-    SQUARED_AXES,
     UNUSUAL,
-    Indices,
     Labels,
     Panel,
     Singles,
@@ -23,17 +21,10 @@ ROWS = 2048  # rows in one product: few enough for float32 sums to keep six digi
 _SPARSE = 0.08  # below this share of unusual rows, skipping the others beats BLAS
 
 
-def moment_rows(rank: Indices) -> Indices:
-    """How many rows `_moments` gives each feature."""
-    axes = np.minimum(rank, SQUARED_AXES)
-    rows: Indices = rank + axes * (axes + 1) // 2 + 1
-    return rows
-
-
 def products(x: Panel, y: Panel, cx: Codes, cy: Codes, groups: Labels, gaps: bool) -> Sums:
     """For these rows: FxᵀFy, the ranks' products, and what atoms and missing values need."""
     share = (np.where(x.usual > 0, x.unusual.sum(1), x.rows.sum(1)) @ x.rank) / x.rank.sum()
-    sparse = not gaps and groups is None and share < _SPARSE * x.rows.max()
+    sparse = x.skips_zeros and not gaps and groups is None and share < _SPARSE * x.rows.max()
     fx = x.factors(cx, groups, sparse)
     # NumPy halves the work when both operands are one array.
     same = x is y and not sparse
@@ -44,10 +35,10 @@ def products(x: Panel, y: Panel, cx: Codes, cy: Codes, groups: Labels, gaps: boo
         ux, uy = x.extra(cx, UNUSUAL), y.extra(cy, UNUSUAL)
         sums["unusual"] = multiply(ux, uy)
     if gaps:
-        px, py = (cx > 0).astype(np.float32), (cy > 0).astype(np.float32)
+        px, py = x.present(cx), y.present(cy)
         sums["rows"] = _product(px, py)
-        sums["moments_x"] = _product(py, _moments(x, fx))
-        sums["moments_y"] = _product(px, _moments(y, fy))
+        sums["moments_x"] = _product(py, x.moments(fx))
+        sums["moments_y"] = _product(px, y.moments(fy))
         if lumps:
             sums["unusual_x"], sums["unusual_y"] = _product(ux, py), _product(px, uy)
     return sums
@@ -84,28 +75,3 @@ def _add_rows(left: Singles, right: Singles, out: Singles) -> None:
                     weight, source = f[places[n]], band[places[n]]
                     for j in range(columns):
                         target[j] += weight * source[j]
-
-
-def _moments(panel: Panel, factors: Singles) -> Singles:
-    out = np.empty((moment_rows(panel.rank).sum(), factors.shape[1]), np.float32)
-    _fill_moments(factors, panel.starts, out)
-    return out
-
-
-@compiled("void(f4[:, ::1], i8[::1], f4[:, ::1])")
-def _fill_moments(factors: Singles, starts: Indices, out: Singles) -> None:
-    """For each feature: the sum of its squares, its axes, and its leading axes' products."""
-    row, n = 0, factors.shape[1]
-    for v in range(len(starts) - 1):
-        f, squares = factors[starts[v] : starts[v + 1]], out[row]
-        squares[:] = 0
-        for k in range(len(f)):
-            for i in range(n):
-                squares[i] += f[k, i] * f[k, i]
-                out[row + 1 + k, i] = f[k, i]
-        row += 1 + len(f)
-        for k in range(min(len(f), SQUARED_AXES)):
-            for j in range(k + 1):
-                for i in range(n):
-                    out[row, i] = f[k, i] * f[j, i]
-                row += 1

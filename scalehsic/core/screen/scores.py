@@ -1,5 +1,7 @@
 """From a block's cross products to each pair's statistic and p-value, with no missing values."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,8 @@ from scalehsic.core.screen.panel import Floats, Indices, Panel, Singles
 
 Mask = NDArray[np.bool_]
 
+_NODES, _TABULATED_ROWS = 2**15, 10_000  # so that interpolation moves log p by about 1e-6
+
 
 def squared_norms(cross: Singles, x: Panel, y: Panel) -> Floats:
     """tr(KHLH) of every pair, in the panels' units."""
@@ -19,7 +23,33 @@ def squared_norms(cross: Singles, x: Panel, y: Panel) -> Floats:
 
 
 def ungrouped(score: Floats, m: int, x: Panel, y: Panel, wanted: Mask, log_p: Floats) -> None:
+    """Columns without ties all have one profile, and so their pairs have one null: a table."""
+    common = x.profile[x.size.argmax()]
+    rows, columns = ((panel.profile == common).all(1) for panel in (x, y))
+    alike = wanted & np.outer(rows, columns)
+    if m <= _TABULATED_ROWS and alike.sum() > _NODES:
+        _interpolate(score, _table(m, common.tobytes()), alike, log_p)
+        wanted = wanted & ~alike
     _ungrouped(score, m, x.profile, y.profile, wanted, log_p)
+
+
+@lru_cache(maxsize=8)
+def _table(m: int, profile: bytes) -> Floats:
+    """log p at evenly spaced square roots of the score."""
+    side, nodes = np.tile(np.frombuffer(profile), (_NODES + 2, 1)), np.arange(_NODES + 2) / _NODES
+    log_p = np.empty((1, len(nodes)))
+    _ungrouped(nodes[None] ** 2, m, side[:1], side, np.ones(log_p.shape, bool), log_p)
+    return log_p.ravel()
+
+
+@compiled("void(f8[:, ::1], f8[::1], b1[:, ::1], f8[:, ::1])")
+def _interpolate(score: Floats, table: Floats, wanted: Mask, log_p: Floats) -> None:
+    for a in range(score.shape[0]):
+        for b in range(score.shape[1]):
+            if wanted[a, b]:
+                place = np.sqrt(min(score[a, b], 1.0)) * _NODES
+                node = int(place)
+                log_p[a, b] = table[node] + (place - node) * (table[node + 1] - table[node])
 
 
 def grouped(cross: Singles, x: Panel, y: Panel, wanted: Mask, log_p: Floats) -> None:
