@@ -1,5 +1,25 @@
 """The errors that users are meant to see."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class InputError(ValueError):
     """Data or an argument that cannot be used. The message says what is wrong and what to do."""
+
+
+class RunError(RuntimeError):
+    """The input was fine, but the machines let the job down."""
+
+
+class BusyError(RunError):
+    """Another run holds the same output or checkpoints, so try again later."""
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """A sentence to end a message about a wrong name: the nearest right one, or all of them."""
+    names = list(choices)
+    if near := difflib.get_close_matches(str(name)[:200], names, n=1):
+        return f"Did you mean {near[0]!r}?"
+    more = f", and {len(names) - 20:,} more" if len(names) > 20 else ""
+    return f"Choose from: {', '.join(names[:20])}{more}." if names else "None is defined."

@@ -1,0 +1,133 @@
+"""One call of a task: what was asked, and what happened. It becomes the result's provenance."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+_LIBRARIES = ("scalehsic", "numpy", "scipy", "numba", "zarr", "pandas", "xarray", "distributed")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a job expects of its heavy pass: core-seconds, blocks, and bytes."""
+
+    seconds: float
+    method: str | None = None
+    blocks: int | None = None
+    memory: int | None = None
+    disk: int | None = None
+
+
+class Planned(BaseException):
+    """Ends a dry run at the point where the real work would start."""
+
+    def __init__(self, estimate: Estimate | None) -> None:
+        self.estimate = estimate
+
+
+@dataclass
+class Call:
+    task: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)  # all but the data and the runtime
+    step: dict[str, Any] | None = None  # set by a workflow: the step's name and cache key
+    dry_run: bool = False
+    started: float = field(default_factory=time.time)
+    inputs: dict[str, Any] = field(default_factory=dict)  # name -> Source
+    passes: dict[str, dict[str, float]] = field(default_factory=dict)
+    worker_peak: int = 0
+
+    def count(self, label: str, blocks: int, resumed: int, seconds: float) -> None:
+        entry = self.passes.setdefault(label, {"blocks": 0, "resumed": 0, "seconds": 0.0})
+        entry["blocks"] += blocks
+        entry["resumed"] += resumed
+        entry["seconds"] += seconds
+
+    def provenance(self) -> dict[str, Any]:
+        modules = {name: sys.modules.get(name) for name in _LIBRARIES}
+        return {
+            "task": self.task,
+            "step": self.step,
+            "arguments": plain(self.arguments),
+            "inputs": {
+                name: {
+                    "name": public(source.name),
+                    "shape": plain(source.shape),
+                    "fingerprint": source.fingerprint(),
+                }
+                for name, source in self.inputs.items()
+            },
+            "versions": {"python": sys.version.split()[0], "algorithm": algorithm()}
+            | {name: module.__version__ for name, module in modules.items() if module},
+            "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.started)),
+            "seconds": time.time() - self.started,
+            "passes": self.passes,
+            "peak_memory": {"driver": peak_memory(), "worker": self.worker_peak or None},
+        }
+
+
+current: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+def peak_memory() -> int:
+    """The most resident memory this process has had, in bytes."""
+    if sys.platform == "linux":  # getrusage would include the peak of the parent before exec
+        status = Path("/proc/self/status").read_text()
+        return 1024 * int(status.split("VmHWM:")[1].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def public(text: str) -> str:
+    """A path or URL without the password or signed query that it may carry."""
+    if "://" not in text:
+        return text
+    url = urlsplit(text)
+    return url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
+
+
+def plain(value: Any) -> Any:
+    """A value as strict JSON for people and other programs to read: NaN becomes null."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, bool | int):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        named = {"name": value.name} if hasattr(value, "name") else {}
+        return named | {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if callable(value):
+        return getattr(value, "__qualname__", type(value).__name__)
+    return public(str(os.fspath(value) if isinstance(value, Path) else value))
+
+
+def digest(*values: Any) -> str:
+    """A short hash of plain values."""
+    return hashlib.sha256(json.dumps(plain(values), sort_keys=True).encode()).hexdigest()[:20]
+
+
+@cache
+def algorithm() -> str:
+    """A hash of the code that computes results, so that no one must remember to bump a number."""
+    package = Path(__file__).parents[1]
+    code = hashlib.sha256()
+    for part in ("core", "data", "passes", "analyses", "tasks"):
+        for path in sorted((package / part).rglob("*.py")):
+            code.update(path.read_bytes())
+    return code.hexdigest()[:20]

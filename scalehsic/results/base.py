@@ -1,0 +1,92 @@
+"""What every result can do: show itself, be saved, and be loaded again."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from upath import UPath
+
+from scalehsic.engine.call import plain
+from scalehsic.engine.files import locate, make_folder
+from scalehsic.engine.job import start
+from scalehsic.engine.marker import FORMAT, files_of, read_marker, write_marker
+from scalehsic.errors import InputError
+from scalehsic.results import codec, views
+from scalehsic.results.kinds import class_of
+
+_SHORT = 1000  # the longest list or vector that a summary includes
+
+
+def _is_brief(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim <= 1 and value.size <= _SHORT
+    if isinstance(value, dict):
+        return _is_brief(list(value.values()))
+    if isinstance(value, list | tuple):
+        return len(value) <= _SHORT and all(map(_is_brief, value))
+    spec = type(value).__module__ == "scalehsic.specs"
+    return spec or value is None or isinstance(value, int | float | str | np.generic)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The base of all results. A field with `metadata={"stored": False}` is not written."""
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        # @dataclass leaves these alone if the class has its own.
+        cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
+
+    def describe(self) -> list[Any]:
+        """Sentences, (label, value) rows and DataFrames, from which every view is made."""
+        return [(name, str(value)) for name, value in self.summary().items()]
+
+    def summary(self) -> dict[str, Any]:
+        """The scalar attributes and short vectors, by name."""
+        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}
+        return {n: plain(v) for n, v in values.items() if n[0] != "_" and _is_brief(v)}
+
+    def __repr__(self) -> str:
+        return views.as_text(self.describe())
+
+    def _repr_html_(self) -> str:
+        return views.as_html(self.describe())
+
+    def write(self, folder: UPath) -> None:
+        """Write the fields into a staging folder. Subclasses add their large parts."""
+        fields = codec.encode_fields(self, make_folder(folder))
+        stored = {"format": FORMAT, "kind": self.kind, "fields": fields}
+        write_marker(folder, {**plain(self.summary()), "scalehsic": stored})
+
+    @classmethod
+    def read(cls, folder: UPath, **extra: Any) -> Self:
+        """The result that `write` left in `folder`. `extra` gives the fields it did not store."""
+        record: Any = read_marker(folder)
+        return cls(**codec.decode_fields(record["scalehsic"]["fields"], folder) | extra)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Save to a folder or URL, for `scalehsic.load`. Only an earlier result is replaced."""
+        with start(None) as job, job.output(path) as folder:
+            self.write(folder)
+
+    def plot(self) -> Any:
+        """The report's figures, as matplotlib objects."""
+        return import_module("scalehsic.report.figures").figures(self)
+
+
+def load(path: str | os.PathLike[str] | UPath) -> Any:
+    """The result or model saved at `path`."""
+    folder = locate(path)
+    record = read_marker(folder)
+    if record is None:
+        raise InputError(f"{path} holds no scalehsic result: it has no readable result.json.")
+    try:
+        return class_of(record["scalehsic"]["kind"]).read(files_of(folder, record))
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, FileNotFoundError) as error:
+        raise InputError(f"The result in {path} is damaged ({error}). Compute it again.") from error

@@ -1,0 +1,176 @@
+"""Checks an argument against its annotation, and says the same thing as JSON Schema."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from scalehsic.errors import InputError, suggest
+
+Schema = dict[str, Any]
+
+
+class Mismatch(Exception):
+    """The value is not of this form, though it may be of another that the argument takes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What an argument may be."""
+
+    wanted: str  # completes "... must be"
+    convert: Callable[[Any], Any]  # gives the value as the task takes it, or raises Mismatch
+    schema: Schema
+    words: tuple[str, ...] = ()  # the names it accepts, for suggestions and shell completion
+    role: str = ""  # "data", "views", "kernel", "method" or "folder": treated specially
+
+    def check(self, name: str, value: Any) -> Any:
+        try:
+            return self.convert(value)
+        except Mismatch:
+            near = suggest(value, self.words) if isinstance(value, str) else ""
+            hint = f" {near}" if near.endswith("?") else ""
+            shown = repr(value) if len(repr(value)) < 80 else f"a {type(value).__name__}"
+            raise InputError(f"{name} must be {self.wanted}, not {shown}.{hint}") from None
+
+
+def _is(kind: Any, wanted: str, schema: Schema, role: str = "") -> Form:
+    def convert(value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise Mismatch
+        return value
+
+    return Form(wanted, convert, schema, role=role)
+
+
+def number(wanted: str, whole: bool = False, **bounds: float) -> Form:
+    """A finite number. The bounds are named as in JSON Schema, such as `minimum`."""
+    low, high = bounds.get("minimum", -math.inf), bounds.get("maximum", math.inf)
+    above = bounds.get("exclusiveMinimum", -math.inf)
+    below = bounds.get("exclusiveMaximum", math.inf)
+
+    def convert(value: Any) -> Any:
+        kind: Any = Integral if whole else Real
+        if isinstance(value, bool) or not isinstance(value, kind):
+            raise Mismatch
+        if not (low <= value <= high and above < value < below):
+            raise Mismatch
+        return int(value) if whole else float(value)
+
+    return Form(wanted, convert, {"type": "integer" if whole else "number", **bounds})
+
+
+def one_of(*choices: Any) -> Form:
+    def convert(value: Any) -> Any:
+        if not isinstance(value, str | int) or value not in choices:
+            raise Mismatch
+        return value
+
+    words = tuple(choice for choice in choices if isinstance(choice, str))
+    return Form(" or ".join(map(repr, choices)), convert, {"enum": list(choices)}, words)
+
+
+def either(*forms: Form, role: str = "", wanted: str = "") -> Form:
+    def convert(value: Any) -> Any:
+        for form in forms:
+            try:
+                return form.convert(value)
+            except Mismatch:
+                continue
+        raise Mismatch
+
+    return Form(
+        wanted or " or ".join(form.wanted for form in forms if form is not NOTHING),
+        convert,
+        {"anyOf": [form.schema for form in forms]},
+        tuple(word for form in forms for word in form.words),
+        role or next((form.role for form in forms if form.role), ""),
+    )
+
+
+def several(form: Form, container: Callable[[Any], Any] = tuple) -> Form:
+    def convert(value: Any) -> Any:
+        if not isinstance(value, list | tuple):
+            raise Mismatch
+        return container(form.convert(item) for item in value)
+
+    role = "views" if form.role == "data" else ""
+    schema = {"type": "array", "items": form.schema}
+    return Form(f"a list, each item {form.wanted}", convert, schema, role=role)
+
+
+def by_name(form: Form) -> Form:
+    def convert(value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            raise Mismatch
+        return {key: form.convert(item) for key, item in value.items()}
+
+    schema = {"type": "object", "additionalProperties": form.schema}
+    return Form(f"a mapping, each value {form.wanted}", convert, schema)
+
+
+def spec(*classes: Any, what: str) -> Form:
+    """One of some dataclasses: itself, its name, or `{name: ..., field: ...}` as in a workflow."""
+    named = {cls.name: cls for cls in classes if cls.name != "custom"}
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, classes):
+            return value
+        if isinstance(value, str) and value in named:
+            return named[value]()
+        if not isinstance(value, Mapping) or not isinstance(name := value.get("name"), str):
+            raise Mismatch
+        if name not in named:
+            raise InputError(f"There is no {what} {name!r}. {suggest(name, named)}")
+        fields = [field.name for field in dataclasses.fields(named[name])]
+        for key in value.keys() - {"name", *fields}:
+            raise InputError(f"The {name} {what} has no setting {key!r}. {suggest(key, fields)}")
+        return named[name](**{key: value[key] for key in fields if key in value})
+
+    objects = [
+        {
+            "type": "object",
+            "required": ["name"],
+            "additionalProperties": False,
+            "properties": {"name": {"const": name}}
+            | {field.name: form_of(field.type).schema for field in dataclasses.fields(cls)},
+        }
+        for name, cls in named.items()
+    ]
+    schema = {"anyOf": [{"enum": list(named)}, *objects]}
+    return Form(f"a {what} ({', '.join(named)})", convert, schema, tuple(named))
+
+
+NOTHING = _is(NoneType, "None", {"type": "null"})
+DATA = _is(object, "data", {"type": "string"}, role="data")
+FOLDER = _is(str | os.PathLike, "a path", {"type": "string"}, role="folder")
+_PLAIN = {
+    NoneType: NOTHING,
+    Any: _is(object, "anything", {}),
+    bool: _is(bool, "true or false", {"type": "boolean"}),
+    str: _is(str, "text", {"type": "string"}),
+    int: number("a whole number", whole=True),
+    float: number("a number"),
+}
+
+
+def form_of(annotation: Any) -> Form:
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return next((note for note in inner if isinstance(note, Form)), None) or form_of(inner[0])
+    if origin is Literal:
+        return one_of(*inner)
+    if origin in (Union, UnionType):
+        return either(*map(form_of, inner))
+    if origin in (list, tuple, Sequence):
+        return several(form_of(inner[0]), list if origin is list else tuple)
+    if origin in (dict, Mapping):
+        return by_name(form_of(inner[1]))
+    if annotation in _PLAIN:
+        return _PLAIN[annotation]
+    kind = origin or annotation
+    return _is(kind, f"a {kind.__name__}", {"not": {}})  # a Python object has no YAML form

@@ -1,0 +1,138 @@
+"""One typed signature gives a task's Python function, its command and its workflow step."""
+
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_args
+
+from scalehsic.engine.call import Call, current
+from scalehsic.engine.runtime import Runtime as Runtime
+from scalehsic.errors import InputError
+from scalehsic.specs import AnyKernel, AnyMethod, Approximation
+from scalehsic.tasks import arguments
+from scalehsic.tasks.arguments import NOTHING, Form, by_name, either, form_of, number, several
+
+_KERNEL = arguments.spec(*get_args(AnyKernel), what="kernel")
+_KERNELS = either(
+    NOTHING,
+    _KERNEL,
+    several(either(NOTHING, _KERNEL)),
+    role="kernel",
+    wanted=f"{_KERNEL.wanted} or a list of them, one for each variable",
+)
+_COLUMN_KERNELS = either(
+    _KERNELS, by_name(_KERNEL), wanted=f"{_KERNELS.wanted}, or a mapping from columns to kernels"
+)
+_METHOD = either(
+    arguments.one_of("auto", "exact"),
+    arguments.spec(*get_args(Approximation), what="method"),
+    role="method",
+)
+_PROBABILITY = number("a number above 0 and at most 1", exclusiveMinimum=0, maximum=1)
+
+Data = Annotated[Any, arguments.DATA]
+Views = Annotated[Sequence[Any], several(arguments.DATA, list)]
+Kernels = Annotated[AnyKernel | Sequence[AnyKernel | None] | None, _KERNELS]
+ColumnKernels = Annotated[
+    AnyKernel | Sequence[AnyKernel | None] | Mapping[Any, AnyKernel] | None, _COLUMN_KERNELS
+]
+Methods = Annotated[AnyMethod, _METHOD]
+Rows = Literal["auto", "independent", "series"]
+Align = Literal["inner", "position", "day", "month", "year"] | None
+Probability = Annotated[float, _PROBABILITY]
+Fraction = Annotated[float, number("a number from 0 to 1", minimum=0, maximum=1)]
+Positive = Annotated[float, number("a positive number", exclusiveMinimum=0)]
+NonNegative = Annotated[float, number("a number, 0 or more", minimum=0)]
+Count = Annotated[int, number("a positive whole number", whole=True, minimum=1)]
+Whole = Annotated[int, number("a whole number, 0 or more", whole=True, minimum=0)]
+Seed = Whole
+Folder = Annotated[str | os.PathLike[str], arguments.FOLDER]
+
+SHARED_HELP = {
+    "x": "The first variable. Rows are samples.",
+    "y": "The second variable.",
+    "views": "Two or more variables, measured on the same rows.",
+    "kernel": "One kernel for all variables, or one each. Unset: Gaussian on the numbers times "
+    "Delta on the categories.",
+    "method": "Exact, an approximation, or auto to choose from the data.",
+    "rows": "Whether rows are independent samples or a series in order. auto finds out.",
+    "within": "Group labels, such as batch or month, to test inside of.",
+    "seed": "Seeds every random choice.",
+    "align": "How to match rows whose labels differ.",
+    "out": "The folder to write the result to.",
+    "runtime": "Where to run, and in how much memory.",
+}
+
+REQUIRED = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    form: Form
+    default: Any
+    help: str
+
+
+class Task:
+    """A capability, with what the command line and workflows need to know of it."""
+
+    def __init__(self, command: str, function: Callable[..., Any], chooses: bool) -> None:
+        self.command, self.function, self.chooses = command, function, chooses
+        self.name = function.__name__
+        self.description, _, rest = (inspect.getdoc(function) or "").partition("\nArgs:\n")
+        entries = re.findall(r"^    (\w+):((?:.*)(?:\n {8}.*)*)", rest.split("\n\n")[0], re.M)
+        helps = SHARED_HELP | {name: " ".join(text.split()) for name, text in entries}
+        self.signature = inspect.signature(function)
+        self.parameters = {
+            name: Parameter(name, form_of(p.annotation), p.default, helps.get(name, ""))
+            for name, p in self.signature.parameters.items()
+        }
+
+    def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments, defaults included, that decide the answer along with the data."""
+        return {
+            name: values.get(name, parameter.default)
+            for name, parameter in self.parameters.items()
+            if name != "runtime" and parameter.form.role not in ("data", "views", "folder")
+        }
+
+    def run(self, values: Mapping[str, Any], call: Call) -> Any:
+        checked = {name: self.parameters[name].form.check(name, v) for name, v in values.items()}
+        for name, value in checked.items():
+            if value is None and self.parameters[name].default is REQUIRED:
+                raise InputError(f"{self.name} needs {name}, which is None.")
+        call.task, call.arguments = self.name, self.settings(checked)
+        token = current.set(call)
+        try:
+            return self.function(**checked)
+        finally:
+            current.reset(token)
+
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def task(command: str, *, chooses: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make a function a task, run on the command line as `command`.
+
+    `chooses` says that the result's data was picked or fitted for its dependence on the task's
+    other inputs, so that a workflow must not go on to test it against them.
+    """
+
+    def define(function: Callable[P, R]) -> Callable[P, R]:
+        definition = Task(command, function, chooses)
+
+        @functools.wraps(function)
+        def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+            result: R = definition.run(definition.signature.bind(*args, **kwargs).arguments, Call())
+            return result
+
+        checked.task = definition  # type: ignore[attr-defined]
+        return checked
+
+    return define
