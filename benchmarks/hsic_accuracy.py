@@ -26,7 +26,7 @@ CASES = [
     *((m, d, 2000, list(TESTS)) for m in (20, 100) for d in (1, 5, 500)),
     (1000, 1, 2000, ["auto", "exact", *CHEAP]),
     (1000, 5, 1000, ["exact", *CHEAP]),
-    (600, 500, 600, ["exact", "fourier"]),
+    (600, 500, 600, ["exact", *CHEAP]),
     (100_000, 1, 600, ["auto", "nystrom", "fourier"]),
     (100_000, 5, 600, ["nystrom", "fourier"]),
 ]
@@ -36,12 +36,12 @@ def rejections():
     """The rejection rate at 5% on independent data."""
     for m, d, draws, names in CASES:
         rng, rejected = np.random.default_rng([m, d]), dict.fromkeys(names, 0)
-        for seed in range(draws):
+        for _ in range(draws):
             x, y = rng.normal(size=(m, d)), rng.exponential(size=(m, d))
             for name in names:
                 # The rare tables that look serial by chance would refuse permutations.
                 options = TESTS[name] | {"rows": "independent"} if name != "auto" else {}
-                t = sh.independence_test(x, y, seed=seed, runtime=ONE_CORE, **options)
+                t = sh.independence_test(x, y, runtime=ONE_CORE, **options)
                 rejected[name] += t.pvalue <= 0.05
         rates = ", ".join(f"{name} {count / draws:.1%}" for name, count in rejected.items())
         print(f"m={m} d={d}, {draws} draws: {rates}", flush=True)
@@ -61,7 +61,7 @@ def gaussian_pairs(m, rho, draws, method="auto"):
 
 
 def coverage():
-    for rho in (0, 0.05, 0.1, 0.2, 0.3, 0.6, 0.9):
+    for rho in (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.6, 0.9):
         truth, line = population(rho), f"m=1,000, correlation {rho}:"
         for method in ("auto", "exact"):
             results = list(gaussian_pairs(1000, rho, 1000, method))

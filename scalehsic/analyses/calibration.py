@@ -2,25 +2,32 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from scalehsic import specs
 from scalehsic.analyses.estimate import Estimate
-from scalehsic.core import nulls, order, profiles, series
+from scalehsic.core import atoms, nulls, order, profiles, series, shuffles
+from scalehsic.core.combine import log_combined
 from scalehsic.core.kernels import Floats
 from scalehsic.core.screen.summary import log_pvalue_within
 from scalehsic.core.statistic import Sums, gamma_moments
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
-from scalehsic.passes import features
+from scalehsic.errors import InputError
+from scalehsic.passes import features, lumps
 from scalehsic.passes.complete import Rows
 from scalehsic.passes.factored import Factored, factored
 from scalehsic.passes.order import judge_order
-from scalehsic.passes.permutations import Groups, centred
+from scalehsic.passes.permutations import Groups, centred, permuted
 
+PERMUTATIONS = 999
 SKETCH = specs.Cholesky(tolerance=1e-5, max_rank=128)  # enough for a factor's leading axes
+_SPIKY = 4.5  # a skewness well past any limit law's, which is at most √8
+
+Shape = tuple[float, float, float]  # the mean, standard deviation and skewness of a null
 
 
 class Ordering(NamedTuple):
@@ -30,10 +37,34 @@ class Ordering(NamedTuple):
 
 
 class Null(NamedTuple):
-    """log p, with the mean, standard deviation and skewness of tr(AB) where they are known."""
+    """One estimate's log p. Its null is known by its shape, by permuted values, or not at all."""
 
     log_p: float
-    shape: tuple[float, float, float] | None = None
+    shape: Shape | None = None
+    draws: Floats | None = None  # the observed value first
+
+
+@dataclass(frozen=True)
+class Calibration:
+    name: str  # "analytic", "gamma" or "permutation"
+    permutations: int | None
+    groups: Groups
+    ordered: Ordering
+    seed: int
+
+    @property
+    def structured(self) -> bool:
+        """Whether it is the analytic null for groups or a series."""
+        return not self.permutations and (self.groups is not None or self.ordered.rows == "series")
+
+    def null(self, job: Job, found: Estimate) -> Null:
+        if self.permutations:
+            draws = permuted(job, found, self.groups, self.permutations, self.seed)
+            scale = math.sqrt(np.diagonal(found.sums.products).prod())
+            return Null(math.log(shuffles.pvalue(draws, 1e-12 * scale)), draws=draws)
+        if self.name == "gamma":
+            return _gamma(found.sums)
+        return _structured(job, found, self) if self.structured else _analytic(job, found)
 
 
 def ordering(sources: Sequence[Source], rows: str, groups: Groups = None) -> Ordering:
@@ -53,13 +84,56 @@ def informative(sums: Sums) -> bool:
     return bool((np.diagonal(sums.trace_free()) > 1e-8 * np.diagonal(sums.products)).all())
 
 
-def analytic(job: Job, found: Estimate) -> Null:
-    m, (x, y) = found.sums.m, found.profiles(job)
-    log_p = nulls.log_profiles(found.sums.products[0, 1], m, x, y)
-    return Null(log_p, profiles.null_moments(m, x, y))
+def choose_calibration(asked: str, count: int | None, ordered: Ordering) -> str:
+    """The calibration that the arguments imply. On a series only the analytic one is valid."""
+    if count is not None and asked not in ("auto", "permutation"):
+        raise InputError(f"permutations has no meaning with calibration={asked!r}.")
+    asked = "permutation" if count else asked
+    if ordered.rows == "series" and asked in ("permutation", "gamma"):
+        raise InputError(
+            f"The {asked} null needs independent rows, and these are a series ({ordered.reason}). "
+            "Leave out calibration and permutations to get the series null, or pass "
+            "rows='independent' if their order means nothing."
+        )
+    return "analytic" if ordered.rows == "series" else asked
 
 
-def gamma(sums: Sums) -> Null:
+def combined(found: Sequence[Null]) -> float:
+    """One log p for all bandwidths. They share permutations, so their largest score has a null."""
+    draws = [null.draws for null in found if null.draws is not None]
+    if len(found) < 2:
+        return found[0].log_p if found else 0.0
+    if not draws:
+        return float(log_combined(np.array([null.log_p for null in found])))
+    scores = [(d - d.mean()) / (d.std() + 1e-9 * np.abs(d).max() + 1e-300) for d in draws]
+    return math.log(shuffles.pvalue(np.max(scores, axis=0), 1e-6))
+
+
+def as_pvalue(log_p: float, permutations: int | None) -> float:
+    """Never 0, and from permutations an exact fraction."""
+    if permutations:
+        return round(math.exp(log_p) * (permutations + 1)) / (permutations + 1)
+    return max(math.exp(log_p), math.ulp(0.0))
+
+
+def _analytic(job: Job, found: Estimate) -> Null:
+    """The hybrid null, made safe where the true one is a few atoms and no smooth curve fits it."""
+    m, t, (x, y) = found.sums.m, found.sums.products[0, 1], found.profiles(job)
+    log_p, shape = nulls.log_profiles(t, m, x, y), profiles.null_moments(m, x, y)
+    mean, deviation, skewness = shape
+    if log_p < math.log(0.25):
+        counts = lumps.unusual_counts(job, found.variables)
+        if np.diagonal(counts).max() <= (1 - atoms.LUMP) * m:
+            return Null(lumps.corrected(log_p, counts, m), shape)
+    if skewness > _SPIKY:
+        # Under a narrow kernel a few close pairs of rows decide everything. Cantelli's bound is
+        # exact for one atom, at z = skewness; further out it is made to decay as Pearson III does.
+        z = max(t - mean, 0.0) / deviation
+        log_p = max(log_p, -math.log1p(z * z) - 2 * max(z / skewness - 1, 0.0))
+    return Null(log_p, shape)
+
+
+def _gamma(sums: Sums) -> Null:
     from scipy.special import gammaincc
 
     mean, variance = gamma_moments(sums)
@@ -70,9 +144,7 @@ def gamma(sums: Sums) -> Null:
     return Null(log_p, (mean, math.sqrt(variance), 2 / math.sqrt(shape)))
 
 
-def tail_curve(
-    shape: tuple[float, float, float] | None, draws: Floats | None
-) -> tuple[Floats, Floats] | None:
+def tail_curve(shape: Shape | None, draws: Floats | None) -> tuple[Floats, Floats] | None:
     """For a plot: the bulk of a null, from its permuted values or its Pearson III curve."""
     if draws is not None:
         grid = np.linspace(draws.min(), draws.max(), 200)
@@ -86,16 +158,17 @@ def tail_curve(
     return mean + deviation * (gammainccinv(root * root, tail) / root - root), tail
 
 
-def structured(job: Job, found: Estimate, groups: Groups, ordered: Ordering, seed: int) -> Null:
+def _structured(job: Job, found: Estimate, how: Calibration) -> Null:
     """The null for groups, a series or both, on the factors' leading axes."""
-    m, serial = found.sums.m, ordered.rows == "series"
-    log_p = analytic(job, found).log_p if groups is None else 0.0
+    m, groups, ordered, seed = found.sums.m, how.groups, how.ordered, how.seed
+    serial = ordered.rows == "series"
+    log_p = _analytic(job, found).log_p if groups is None else 0.0
     if not isinstance(found, Factored):
-        views = [features.fit(job, variable, SKETCH, seed) for variable in found.variables]
+        views = [features.fit(job, v, SKETCH, seed, k) for k, v in enumerate(found.variables)]
         found = factored(job, views, seed)
     window = slice(0, min(m, series.WINDOW))
     rows = window if serial or m <= series.WINDOW else np.arange(window.stop) * m // window.stop
-    factors = [leading(found, side, rows, window.stop) for side in (0, 1)]
+    factors = [_leading(found, side, rows, window.stop) for side in (0, 1)]
     if groups is not None:
         labels = np.unique(groups[rows], return_inverse=True)[1].astype(np.int32)
         log_p = log_pvalue_within(factors[0], factors[1], labels)
@@ -105,6 +178,6 @@ def structured(job: Job, found: Estimate, groups: Groups, ordered: Ordering, see
     )
 
 
-def leading(found: Factored, side: int, rows: Rows, count: int) -> Floats:
+def _leading(found: Factored, side: int, rows: Rows, count: int) -> Floats:
     """Factor rows along the largest axes: fewer of them for more rows, to bound the memory."""
     return found.along(side, found.axes(side, 1e-4)[:, : max(4, min(64, 2**21 // count))], rows)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from scalehsic import specs
+from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes import features, moments
+from scalehsic.passes.empty import filled_columns
 from scalehsic.passes.exact import Exact, exact, sortable, triangle
 from scalehsic.passes.factored import Factored, factored
 from scalehsic.passes.variables import Variable, one_each
@@ -18,6 +20,17 @@ from scalehsic.passes.views import View
 EXACT_ROWS = 20_000  # up to here, "auto" is exact
 
 Estimate = Exact | Factored
+
+
+def without_empty_columns(sources: Sequence[Source]) -> tuple[list[Source], int]:
+    """Columns with no value, such as land in a sea field, would leave no row complete."""
+    kept = [
+        source.select(columns=filled)
+        if source.shape[1] > 1 and len(filled := filled_columns(source)) < source.shape[1]
+        else source
+        for source in sources
+    ]
+    return kept, sum(a.shape[1] - b.shape[1] for a, b in zip(sources, kept, strict=True))
 
 
 def is_multiscale(kernel: Any) -> bool:

@@ -16,6 +16,7 @@ from scalehsic.analyses.estimate import (
     method_of,
     ranks_of,
     refuse_multiscale,
+    without_empty_columns,
 )
 from scalehsic.core.statistic import normalized
 from scalehsic.data.source import Source
@@ -23,6 +24,8 @@ from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes.variables import prepare
 from scalehsic.results.base import Result
+
+_JUDGED = 2**15  # rows enough to see serial dependence that would narrow an interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,7 @@ class HSICResult(Result):
     estimator: str
     m: int
     dropped: int
+    empty_columns: int
     method: str
     ranks: tuple[int, ...] | None
     error: float
@@ -103,7 +107,7 @@ class HSICResult(Result):
             (f"HSIC ({self.estimator})", f"{self.statistic:.6g}"),
             ("normalized", score),
             ("95% interval", "none, as the rows are a series"),
-            wording.rows_used(self.m, self.dropped),
+            wording.rows_used(self.m, self.dropped, self.empty_columns),
             wording.method_used(self.method, self.ranks, self.error),
             wording.kernels_used(self.kernels),
         ]
@@ -127,6 +131,7 @@ def measure(
     seed: int,
 ) -> HSICResult:
     refuse_multiscale(kernel)
+    sources, empty = without_empty_columns(sources)
     variables = prepare(job, sources, kernel, seed)
     views = choose(job, variables, method, seed)
     announce(job, variables, views)
@@ -141,6 +146,7 @@ def measure(
         estimator=estimator,
         m=sums.m,
         dropped=sources[0].shape[0] - sums.m,
+        empty_columns=empty,
         method=method_of(found),
         ranks=ranks_of(found),
         error=errors[estimator != "biased"],
@@ -149,6 +155,6 @@ def measure(
         unbiased=float(unbiased[0, 1]),
         unbiased_normalized=normalized(unbiased),
         standard_error=0.0 if sums.constant else math.sqrt(found.variance(job)),
-        rows=ordering(sources, rows).rows,
+        rows=ordering([source.select(rows=slice(_JUDGED)) for source in sources], rows).rows,
         unbiased_error=errors[1],
     )

@@ -1,7 +1,6 @@
 """A test of independence between two variables."""
 
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -11,7 +10,7 @@ import numpy as np
 from scalehsic import specs
 from scalehsic.analyses import calibration as calibrate
 from scalehsic.analyses import wording
-from scalehsic.analyses.calibration import Null, Ordering
+from scalehsic.analyses.calibration import Calibration, Null, Ordering, Shape
 from scalehsic.analyses.estimate import (
     Estimate,
     announce,
@@ -20,25 +19,24 @@ from scalehsic.analyses.estimate import (
     is_multiscale,
     method_of,
     ranks_of,
+    without_empty_columns,
 )
-from scalehsic.core import nulls, series, shuffles
-from scalehsic.core.combine import log_combined
+from scalehsic.core import nulls, series
 from scalehsic.core.kernels import Floats
 from scalehsic.core.scaling import MULTISCALE
 from scalehsic.core.statistic import normalized
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.passes import features, lumps
+from scalehsic.passes import features
 from scalehsic.passes.factored import Factored
 from scalehsic.passes.groups import read_groups
-from scalehsic.passes.permutations import Groups, permuted
+from scalehsic.passes.permutations import Groups
 from scalehsic.passes.variables import Variable, one_each, prepare
 from scalehsic.passes.views import View
 from scalehsic.passes.within import within_products
 from scalehsic.results.base import Result
 
-PERMUTATIONS = 999
 _SMOOTH_ROWS = 20  # below this, there are too few distinct permutations for a smooth null
 
 
@@ -57,6 +55,7 @@ class IndependenceResult(Result):
     log10_pvalue: float
     m: int
     dropped: int
+    empty_columns: int
     calibration: str
     permutations: int | None
     rows: str
@@ -68,7 +67,7 @@ class IndependenceResult(Result):
     kernels: tuple[specs.AnyKernel, ...]
     unbiased_normalized: float | None
     scales: dict[float, float] | None = field(repr=False)
-    null_shape: tuple[float, float, float] | None = field(repr=False)
+    null_shape: Shape | None = field(repr=False)
     null_draws: Floats | None = field(repr=False)
 
     @property
@@ -87,7 +86,7 @@ class IndependenceResult(Result):
             ("HSIC", f"{self.statistic:.6g}"),
             ("normalized", score),
             ("null", f"{null}, for {wording.ROWS[self.rows]} ({self.reason})"),
-            wording.rows_used(self.m, self.dropped),
+            wording.rows_used(self.m, self.dropped, self.empty_columns),
             wording.method_used(self.method, self.ranks, self.error),
             wording.kernels_used(self.kernels),
         ]
@@ -112,100 +111,110 @@ def test(
     total, groups, kernels = sources[0].shape[0], None, one_each(kernel, 2, "kernel")
     if len(sources) == 3:
         sources, groups = read_groups(sources[2], sources[:2])
+    sources, empty = without_empty_columns(sources)
     smooth = calibration in ("analytic", "gamma") or rows == "series"
     variables = prepare(job, sources, kernel, seed, nulls.MIN_ROWS if smooth else 4)
-    m, labels = variables[0].m, groups
-    if groups is not None and (kept := variables[0].kept) is not None:
-        labels = np.unique(groups[kept.positions(slice(0, m))], return_inverse=True)[1].astype("i4")
+    m = variables[0].m
     ordered = calibrate.ordering(sources, rows if m >= nulls.MIN_ROWS else "independent", groups)
-    calibration = check_permutations(calibration, permutations, ordered)
-    if calibration == "gamma" and groups is not None:
-        raise InputError("The gamma null knows nothing of groups. Leave out calibration or within.")
-    if calibration == "auto":
-        calibration = "permutation" if m < _SMOOTH_ROWS else "analytic"
-    count = (permutations or PERMUTATIONS) if calibration == "permutation" else None
+    how = _calibration(calibration, permutations, ordered, groups, variables[0], seed)
 
     zooms = MULTISCALE if any(map(is_multiscale, kernels)) else (1.0,)
-    views = _views(job, variables, method, labels, seed)
-    announce(job, variables, views, len(zooms) * (1 + (count or 0) / 2))
+    views = _views(job, variables, method, how)
+    announce(job, variables, views, len(zooms) * (1 + (how.permutations or 0) / 2))
     first = estimate(job, variables, views, seed)
     sums = first.debiased()
     products = sums.products
-    if labels is not None and isinstance(first, Factored):
-        products = within_products(job, first, labels)
+    if how.groups is not None and isinstance(first, Factored):
+        products = within_products(job, first, how.groups)
 
-    by_zoom: dict[float, Null] = {}
-    draws: list[Floats] = []
-    screened = _from_screen(job, sources, variables, kernels, ordered, groups, count)
-    for zoom in zooms if screened is None and products[0, 0] * products[1, 1] > 0 else ():
-        found = first
-        if zoom != 1:
-            zoomed = [_zoomed(v, k, zoom) for v, k in zip(variables, kernels, strict=True)]
-            found = estimate(job, zoomed, _views(job, zoomed, method, labels, seed), seed)
-        if not calibrate.informative(found.sums):
-            continue
-        if count:
-            draws.append(permuted(job, found, labels, count, seed))
-            scale = math.sqrt(np.diagonal(found.sums.products).prod())
-            by_zoom[zoom] = Null(math.log(shuffles.pvalue(draws[-1], 0.01 * scale)))
-        else:
-            by_zoom[zoom] = _smooth(job, found, calibration, labels, ordered, seed)
-    log_ps = np.array([null.log_p for null in by_zoom.values()])
-    if calibration == "analytic" and labels is None and (log_ps < math.log(0.25)).any():
-        log_ps = lumps.corrected(log_ps, lumps.unusual_counts(job, variables), m)
-    log_p = _overall(log_ps, draws) if screened is None else screened
+    used, reason, by_zoom = _kernels(variables, kernels), ordered.reason, {}
+    log_p = None if products[0, 0] * products[1, 1] > 0 else 0.0
+    if log_p is None and how.structured:
+        log_p = _from_screen(job, sources, used, rows, groups)
+    if log_p is None:
+        by_zoom = _by_zoom(job, first, kernels, zooms, method, how)
+        log_p = calibrate.combined(list(by_zoom.values()))
+        if how.structured and m > series.WINDOW:
+            reason += f"; the p-value rests on {series.WINDOW:,} of the rows"
 
-    unit, shape, reason = (m - 1) ** -2, by_zoom.get(1.0, Null(0.0)).shape, ordered.reason
-    if m > series.WINDOW and not count and (ordered.rows == "series" or labels is not None):
-        reason += f"; the p-value rests on {series.WINDOW:,} of the rows" * (screened is None)
-    scales = dict(zip(by_zoom, (log_ps / math.log(10)).tolist(), strict=True))
+    unit, (_, shape, draws) = (m - 1) ** -2, by_zoom.get(1.0, Null(0.0))
+    scales = {zoom: null.log_p / math.log(10) for zoom, null in by_zoom.items()}
     return IndependenceResult(
         statistic=max(float(products[0, 1]) * unit, 0.0),
         normalized=max(normalized(products), 0.0),
-        pvalue=as_pvalue(log_p, count),
+        pvalue=calibrate.as_pvalue(log_p, how.permutations),
         log10_pvalue=log_p / math.log(10),
         m=m,
         dropped=total - m,
-        calibration=calibration,
-        permutations=count,
+        empty_columns=empty,
+        calibration=how.name,
+        permutations=how.permutations,
         rows=ordered.rows,
         reason=reason,
-        groups=None if labels is None else int(labels.max()) + 1,
+        groups=None if how.groups is None else int(how.groups.max()) + 1,
         method=method_of(first),
         ranks=ranks_of(first),
         error=first.error[0],
-        kernels=_kernels(variables, kernels),
-        unbiased_normalized=normalized(sums.unbiased()) if labels is None else None,
+        kernels=used,
+        unbiased_normalized=normalized(sums.unbiased()) if groups is None else None,
         scales=scales if len(scales) > 1 else None,
         null_shape=shape and (shape[0] * unit, shape[1] * unit, shape[2]),
-        null_draws=draws[0][1:] * unit if draws and 1.0 in by_zoom else None,
+        null_draws=None if draws is None else draws[1:] * unit,
     )
 
 
-def check_permutations(asked: str, count: int | None, ordered: Ordering) -> str:
-    """The calibration that the arguments imply. On a series only the analytic one is valid."""
-    if count is not None and asked not in ("auto", "permutation"):
-        raise InputError(f"permutations has no meaning with calibration={asked!r}.")
-    asked = "permutation" if count else asked
-    if ordered.rows == "series" and asked in ("permutation", "gamma"):
-        raise InputError(
-            f"The {asked} null needs independent rows, and these are a series ({ordered.reason}). "
-            "Leave out calibration and permutations to get the series null, or pass "
-            "rows='independent' if their order means nothing."
-        )
-    return "analytic" if ordered.rows == "series" else asked
+def _calibration(
+    asked: str, count: int | None, ordered: Ordering, groups: Groups, variable: Variable, seed: int
+) -> Calibration:
+    name = calibrate.choose_calibration(asked, count, ordered)
+    if name == "gamma" and groups is not None:
+        raise InputError("The gamma null knows nothing of groups. Leave out calibration or within.")
+    if name == "auto":
+        name = "permutation" if variable.m < _SMOOTH_ROWS else "analytic"
+    if groups is not None and variable.kept is not None:
+        complete = groups[variable.kept.positions(slice(None))]
+        groups = np.unique(complete, return_inverse=True)[1].astype(np.int32)
+    count = (count or calibrate.PERMUTATIONS) if name == "permutation" else None
+    return Calibration(name, count, groups, ordered, seed)
+
+
+def _by_zoom(
+    job: Job,
+    first: Estimate,
+    asked: list[Any],
+    zooms: Sequence[float],
+    method: Any,
+    how: Calibration,
+) -> dict[float, Null]:
+    """The null at each multiple of the bandwidth, from the widest down to the last that is useful.
+
+    That is judged on each variable alone, so leaving the others out does not bias the test.
+    """
+    by_zoom: dict[float, Null] = {}
+    for zoom in zooms:
+        found = first
+        if zoom != 1:
+            zoomed = [_zoomed(v, k, zoom) for v, k in zip(first.variables, asked, strict=True)]
+            found = estimate(job, zoomed, _views(job, zoomed, method, how), how.seed)
+        if not calibrate.informative(found.sums):
+            break
+        null = how.null(job, found)
+        widest = by_zoom.get(1.0, null).shape
+        if null.shape and widest and null.shape[2] > max(2.5, 1.5 * widest[2]):
+            break  # only a few pairs of rows are still close
+        by_zoom[zoom] = null
+    return by_zoom
 
 
 def _views(
-    job: Job, variables: Sequence[Variable], method: Any, groups: Groups, seed: int
+    job: Job, variables: Sequence[Variable], method: Any, how: Calibration
 ) -> list[View] | None:
-    views = choose(job, variables, method, seed)
-    if views or groups is None:
+    views = choose(job, variables, method, how.seed)
+    if views or how.groups is None:
         return views
     # Centring inside groups is done on factors, which reach any precision at full rank.
-    full = "exact" if variables[0].m <= 1024 else method
-    methods = one_each(full, 2, "method")
-    return [features.fit(job, v, methods[k], seed, k) for k, v in enumerate(variables)]
+    methods = one_each("exact" if variables[0].m <= 1024 else method, 2, "method")
+    return [features.fit(job, v, methods[k], how.seed, k) for k, v in enumerate(variables)]
 
 
 def _zoomed(variable: Variable, asked: Any, zoom: float) -> Variable:
@@ -229,46 +238,13 @@ def _kernels(variables: Sequence[Variable], asked: Sequence[Any]) -> tuple[specs
 def _from_screen(
     job: Job,
     sources: Sequence[Source],
-    variables: Sequence[Variable],
-    asked: Sequence[Any],
-    ordered: Ordering,
+    kernels: Sequence[specs.AnyKernel],
+    rows: str,
     groups: Groups,
-    permutations: int | None,
 ) -> float | None:
-    """For two single columns in groups or in series, the screen's own log p."""
-    kernels = _kernels(variables, asked)
-    if permutations or (groups is None and ordered.rows != "series"):
-        return None
-    if any(v.d > 1 or isinstance(v.form.kernel, specs.Kernel) for v in variables):
+    """For two single columns, the screen's own log p, so that the two tasks agree."""
+    if any(s.shape[1] > 1 for s in sources) or any(isinstance(k, specs.Kernel) for k in kernels):
         return None
     from scalehsic.passes.pairs import single_pair
 
-    rows = ordered.rows if ordered.reason == "as asked" else "auto"
     return single_pair(job, sources[0], sources[1], kernels, rows, groups)[0]
-
-
-def _smooth(
-    job: Job, found: Estimate, calibration: str, groups: Groups, ordered: Ordering, seed: int
-) -> Null:
-    if calibration == "gamma":
-        return calibrate.gamma(found.sums)
-    if groups is None and ordered.rows == "independent":
-        return calibrate.analytic(job, found)
-    return calibrate.structured(job, found, groups, ordered, seed)
-
-
-def _overall(log_ps: Floats, draws: list[Floats]) -> float:
-    """One log p for all bandwidths. They share permutations, so their largest score has a null."""
-    if len(log_ps) < 2:
-        return float(log_ps.sum())
-    if not draws:
-        return float(log_combined(log_ps))
-    scores = [(d - d.mean()) / (d.std() + 1e-9 * np.abs(d).max() + 1e-300) for d in draws]
-    return math.log(shuffles.pvalue(np.max(scores, axis=0), 1e4))
-
-
-def as_pvalue(log_p: float, permutations: int | None) -> float:
-    """Never 0, and from permutations an exact fraction."""
-    if permutations:
-        return round(math.exp(log_p) * (permutations + 1)) / (permutations + 1)
-    return max(math.exp(log_p), sys.float_info.min * sys.float_info.epsilon)

@@ -9,9 +9,17 @@ import numpy as np
 
 from scalehsic import specs
 from scalehsic.analyses import wording
-from scalehsic.analyses.calibration import SKETCH, Ordering, ordering, tail_curve
-from scalehsic.analyses.estimate import EXACT_ROWS, refuse_multiscale
-from scalehsic.analyses.independence import PERMUTATIONS, as_pvalue, check_permutations
+from scalehsic.analyses.calibration import (
+    PERMUTATIONS,
+    SKETCH,
+    Ordering,
+    Shape,
+    as_pvalue,
+    choose_calibration,
+    ordering,
+    tail_curve,
+)
+from scalehsic.analyses.estimate import EXACT_ROWS, refuse_multiscale, without_empty_columns
 from scalehsic.core import nulls, order, series, shuffles
 from scalehsic.core.kernels import Floats
 from scalehsic.data.source import Source
@@ -38,13 +46,14 @@ class JointResult(Result):
     log10_pvalue: float
     m: int
     dropped: int
+    empty_columns: int
     calibration: str
     permutations: int | None
     rows: str
     reason: str
     method: str
     kernels: tuple[specs.AnyKernel, ...]
-    null_shape: tuple[float, float, float] | None = field(repr=False)
+    null_shape: Shape | None = field(repr=False)
     null_draws: Floats | None = field(repr=False)
 
     @property
@@ -60,7 +69,7 @@ class JointResult(Result):
             wording.verdict(self.log10_pvalue, claim),
             ("dHSIC", f"{bound}{self.statistic:.6g}"),
             ("null", f"{null}, for {wording.ROWS[self.rows]} ({self.reason})"),
-            wording.rows_used(self.m, self.dropped),
+            wording.rows_used(self.m, self.dropped, self.empty_columns),
             ("method", self.method),
             wording.kernels_used(self.kernels),
         ]
@@ -79,11 +88,12 @@ def test(
     refuse_multiscale(kernel)
     if not isinstance(method, str | specs.Nystrom):
         raise InputError("joint_test takes one method for all: 'auto', 'exact' or Nystrom(rank).")
+    sources, empty = without_empty_columns(sources)
     variables = prepare(job, sources, kernel, seed, max(nulls.MIN_ROWS, 2 * len(sources)))
     m, ordered = variables[0].m, ordering(sources, rows)
     exact = method == "exact" or (method == "auto" and m <= EXACT_ROWS)
     rank = (method if isinstance(method, specs.Nystrom) else specs.Nystrom()).rank
-    calibration = check_permutations(calibration, permutations, ordered)
+    calibration = choose_calibration(calibration, permutations, ordered)
     if calibration == "auto":
         calibration = "permutation" if m <= _PERMUTED_ROWS or _rare(job, variables) else "analytic"
     count = (permutations or PERMUTATIONS) if calibration == "permutation" else None
@@ -105,7 +115,7 @@ def test(
             shape = float(weights.sum()), deviation, float(8 * (weights**3).sum() / deviation**3)
         statistic = joint.exact(job, variables) if exact else statistic
     if draws is not None:
-        log_p = math.log(shuffles.pvalue(draws, 1e-3 + np.abs(draws).max()))
+        log_p = math.log(shuffles.pvalue(draws, 1e-13 + 1e-10 * np.abs(draws).max()))
     if ordered.rows == "series":
         log_p = max(log_p, _serial(job, variables, ordered, seed))
     return JointResult(
@@ -114,6 +124,7 @@ def test(
         log10_pvalue=log_p / math.log(10),
         m=m,
         dropped=sources[0].shape[0] - m,
+        empty_columns=empty,
         calibration=calibration,
         permutations=count,
         rows=ordered.rows,
@@ -138,7 +149,9 @@ def _serial(job: Job, variables: Sequence[Variable], ordered: Ordering, seed: in
     Each of those gets the series null, and the smallest p-value Bonferroni's correction.
     """
     rows, least = slice(0, min(variables[0].m, _SERIES_ROWS)), 0.0
-    factors = (features.fit(job, v, SKETCH, seed).factor(rows).T for v in variables)
+    factors = (
+        features.fit(job, v, SKETCH, seed, k).factor(rows).T for k, v in enumerate(variables)
+    )
     together, kind = _largest_axes(next(factors)), ordered.kinds[0]
     for factor, other in zip(map(_largest_axes, factors), ordered.kinds[1:], strict=True):
         if together.any() and factor.any():

@@ -8,10 +8,10 @@ from scalehsic import specs
 ROWS = {"independent": "independent rows", "series": "a series"}
 
 
-def rows_used(m: int, dropped: int) -> tuple[str, str]:
-    return "rows", f"{m:,}" + (
-        f" ({dropped:,} more left out for missing values)" if dropped else ""
-    )
+def rows_used(m: int, dropped: int, empty_columns: int) -> tuple[str, str]:
+    notes = [f"{dropped:,} more left out for missing values"] if dropped else []
+    notes += [f"empty columns left out: {empty_columns:,}"] if empty_columns else []
+    return "rows", f"{m:,}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def kernels_used(kernels: Sequence[specs.AnyKernel]) -> tuple[str, str]:

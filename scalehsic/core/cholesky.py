@@ -1,6 +1,7 @@
 """Pivoted incomplete Cholesky of the Gram matrix of a pool of points."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +17,10 @@ JITTER = 1e-14
 # Pivots are drawn in proportion to their residual, because always taking the largest would spend
 # the whole rank on outliers. Smaller residuals than this go largest first, which is stable.
 _DRAWN = 1e-5
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def pivoted(
-    form: Form, pool: Points, diagonal: Floats, weights: Floats, target: float, rank: int, seed: int
+    form: Form, pool: Points, diagonal: Floats, weights: Floats, target: float, rank: int, seed: Any
 ) -> tuple[Floats, NDArray[np.int64], Floats, float]:
     """Add pivots until the weighted residual trace is at most `target`, or there are `rank`.
 
@@ -29,9 +29,8 @@ def pivoted(
     """
     n = pool.shape[0]
     rank = min(rank, n)
+    draws = np.random.default_rng(seed).random(rank)
     factor, pivots, roots = padded(rank, n), np.empty(rank, np.int64), np.empty(rank)
-    # Multiples of the golden ratio are spread more evenly than random draws, and cost nothing.
-    draws = (np.arange(1, rank + 1) * _GOLDEN + seed % 2**20 * math.sqrt(2)) % 1
     tile, residual = operands(form, pool, pool, 0.0), diagonal.copy()
     rank = _eliminate(tile, diagonal, weights, target, draws, residual, factor, pivots, roots)
     lower = np.tril(factor[:rank, pivots[:rank]].T)

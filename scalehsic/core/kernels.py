@@ -135,18 +135,17 @@ def _squares(a: Floats) -> Floats:
     return squares
 
 
-def _products(a: Points, b: Points, numbers: int, distances: bool) -> tuple[Floats, Any, Any]:
+def _products(a: Points, b: Points, numbers: int, distances: bool) -> tuple[Floats, Floats, Floats]:
     """Products or squared distances, summed over panels, and both sets of squared lengths."""
-    total, a_squares, b_squares, n = _NONE, 0.0, 0.0, b.shape[0]
+    n = b.shape[0]
+    total, a_squares, b_squares = _NONE, np.zeros(a.shape[0]), np.zeros(n)
     for panel in panels(numbers):
         left = _plain(a[:, panel])
         right = left if b is a else _plain(b[:, panel])
         part = padded(len(left), n)
         np.matmul(left, right.T, out=part[:, :n])
         if distances:
-            squares: Any = _squares(left), _squares(right)
-            _to_distances(part, left, right, *squares)
-            a_squares, b_squares = a_squares + squares[0], b_squares + squares[1]
+            _to_distances(part, left, right, a_squares, b_squares)
         total = part if total is _NONE else np.add(total, part, out=total)
     return total, a_squares, b_squares
 
@@ -165,9 +164,22 @@ def _custom(kernel: specs.Kernel, a: Floats, b: Floats) -> Floats:
     return out
 
 
+@helper
+def _add_squares(a: Floats, totals: Floats) -> Floats:
+    squares = np.empty(len(a))
+    for i in range(len(a)):
+        square = 0.0
+        for c in range(a.shape[1]):
+            square += a[i, c] * a[i, c]
+        squares[i] = square
+        totals[i] += square
+    return squares
+
+
 @compiled("void(f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[::1], f8[::1])")
-def _to_distances(tile: Floats, a: Floats, b: Floats, a_squares: Floats, b_squares: Floats) -> None:
+def _to_distances(tile: Floats, a: Floats, b: Floats, a_totals: Floats, b_totals: Floats) -> None:
     """|a|² + |b|² − 2a·b, and direct differences wherever that would lose four digits."""
+    a_squares, b_squares = _add_squares(a, a_totals), _add_squares(b, b_totals)
     for i in range(len(a)):
         row, own, doubtful = tile[i], a_squares[i], 0
         for j in range(len(b)):

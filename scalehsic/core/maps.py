@@ -43,6 +43,20 @@ class Landmarks:
 
 
 @dataclass(frozen=True)
+class Unwhitened:
+    """A landmark map's kernel values, for when it is cheaper to whiten their sums."""
+
+    landmarks: Landmarks
+
+    @property
+    def offset(self) -> Floats:
+        return self.landmarks.offset
+
+    def fill(self, points: Points, out: NDArray[Any]) -> None:
+        fill_gram(self.landmarks.form, self.landmarks.points, points, self.offset, out)
+
+
+@dataclass(frozen=True)
 class Fourier:
     """Random Fourier features: the cosines, then the sines, of `frequencies` · x in turns."""
 
@@ -96,7 +110,7 @@ class Coordinates:
         np.subtract(points[:, :].T, self.offset[:, None], out=out[:, : points.shape[0]])
 
 
-Map = Landmarks | Fourier | Indicators | Coordinates
+Map = Landmarks | Unwhitened | Fourier | Indicators | Coordinates
 
 
 def apply(features: Map, points: Points) -> Floats:

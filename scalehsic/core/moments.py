@@ -54,6 +54,26 @@ class Moments:
         """FₐᵀF_b for the centred factors, not divided by m."""
         return self._centred[self.span(a), self.span(b)]
 
+    def squares(self, view: int, origin: Floats) -> float:
+        """Σ |fᵢ + origin|²."""
+        sums = self.products[-1]
+        linear = origin @ (2 * sums[self.span(view)] + sums[-1] * origin)
+        return float(sums[sum(self.ranks) + view] + linear)
+
+    def whitened(self, view: int, whitening: Floats, origin: Floats) -> "Moments":
+        """The moments had a view of a kernel with unit diagonal been multiplied by `whitening`.
+
+        Rows' squared lengths cannot be recovered. The kernel's own diagonal less the mean residual
+        stands in for them, which matters to order 1/m.
+        """
+        span, length, products = self.span(view), sum(self.ranks) + view, self.products.copy()
+        products[span] = whitening @ products[span]
+        products[:, span] = products[:, span] @ whitening.T
+        level = (np.trace(products[span, span]) + 2 * origin @ products[span, -1]) / self.m
+        products[length] = level * products[-1] - 2 * origin @ products[span]
+        products[:, length] = level * products[:, -1] - 2 * products[:, span] @ origin
+        return Moments(self.ranks, products)
+
     def diagonal_products(self) -> Floats:
         """Σ δᵢεᵢ for each pair of views, δ and ε being diagonals of HKH less their means."""
         products: Floats = self._diagonals @ self._centred @ self._diagonals.T

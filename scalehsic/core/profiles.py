@@ -14,7 +14,8 @@ from scalehsic.core.jit import compiled
 from scalehsic.core.kernels import Floats
 from scalehsic.core.statistic import Sums
 
-_AXES = 12  # Σ aᵢⱼ³ costs the cube of the rank, so off the diagonal it is taken on the leading axes
+PROBES = 256  # rows of a Gram matrix that are looked at in full
+_AXES = 12
 
 
 def of_factor(
@@ -23,16 +24,34 @@ def of_factor(
     """From FᵀF, Σ δᵢfᵢ (δ is the diagonal less its mean) and a sample of F, as rank × rows."""
     m, t1, t2 = sums.m, sums.traces[side], sums.products[side, side]
     spectrum, axes = np.linalg.eigh(covariance)
-    squares = axes.T @ sample
-    leading = np.array(squares[: -_AXES - 1 : -1].T)
-    squares *= squares
-    mean, spread = t1 / m, sums.diagonals[side, side]
-    delta, own = squares.sum(axis=0) - mean, squares[-_AXES:].sum(axis=0)
+    turned = axes.T @ sample
+    squares, mean, spread = turned * turned, t1 / m, sums.diagonals[side, side]
+    delta = squares.sum(axis=0) - mean
     s3 = weights @ delta**3 + 3 * mean * spread + m * mean**3
-    u = s3 + nulls.invariants(leading, weights)[nulls.U] - weights**2 @ own**3
     r = mean * t2 + (weights * delta) @ (spectrum @ squares - t2 / m)
-    totals = [t1, t2, (spectrum**3).sum(), spread + mean * t1, s3, u, r, weighted @ weighted]
-    return nulls.profile(np.array(totals), spectrum, m)
+    totals = [t1, t2, (spectrum**3).sum(), spread + mean * t1, s3, s3, r, weighted @ weighted]
+    free, rest = sums.trace_free()[side, side], spectrum[:-_AXES]
+    if rest @ rest < 1e-3 * free:  # Σ aᵢⱼ³ costs the cube of the rank, so take the leading axes
+        leading, own = turned[: -_AXES - 1 : -1].T, squares[-_AXES:].sum(axis=0)
+        totals[nulls.U] += nulls.invariants(leading, weights)[nulls.U] - weights**2 @ own**3
+        return nulls.profile(np.array(totals), spectrum, m)
+    rows = np.arange(0, len(weights), -(-len(weights) // PROBES))
+    strip = sample[:, rows].T @ sample + mean / (m - 1)
+    strip[np.arange(len(rows)), rows] = 0.0
+    stands = weights[rows] * len(weights) / len(rows)
+    seen, cubes = (stands @ (strip**2 * power) @ weights for power in (1, strip))
+    profile = nulls.profile(np.array(totals), spectrum, m)
+    profile[nulls.U] = profile[nulls.S3] + _cubes(free - spread, seen, cubes) / t2**1.5
+    return profile
+
+
+def _cubes(squares: float, seen: float, cubes: float) -> float:
+    """Σ O³, given Σ O² and a sample's estimates of both. Their ratio cancels most of the error.
+
+    What the sample plainly missed is taken at its most skewed: all in one pair of rows.
+    """
+    scale = min(squares / seen, 2.0) if seen > 0 else 0.0
+    return float(scale * cubes + 2 * (max(squares - scale * seen, 0.0) / 2) ** 1.5)
 
 
 def of_probes(
@@ -52,12 +71,9 @@ def of_probes(
     own, off = delta[rows], max(free - s2, 0.0)
     square, corner = probes["square"][side], probes["corner"][side]
     lengths, pairs = np.diagonal(square), weights[:, None] * corner * weights
-    # Ratios to sums of squares that are known exactly cancel most of the sampling error.
     seen = weights @ lengths
-    scale = min(off / seen, 2.0) if seen > 0 else 0.0
-    # What the sample missed is taken at its most skewed: all in one pair of rows.
-    u = scale * (weights @ probes["cubes"][side]) + 2 * (max(off - scale * seen, 0.0) / 2) ** 1.5
-    r = scale * (weights * own) @ lengths
+    u = _cubes(off, seen, weights @ probes["cubes"][side])
+    r = (weights * own) @ lengths * (min(off / seen, 2.0) if seen > 0 else 0.0)
     cycles = np.vdot(pairs, square) * off / (np.vdot(pairs, corner) or 1.0)
     t3 = min(max(cycles, -(off**1.5)), off**1.5) + 3 * r + s3
     c, roots = t1 / (m - 1), np.sqrt(weights)

@@ -68,27 +68,17 @@ class Scaler:
 
 
 @helper
-def _median_deviation(column: Floats, centre: float) -> float:
-    """Walks outwards from the centre of a sorted column, which meets deviations in order."""
-    n, left = len(column), -1
-    while column[left + 1] < centre:
-        left += 1
-    right = left + 1
-    while right < n and column[right] == centre:
-        right += 1
-    count = left + 1 + n - right
-    if count == 0:
-        return 1.0
-    previous = current = 0.0
-    for _ in range(count // 2 + 1):
-        previous = current
-        if right == n or (left >= 0 and centre - column[left] <= column[right] - centre):
-            current = centre - column[left]
-            left -= 1
+def _deviation(below: Floats, above: Floats, centre: float, k: int) -> float:
+    """The k-th smallest, from 1, of the distances from the centre to sorted values around it."""
+    low, high = max(0, k - len(above)), min(k, len(below))
+    while low < high:  # bisect on how many of the k lie below
+        taken = (low + high) // 2
+        if centre - below[len(below) - 1 - taken] < above[k - taken - 1] - centre:
+            low = taken + 1
         else:
-            current = column[right] - centre
-            right += 1
-    return current if count % 2 else previous + (current - previous) / 2
+            high = taken
+    left = centre - below[len(below) - low] if low else 0.0
+    return max(left, above[k - low - 1] - centre if low < k else 0.0)
 
 
 @compiled("void(f8[:, ::1], f8[::1], f8[::1])", fastmath=False)
@@ -100,4 +90,13 @@ def _standard(ordered: Floats, centre: Floats, spread: Floats) -> None:
         if n:
             low, high = ordered[j, (n - 1) // 2], ordered[j, n // 2]
             centre[j] = low + (high - low) / 2
-            spread[j] = _median_deviation(ordered[j, :n], centre[j])
+            first = last = n // 2
+            while first and ordered[j, first - 1] == centre[j]:
+                first -= 1
+            while last < n and ordered[j, last] == centre[j]:
+                last += 1
+            below, above, count = ordered[j, :first], ordered[j, last:n], first + n - last
+            if count:
+                low = _deviation(below, above, centre[j], (count + 1) // 2)
+                high = _deviation(below, above, centre[j], count // 2 + 1)
+                spread[j] = low + (high - low) / 2

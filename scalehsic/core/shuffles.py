@@ -61,6 +61,6 @@ def strip_products(a: Floats, a_top: int, b: Floats, b_top: int, orders: Permuta
     return totals
 
 
-def pvalue(draws: Floats, scale: float) -> float:
-    """The share of draws at least as large as the first. Near-ties, beside `scale`, are ties."""
-    return float(np.mean(draws >= draws[0] - 1e-10 * scale))
+def pvalue(draws: Floats, tolerance: float) -> float:
+    """The share of draws at least as large as the first. Near-ties are ties."""
+    return float(np.mean(draws >= draws[0] - tolerance))

@@ -81,13 +81,13 @@ def fourier_self(covariance: Floats) -> float:
 def sampling_variance(sums: Sums, influences: Floats, weights: Floats) -> float:
     """The variance of the unbiased HSIC, from Σⱼ AᵢⱼBᵢⱼ over j ≠ i for a weighted sample of rows.
 
-    That first-order term can vanish by chance near independence, so the variance under
-    independence is its floor.
+    Near independence that first-order term is smallest just when the estimate is too low, which
+    would leave intervals short. The variance under independence is added to make up for it.
     """
     m, hsic = sums.m, sums.unbiased()
     spread = influences - weights @ influences / weights.sum()
     first_order = 4 * (weights @ spread**2) / weights.sum() / (m * (m - 3) ** 2)
-    return max(float(first_order), float(2 * hsic[0, 0] * hsic[1, 1] / (m * (m - 3))), 0.0)
+    return float(first_order + 2 * abs(hsic[0, 0] * hsic[1, 1]) / (m * (m - 3)))
 
 
 def gamma_moments(sums: Sums) -> tuple[float, float]:

@@ -14,15 +14,13 @@ from scalehsic.core import profiles
 from scalehsic.core.gaps import distance_sums
 from scalehsic.core.kernels import Floats, Points, diagonal, gram
 from scalehsic.core.statistic import Sums, sampling_variance
-from scalehsic.core.tiles import TILE, block_sums
+from scalehsic.core.tiles import TILE
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.complete import cells
 from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.points import at_hand
 from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import require_memory
-
-_PROBES = 256  # rows looked at in full, for the variance and the shape of the null
 
 
 class Triangle(Sequence[tuple[slice, slice]]):
@@ -47,13 +45,14 @@ def triangle(job: Job, variables: Sequence[Variable]) -> tuple[Triangle, float, 
     """The keys of an exact pass, with its core-seconds and a task's bytes."""
     m, width = variables[0].m, sum(variable.width for variable in variables)
     pair = sum(6e-10 + 2 * variable.d / FLOPS for variable in variables)
+    pair /= 300 if job.device == "gpu" else 1
     if any(variable.wide for variable in variables):
         # A block is one tile, summed over panels: the larger it is, the less is read twice.
         step = min(2048, int(math.sqrt(job.budget / 40 + width**2) - width))
         step = -(-m // -(-m // max(step, 32)))
         memory = 32 * step * (step + 2 * width)
     else:
-        wanted = min(max(m / 4, 4 * TILE), math.sqrt(0.5 / pair), cells(job) / (2 * width))
+        wanted = min(max(m / 4, 4 * TILE), math.sqrt(0.5 / pair), 98_000, cells(job) / (2 * width))
         step = max(1, int(wanted) // TILE) * TILE
         memory = 32 * min(m, step) * width + 32 * min(m, TILE) ** 2
     memory += 32 * m * len(variables)
@@ -99,10 +98,10 @@ class Exact:
     def _probe(self, job: Job, shape: bool) -> tuple[Any, Floats, State]:
         m = self.sums.m
         rows, weights = np.arange(m), np.ones(m)
-        if m > _PROBES:  # unusual rows are likelier, as a few of them can decide everything
+        if m > profiles.PROBES:  # unusual rows are likelier, as a few of them can decide everything
             squares = self.deltas**2
             chances = 2 / m + (squares / (squares.sum(axis=1, keepdims=True) + 1e-300)).sum(0) / 2
-            chances = np.minimum(chances * (_PROBES / chances.sum()), 1.0)
+            chances = np.minimum(chances * (profiles.PROBES / chances.sum()), 1.0)
             marks = np.floor(np.cumsum(chances) + np.random.default_rng(self.seed).random())
             rows = np.flatnonzero(np.diff(marks, prepend=0))
             weights = 1 / chances[rows]
@@ -134,7 +133,7 @@ def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
     else:
         offsets = [_typical(variable) for variable in variables]
         start = {"products": np.zeros(3), "rows": np.zeros((4, m))}
-        function = partial(_block, variables, offsets)
+        function = partial(_block, variables, offsets, job.device)
         state = job.fold("Summing tiles", function, triangle(job, variables)[0], place, start)
         (xx, xy, yy), means, diagonals = state["products"], state["rows"][:2] / m, state["rows"][2:]
     grand = means.mean(axis=1, keepdims=True)
@@ -160,10 +159,16 @@ def _typical(variable: Variable) -> float:
     return float(values[len(values) // 2])
 
 
-def _block(variables: Sequence[Variable], offsets: list[float], key: tuple[slice, slice]) -> State:
+def _block(
+    variables: Sequence[Variable], offsets: list[float], device: str, key: tuple[slice, slice]
+) -> State:
     forms = [variable.form for variable in variables]
     a = [variable.block(key[0]) for variable in variables]
     b = a if key[0] == key[1] else [variable.block(key[1]) for variable in variables]
+    if device == "gpu":
+        from scalehsic.core.gpu.tiles import block_sums
+    else:
+        from scalehsic.core.tiles import block_sums
     products, down, across = block_sums(forms, offsets, a, b)
     if b is a:
         diagonals = np.array(list(map(diagonal, forms, a))) - np.array(offsets)[:, None]

@@ -14,6 +14,7 @@ from scalehsic.core.statistic import Sums
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.complete import Rows
 from scalehsic.passes.moments import moments
+from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import View, flops, row_blocks, stacks
 
 _SAMPLE = 2048  # rows for the variance and the shape of the null
@@ -27,6 +28,10 @@ class Factored:
     residuals: Floats
     sums: Sums
     seed: int
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [view.variable for view in self.views]
 
     @property
     def random(self) -> list[int]:
@@ -99,7 +104,7 @@ class Factored:
         actual = np.diagonal(self.sums.diagonals) / m + means**2
         if ((seen <= 1.5 * actual) & (actual <= 1.5 * seen)).all():
             return samples, np.full(len(rows), m / len(rows))
-        blocks = row_blocks(job, [view.variable for view in self.views], flops(self.views))
+        blocks = row_blocks(job, self.variables, flops(self.views))
         found = job.fold("Finding unusual rows", partial(_longest, self), blocks, _longer)
         unusual = np.unique(found["rows"])
         rows = np.union1d(rows, unusual)
@@ -108,7 +113,7 @@ class Factored:
 
 
 def factored(job: Job, views: Sequence[View], seed: int) -> Factored:
-    total, residuals = moments(job, views)
+    total, residuals = moments(job, views, rough=True)
     xx, xy, yy = total.cross(0, 0), total.cross(0, 1), total.cross(1, 1)
     between, traces = np.vdot(xy, xy), np.array([xx.trace(), yy.trace()])
     products = np.array([[np.vdot(xx, xx), between], [between, np.vdot(yy, yy)]])

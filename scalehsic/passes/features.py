@@ -1,11 +1,13 @@
 """The three fits of a feature map: Nyström, random Fourier and incomplete Cholesky."""
 
 import math
+import zlib
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from scalehsic import specs
@@ -38,12 +40,13 @@ def fit(job: Job, variable: Variable, method: specs.AnyMethod, seed: int, side: 
         return view
     delta = isinstance(variable.form.kernel, specs.Delta)
     if isinstance(method, specs.Nystrom) and not delta:
-        return _nystrom(job, variable, method.rank, seed + side)
+        return _nystrom(job, variable, method.rank, _generator(variable, seed, side))
     if isinstance(method, specs.RandomFourier) and not delta:
         return _fourier(job, variable, method.rank, np.random.default_rng([seed, side]))
     if method == "exact":
         method = specs.Cholesky(max_rank=variable.m)
-    return _cholesky(job, variable, method if isinstance(method, specs.Cholesky) else _AUTO, seed)
+    method = method if isinstance(method, specs.Cholesky) else _AUTO
+    return _cholesky(job, variable, method, _generator(variable, seed, side))
 
 
 def finite(variable: Variable) -> View | None:
@@ -66,20 +69,35 @@ def low_rank(job: Job, variable: Variable, rank: int, seed: int) -> View | None:
     smooth = isinstance(variable.form.kernel, specs.Gaussian | specs.Polynomial)
     if variable.form.numbers > 3 or (variable.m <= rank and not smooth):
         return None
-    method = replace(_AUTO, max_rank=rank)
+    method, rng = replace(_AUTO, max_rank=rank), np.random.default_rng(seed)
     if not smooth or variable.d > 1:  # a small trial is enough to rule most of these out
         rows = variable.sample(2 * rank, seed)
-        if not _from_pool(job, variable, rows, np.ones(len(rows)), method, seed)[0].precise:
+        if not _from_pool(job, variable, rows, np.ones(len(rows)), method, rng)[0].precise:
             return None
-    view = _cholesky(job, variable, method, seed)
+    view = _cholesky(job, variable, method, rng)
     return view if view.precise else None
+
+
+def _generator(variable: Variable, seed: int, side: int) -> Generator:
+    """Draws that differ from table to table, though not with their units.
+
+    A landmark's row stands out in a coarse factor. Two variables whose landmarks fell on the same
+    rows more often than by chance, as they might for every table under one seed, would seem
+    dependent.
+    """
+    ranks = variable.block(variable.pool[:64])[:, :4].argsort(axis=0, kind="stable")
+    return np.random.default_rng([seed, side, zlib.crc32(ranks.astype(np.uint8).tobytes())])
+
+
+def _draw(m: int, size: int, rng: Generator) -> Index:
+    return np.arange(m) if size >= m else np.sort(rng.choice(m, size, replace=False))
 
 
 def _pilot(variable: Variable) -> Any:
     return variable.block(variable.pool[:: -(-len(variable.pool) // _PILOT)])
 
 
-def _fourier(job: Job, variable: Variable, rank: int, rng: np.random.Generator) -> View:
+def _fourier(job: Job, variable: Variable, rank: int, rng: Generator) -> View:
     if not isinstance(variable.form.kernel, specs.Gaussian | specs.Laplace):
         raise InputError(
             f"Random Fourier features exist for the Gaussian and Laplace kernels, and "
@@ -91,41 +109,42 @@ def _fourier(job: Job, variable: Variable, rank: int, rng: np.random.Generator) 
     return View(variable, maps.recentred(features, _pilot(variable)), "random_fourier", single)
 
 
-def _nystrom(job: Job, variable: Variable, rank: int, seed: int) -> View:
-    rows = variable.sample(rank, seed)
-    view, _ = _from_pool(job, variable, rows, np.ones(len(rows)), specs.Cholesky(1e-15, rank), seed)
+def _nystrom(job: Job, variable: Variable, rank: int, rng: Generator) -> View:
+    rows = _draw(variable.m, rank, rng)
+    view, _ = _from_pool(job, variable, rows, np.ones(len(rows)), specs.Cholesky(1e-15, rank), rng)
     features: Any = view.features
     if view.stored is None:
         pilot = _pilot(variable)
         values = gram(variable.form, features.points, pilot)
         features = replace(features, offset=values.mean(axis=1))
         explained = np.square(features.whitening @ values).sum() / values.shape[1]
-        view = replace(view, features=features, single=_coarse(view, 1 - explained))
+        view = _with_residual(replace(view, features=features), 1 - explained)
     return replace(view, method="nystrom", precise=view.precise and len(rows) == variable.m)
 
 
-def _coarse(view: View, residual: float) -> bool:
-    """Whether a residual, as a share of the trace, is far above single-precision rounding."""
+def _with_residual(view: View, residual: float) -> View:
+    """A map whose residual is far above single-precision rounding may be summed in it."""
     assert isinstance(view.features, maps.Landmarks)
     large = view.variable.m >= _SINGLE_ROWS and view.variable.form.bounded
-    return bool(large and residual > 2e-5 and np.abs(view.features.whitening).max() < 1e4)
+    single = large and residual > 2e-5 and np.abs(view.features.whitening).max() < 1e4
+    return replace(view, single=bool(single), residual=residual)
 
 
-def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, seed: int) -> View:
+def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, rng: Generator) -> View:
     """Pivot on a sample; then, while the rest is explained worse, add the worst rows and repeat."""
     m = variable.m
     # Where pivots' columns are not worked out one by one, the pool's whole Gram matrix is held.
     size = max(POOL if variable.form.direct else POOL // 4, method.max_rank)
-    rows = np.arange(m) if size >= m else variable.sample(size, seed)
+    rows = _draw(m, size, rng)
     weights = np.full(len(rows), m / len(rows))
     share, previous = weights[0], math.inf
-    for attempt in range(_PASSES):
-        view, residual = _from_pool(job, variable, rows, weights, method, seed)
+    for _ in range(_PASSES):
+        view, residual = _from_pool(job, variable, rows, weights, method, rng)
         # Rows unlike any in the pool are too few to matter beside a residual this large.
         if len(rows) == m or residual > 1e-3:
-            return replace(view, single=_coarse(view, residual))
+            return _with_residual(view, residual)
         blocks = row_blocks(job, [variable], view.rank * (view.rank + 2 * variable.d + 60) + 500)
-        search = partial(_candidates, view, [seed, attempt])
+        search = partial(_candidates, view, int(rng.integers(2**32)))
         found = job.fold(f"Pivoting {variable.name}", search, blocks, _likeliest)
         left = max(found["residual"], 0.0) / (found["trace"] or 1.0)
         if left <= max(method.tolerance, 2 * residual) or left > previous / 2:
@@ -135,11 +154,16 @@ def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, seed: int) -
         stands = (found["residual"] / _CANDIDATES / found["residuals"][fresh]).clip(1, share)
         rows, weights = np.r_[rows, found["rows"][fresh]], np.r_[weights, stands]
         rows, weights, previous = np.sort(rows), weights[np.argsort(rows)], left
-    return replace(view, single=_coarse(view, left), precise=view.precise and left < 1e-12)
+    return replace(_with_residual(view, left), precise=view.precise and left < 1e-12)
 
 
 def _from_pool(
-    job: Job, variable: Variable, rows: Index, weights: Floats, method: specs.Cholesky, seed: int
+    job: Job,
+    variable: Variable,
+    rows: Index,
+    weights: Floats,
+    method: specs.Cholesky,
+    rng: Generator,
 ) -> tuple[View, float]:
     """The map whose landmarks are pivots among `rows`, and its residual's share of their trace."""
     form, n, whole = variable.form, len(rows), len(rows) == variable.m
@@ -155,7 +179,7 @@ def _from_pool(
     if not math.isfinite(trace):
         raise InputError(f"The kernel overflows on {variable.name}. Try scale='rank'.")
     target = method.tolerance * trace / (1 if whole else 4)
-    factor, pivots, lower, residual = pivoted(form, pool, values, weights, target, rank, seed)
+    factor, pivots, lower, residual = pivoted(form, pool, values, weights, target, rank, rng)
     if residual < -1e-6 * trace or values.min() < 0:
         raise InputError(f"The kernel on {variable.name} is not positive definite.")
     if not len(pivots):  # the kernel is zero, or the tolerance asks for nothing
@@ -171,7 +195,7 @@ def _from_pool(
     return view, residual / (trace or 1.0)
 
 
-def _candidates(view: View, seed: list[int], rows: slice) -> State:
+def _candidates(view: View, seed: int, rows: slice) -> State:
     """A block's residual trace, and its rows drawn in proportion to their residuals."""
     features: Any = view.features
     block, origin, total = view.variable.block(rows), features.origin[:, None], None
@@ -181,7 +205,7 @@ def _candidates(view: View, seed: list[int], rows: slice) -> State:
         factor += origin
         residuals = values - np.einsum("ij,ij->j", factor, factor)
         worse = np.flatnonzero(residuals > 1e-13 * values)
-        waits = np.random.default_rng([*seed, start]).standard_exponential(len(values))
+        waits = np.random.default_rng([seed, start]).standard_exponential(len(values))
         part = {
             "trace": values.sum(),
             "residual": residuals.sum(),

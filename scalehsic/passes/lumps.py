@@ -34,14 +34,12 @@ def unusual_counts(job: Job, variables: Sequence[Variable]) -> Floats:
     return counts
 
 
-def corrected(log_p: Floats, counts: Floats, m: int) -> Floats:
-    """Smooth log p-values of two variables, corrected if both are lumpy."""
-    if np.diagonal(counts).max() > (1 - atoms.LUMP) * m:
-        return log_p
-    block = log_p[None].copy()
-    facts = counts[0, 1], counts[0, 0], counts[1, 1], m
-    atoms.correct(block, *(np.full(block.shape, float(fact)) for fact in facts))
-    return block.ravel()
+def corrected(log_p: float, counts: Floats, m: int) -> float:
+    """The smooth null's log p for two lumpy variables, corrected."""
+    facts = log_p, counts[0, 1], counts[0, 0], counts[1, 1], m
+    block, *others = (np.full((1, 1), float(fact)) for fact in facts)
+    atoms.correct(block, *others)
+    return float(block[0, 0])
 
 
 def _count(variables: Sequence[Variable], usual: list[Floats | None], rows: slice) -> State:

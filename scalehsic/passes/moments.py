@@ -1,9 +1,9 @@
 """One pass that streams several views' factors into their moments."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from scalehsic.core.kernels import Floats, diagonal
 from scalehsic.core.moments import Moments
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.views import (
+    STRIDE,
     View,
     flops,
     require_memory,
@@ -51,36 +52,77 @@ def expect(job: Job, views: Sequence[View], times: float = 1.0) -> None:
     )
 
 
-def moments(job: Job, views: Sequence[View]) -> tuple[Moments, Floats]:
-    """The moments of all rows, and each view's residual trace: that of K − FᵀF, or 0 if unknown."""
-    (total,), residuals = fold_moments(job, views, None)
+def moments(job: Job, views: Sequence[View], rough: bool = False) -> tuple[Moments, Floats]:
+    """The moments of all rows, and each view's residual trace: that of K − FᵀF, or 0 if unknown.
+
+    `rough` lets a coarse map be whitened after summing. That saves a third of the time and squares
+    the condition number, which suits norms of the moments but not their inverses.
+    """
+    (total,), residuals = fold_moments(job, views, None, rough)
     return total, residuals
 
 
 def fold_moments(
-    job: Job, views: Sequence[View], folds: Folds | None
+    job: Job, views: Sequence[View], folds: Folds | None, rough: bool = False
 ) -> tuple[list[Moments], Floats]:
     """The moments of each fold, and the residual traces over all rows."""
     ranks, count = tuple(view.rank for view in views), folds.count if folds else 1
     require_memory(job, working_memory(views, 2 * count), f"A total rank of {sum(ranks):,}")
-    blocks = row_blocks(job, [view.variable for view in views], flops(views))
-    state = job.fold("Summing features", partial(_block, views, folds), blocks)
-    total = state["products"].sum(axis=0)
-    residuals = np.zeros(len(views))
-    for k, view in enumerate(views):
+    gpu = job.device == "gpu"
+    blocks = row_blocks(job, [view.variable for view in views], flops(views) / (16 if gpu else 1))
+    single = _single(views) and not gpu
+    late = [_late_rounding(view) if rough and single else 0.0 for view in views]
+    summed = [
+        replace(view, features=maps.Unwhitened(cast(maps.Landmarks, view.features)))
+        if noise
+        else view
+        for view, noise in zip(views, late, strict=True)
+    ]
+    products: Any = partial(_on_gpu, job.budget) if gpu else _on_cpu
+    state = job.fold("Summing features", partial(_block, products, summed, folds), blocks)
+    parts, residuals = [Moments(ranks, each) for each in state["products"]], np.zeros(len(views))
+    for k, (view, trace) in enumerate(zip(views, state["traces"], strict=True)):
         if isinstance(view.features, maps.Landmarks):
-            origin, sums = view.features.origin, total[-1, Moments(ranks, total).span(k)]
-            explained = total[-1, sum(ranks) + k] + origin @ (2 * sums + total[-1, -1] * origin)
-            rounding = (2e-7 if _single(views) else 1e-14) * state["traces"][k]
-            residuals[k] = max(state["traces"][k] - explained, 0.0) + rounding
-    return [Moments(ranks, products) for products in state["products"]], residuals
+            origin = view.features.origin
+            if late[k]:
+                parts = [part.whitened(k, view.features.whitening, origin) for part in parts]
+            missed = trace - sum(part.squares(k, origin) for part in parts)
+            residuals[k] = max(missed, 0.0) + ((2e-7 if single else 1e-14) + late[k]) * trace
+    return parts, residuals
+
+
+def _late_rounding(view: View) -> float:
+    """The share of the trace that whitening after summing may get wrong; 0 if that is too much."""
+    if not isinstance(view.features, maps.Landmarks):
+        return 0.0
+    noise = 1e-9 * float(np.square(view.features.whitening).sum())
+    return noise if noise < view.residual / 50 else 0.0
 
 
 def _single(views: Sequence[View]) -> bool:
     return all(view.single for view in views) and not all(view.precise for view in views)
 
 
-def _block(views: Sequence[View], folds: Folds | None, rows: slice) -> State:
+def _block(
+    products: Callable[..., Floats], views: Sequence[View], folds: Folds | None, rows: slice
+) -> State:
+    traces = np.array([_trace(view, rows) for view in views])
+    return {"products": products(views, folds, rows), "traces": traces}
+
+
+def _on_gpu(budget: int, views: Sequence[View], folds: Folds | None, rows: slice) -> Floats:
+    from scalehsic.core.gpu import moments, task_memory
+
+    labels = np.zeros(rows.stop - rows.start, np.int64)
+    if folds:
+        starts = range(rows.start, rows.stop, STRIDE)
+        labels = np.concatenate([folds.of(slice(s, min(s + STRIDE, rows.stop))) for s in starts])
+    features, blocks = [v.features for v in views], [v.variable.block(rows) for v in views]
+    count = folds.count if folds else 1
+    return moments.products(features, blocks, labels, count, min(budget, task_memory()))
+
+
+def _on_cpu(views: Sequence[View], folds: Folds | None, rows: slice) -> Floats:
     size = sum(view.rank for view in views) + len(views) + 1
     products = np.zeros((folds.count if folds else 1, size, size))
     for stride, stack in stacks(views, rows, np.float32 if _single(views) else np.float64):
@@ -92,7 +134,7 @@ def _block(views: Sequence[View], folds: Folds | None, rows: slice) -> State:
         for fold in np.unique(labels):
             part = stack.compress(labels == fold, axis=1)
             products[fold] += part @ part.T
-    return {"products": products, "traces": np.array([_trace(view, rows) for view in views])}
+    return products
 
 
 def _trace(view: View, rows: slice) -> float:

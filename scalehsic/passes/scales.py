@@ -54,22 +54,23 @@ def _standard(table: Any, rows: Rows, columns: slice) -> State:
 def _rank(
     job: Job, name: str, table: Any, rows: Rows, numbers: int, scaler: Scaler
 ) -> tuple[Scaler, Any]:
-    """Knots to rank any row among, and the exact ranks where the knots cannot be every row."""
+    """Knots to rank any row among, and the exact ranks unless the table is very tall."""
     m, d = table.shape
     rows = slice(0, m) if m <= _RANKED else rows
     count = Lazy(table, rows).shape[0]
     knots = min(count, max(32, 2**22 // d))
-    groups, ranks = _column_groups(job, count, d), None
-    if knots < count == m:
+    if isinstance(table, np.ndarray) and count == m:
+        ranks = np.empty((m, d))
+        found = _sort(table, rows, numbers, knots, ranks, slice(0, d))
+        return replace(scaler, knots=found["knots"][:numbers]), ranks
+    groups, scratch = _column_groups(job, count, d), None
+    if count == m:
         width = groups[0].stop
-        ranks = job.array("ranks", (m, d), np.float64, (min(m, max(256, 2**18 // width)), width))
-    parts = job.collect(
-        f"Ranking {name}", partial(_sort, table, rows, numbers, knots, ranks), groups
-    )
+        scratch = job.array("ranks", (m, d), np.float64, (min(m, max(256, 2**18 // width)), width))
+    sort = partial(_sort, table, rows, numbers, knots, scratch)
+    parts = job.collect(f"Ranking {name}", sort, groups)
     scaler = replace(scaler, knots=np.vstack([part["knots"] for part in parts])[:numbers])
-    if ranks is None or isinstance(ranks, np.ndarray):
-        return scaler, ranks
-    return scaler, Complete(Source(name, Table(ranks)), None)
+    return scaler, None if scratch is None else Complete(Source(name, Table(scratch)), None)
 
 
 def _sort(table: Any, rows: Rows, numbers: int, knots: int, ranks: Any, columns: slice) -> State:

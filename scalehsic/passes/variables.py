@@ -114,7 +114,7 @@ def prepare(
     for k, (source, table) in enumerate(zip(sources, tables, strict=True)):
         form, d, sample = _form(source, kernels[k]), source.shape[1], None
         everything = m <= POOL or (m <= 2**17 and m * d <= 2**23)
-        rows: Any = slice(0, m) if everything else np.sort(draw[: max(POOL, 2**22 // d)])
+        rows: Any = slice(0, m) if everything else np.sort(draw[: max(POOL, 2**17 // d)])
         if fitted:
             scaler, points = fitted[k].scaler, scaled(table, fitted[k].scaler)
         else:

@@ -60,6 +60,7 @@ class View:
     precise: bool = False  # whether it reproduces the kernel to near machine precision
     stored: Floats | None = None  # the factor, rank × m, if it is small and was at hand
     landmarks: NDArray[np.int64] | None = None  # their rows
+    residual: float = 0.0  # a sample's share of the kernel's trace that the map misses
 
     @property
     def rank(self) -> int:
@@ -75,7 +76,7 @@ class View:
         """Roughly centred factor rows, transposed: rank × rows."""
         if self.stored is not None:
             return self.stored[:, rows]
-        return np.hstack([stack[:-2].copy() for _, stack in stacks([self], rows)])
+        return maps.apply(self.features, self.variable.block(rows))
 
     def along(self, axes: Floats, rows: Rows) -> Floats:
         """`factor(rows).T @ axes`, without holding the factor."""

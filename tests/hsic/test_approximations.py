@@ -5,6 +5,7 @@ from pytest import approx
 
 import scalehsic as sh
 from scalehsic.engine.job import start
+from scalehsic.passes import features
 from scalehsic.passes.features import fit
 from scalehsic.passes.moments import Folds, fold_moments, moments
 from scalehsic.passes.variables import prepare
@@ -83,12 +84,17 @@ def test_cholesky_finds_rare_rows_that_its_sample_missed(rng):
     assert t.pvalue < 1e-6
 
 
-def test_single_precision_stays_within_the_error(pair):
-    x, y = pair(33_000, 3)
-    exact = sh.hsic(x, y, method="exact").statistic
-    for method in (sh.Nystrom(64), sh.Cholesky(max_rank=64)):
-        r = sh.hsic(x, y, method=method)
-        assert 0 < exact - r.statistic < r.error < exact / 2
+@pytest.mark.parametrize("d", [3, 10])
+@pytest.mark.parametrize("method", [sh.Nystrom(64), sh.Cholesky(max_rank=64)])
+def test_single_precision_is_lost_in_the_error(pair, monkeypatch, d, method):
+    x, y = pair(33_000, d)
+    y = x + np.sin(y)
+    single = sh.hsic(x, y, method=method)
+    monkeypatch.setattr(features, "_SINGLE_ROWS", 10**6)
+    double = sh.hsic(x, y, method=method)
+    assert 0 < abs(single.statistic - double.statistic) < 1e-4 * double.error
+    assert single.unbiased == approx(double.unbiased, abs=1e-4 * double.error)
+    assert double.error < single.error < 1.03 * double.error
 
 
 def test_each_side_has_its_own_method_and_finite_maps_are_exact(pair):

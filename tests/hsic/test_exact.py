@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 import scalehsic as sh
+from scalehsic.core.scaling import standard
 
 KERNELS = [sh.Gaussian(), sh.Laplace(), sh.Linear(), sh.Polynomial(3), sh.Distance()]
 SMALL = sh.Runtime(workers=1, memory="440MB")
@@ -113,3 +114,10 @@ def test_a_result_survives_saving(pair, tmp_path):
         result.save(tmp_path / str(k))
         loaded = sh.load(tmp_path / str(k))
         assert (str(loaded), loaded.summary()) == (str(result), result.summary())
+
+
+@pytest.mark.parametrize("m", [1, 2, 3, 10, 11, 60])
+def test_the_standard_scale(dense, rng, m):
+    values = np.c_[rng.normal(size=(m, 5)), rng.poisson(0.5, (m, 50)), np.ones(m)]
+    centre, spread = standard(np.vstack([values, np.full(56, np.nan)]))
+    assert (values - centre) / spread == approx(dense.scaled(values, "standard"))

@@ -103,8 +103,12 @@ def test_missing_and_infinite_values(pair):
     x[40, 1] = np.inf
     with pytest.raises(sh.InputError, match="'b' is infinite in row 40"):
         sh.hsic(pd.DataFrame(x, columns=["a", "b"]), y)
-    with pytest.raises(sh.InputError, match=r"only 0 of the 100 rows.*'1' of x"):
-        sh.hsic(np.c_[y[:, 1], np.full(100, np.nan)], y)
+    gappy = np.c_[y[:, 1], np.full(100, np.nan)]
+    r = sh.hsic(gappy, y)
+    assert (r.statistic, r.empty_columns) == (sh.hsic(y[:, 1], y).statistic, 1)
+    gappy[0, 1] = 1
+    with pytest.raises(sh.InputError, match=r"only 1 of the 100 rows.*'1' of x"):
+        sh.hsic(gappy, y)
 
 
 @pytest.mark.parametrize("m", [0, 1, 2, 3])

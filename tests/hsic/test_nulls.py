@@ -54,6 +54,20 @@ def test_pvalues_are_uniform(rng, options):
     assert_uniform([sh.independence_test(x, y, **options).pvalue for x, y in draws])
 
 
+@pytest.mark.parametrize("method", [sh.Nystrom(32), sh.Cholesky(max_rank=32)])
+@pytest.mark.parametrize("m", [20, 100])
+def test_landmarks_do_not_look_like_dependence_in_many_dimensions(rng, m, method):
+    draws = rng.normal(size=(100, 2, m, 300))
+    tests = [sh.independence_test(x, y, method=method, rows="independent") for x, y in draws]
+    assert_uniform([t.pvalue for t in tests])
+
+
+def test_a_narrow_kernel_gives_no_false_findings(rng):
+    kernel, draws = sh.Gaussian(0.2), rng.normal(size=(100, 2, 100, 5))
+    assert np.mean([sh.independence_test(x, y, kernel).pvalue < 0.05 for x, y in draws]) <= 0.08
+    assert np.mean([sh.independence_test(x, y, MULTISCALE).pvalue < 0.05 for x, y in draws]) <= 0.1
+
+
 def test_every_permutation_is_as_likely_and_stays_in_its_group():
     groups = np.array([1, 0, 1, 0, 1], np.int32)
     orders = Shuffler(5, [0], groups)(range(6001))
