@@ -130,7 +130,7 @@ def test(
     used, reason, by_zoom = _kernels(variables, kernels), ordered.reason, {}
     log_p = None if products[0, 0] * products[1, 1] > 0 else 0.0
     if log_p is None and how.structured:
-        log_p = _from_screen(job, sources, used, rows, groups)
+        log_p = _from_screen(job, sources, used, ordered.rows, groups)
     if log_p is None:
         by_zoom = _by_zoom(job, first, kernels, zooms, method, how)
         log_p = calibrate.combined(list(by_zoom.values()))

@@ -11,6 +11,7 @@ from scalehsic.core.kernels import PANEL, Floats, Form
 from scalehsic.core.scaling import Scaler, mid_ranks, resolve_scale, standard
 from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job, State
+from scalehsic.errors import InputError
 from scalehsic.passes.complete import Complete, Rows, cells
 from scalehsic.passes.points import Lazy, scaled
 
@@ -36,6 +37,11 @@ def fit_scale(
             centre, spread = np.hstack([part["scale"] for part in parts])
         else:
             centre, spread = standard(sample[:, :numbers])
+        if scale == "none" and not 1e-60 < spread.max() < 1e60:
+            raise InputError(
+                f"The values of {name} differ by about {spread.max():.0e}, and powers of that do "
+                "not fit in a float. Use scale='standard', or other units."
+            )
         scaler.centre[:numbers] = centre
         scaler.spread[:numbers] = spread if scale == "standard" else 1
     return scaler, scaled(table, scaler) if points is None else points

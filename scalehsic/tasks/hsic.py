@@ -112,5 +112,5 @@ def joint_test(
     if len(views) < 2:
         raise InputError(f"joint_test needs two or more variables, and was given {len(views)}.")
     with start(runtime) as job:
-        sources = job.open({f"variable {k + 1}": view for k, view in enumerate(views)}, align)
+        sources = job.open({f"views[{k}]": view for k, view in enumerate(views)}, align)
         return test(job, sources, kernel, method, calibration, permutations, rows, seed)

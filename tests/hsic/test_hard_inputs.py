@@ -143,6 +143,14 @@ def test_arguments_that_cannot_work(pair, arguments, message):
         sh.hsic(*pair(100), **arguments)
 
 
+@pytest.mark.parametrize("unit", [1e-300, 1e300])
+def test_extreme_units_work_when_scaled_and_are_refused_when_not(pair, unit):
+    x, y = pair(100)
+    assert sh.hsic(x * unit, y).statistic == approx(sh.hsic(x, y).statistic)
+    with pytest.raises(sh.InputError, match="other units"):
+        sh.hsic(x * unit, y, sh.Distance())
+
+
 def test_bounds_that_do_not_apply(pair, rng):
     with pytest.raises(sh.InputError, match="not known to be bounded"):
         sh.hsic(*pair(50), sh.Linear()).deviation_bound(0.05)
