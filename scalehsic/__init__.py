@@ -31,6 +31,9 @@ _LAZY = {name: f"tasks.{module}" for name, module in _TASKS.items()} | {
 if TYPE_CHECKING:
     from scalehsic.data.open import open_data as open_data
     from scalehsic.results.base import load as load
+    from scalehsic.tasks.hsic import hsic as hsic
+    from scalehsic.tasks.hsic import independence_test as independence_test
+    from scalehsic.tasks.hsic import joint_test as joint_test
 else:
 
     def __getattr__(name):
