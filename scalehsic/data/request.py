@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from scalehsic.data.labels import Labels, as_text, distinct, is_clock
 from scalehsic.data.readers import Turned
 from scalehsic.data.source import PIECE, Source, Table
 from scalehsic.data.words import LABELS, is_number
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, suggest
 
 Columns = tuple[str | int, ...]
 
@@ -45,14 +44,9 @@ class Request:
 def unknown(name: str, what: str, wanted: object, choices: Iterable[object]) -> InputError:
     """The error for a name that is not there, with the nearest names and the choices."""
     names = [str(choice) for choice in choices]
-    lowered = {choice.lower(): choice for choice in names[:100_000]}
-    near = [lowered[n] for n in difflib.get_close_matches(str(wanted).lower(), lowered, 3, 0.7)]
-    more = f" and {len(names) - 15:,} more" if len(names) > 15 else ""
-    return InputError(
-        f"{name} has no {what} {wanted!r}. "
-        + (f"Did you mean {' or '.join(map(repr, near))}? " if near else "")
-        + (f"It has: {', '.join(map(repr, names[:15]))}{more}." if names else "It has none.")
-    )
+    hint = suggest(wanted, names)
+    listed = f" It has: {', '.join(names)}." if hint.endswith("?") and len(names) <= 20 else ""
+    return InputError(f"{name} has no {what} {wanted!r}. {hint}{listed}")
 
 
 def pick(request: Request, source: Source) -> Source:

@@ -129,8 +129,6 @@ def selection(result: Any) -> Iterator[Plot]:
     ax.plot(path.index, others.to_numpy(), color=GREY, linewidth=0.6)
     lines = ax.plot(path.index, path[named].to_numpy(), marker="." if len(path) < 30 else "")
     penalised = path.index.dtype.kind == "f"
-    if penalised and path.index.min() > 0:
-        ax.set_xscale("log")
     if path.index[0] > path.index[-1]:
         ax.invert_xaxis()
     ax.set(xlabel=path.index.name, ylabel="weight" if penalised else "HSIC")
@@ -139,7 +137,7 @@ def selection(result: Any) -> Iterator[Plot]:
     caption = (
         "Features enter as the penalty falls. Those that enter early and stay large matter most."
         if penalised
-        else "The dependence of the chosen set on the target. Past its peak, features add nothing."
+        else "HSIC between the target and the features chosen, at each size of the set."
     )
     yield Plot("path", "The selection path", caption, figure)
 

@@ -70,7 +70,7 @@ def test_a_variable_or_dimension_must_be_chosen_and_exist(tmp_path):
     xr.Dataset({"air": field(), "top": field().isel(t=0, drop=True)}).to_netcdf(path)
     for options, message in [
         ({}, r"2 data variables: 'air'.*'top'"),
-        ({"variable": "ari"}, r"no variable 'ari'.*It has: 'air', 'top'"),
+        ({"variable": "ari"}, r"no variable 'ari'.*It has: air, top"),
         ({"variable": "top"}, "sample_dim"),
         ({"variable": "air", "sample_dim": "time"}, "no dimension 'time'"),
         ({"variable": "air", "layer": "raw"}, "layer does not apply"),
@@ -146,7 +146,7 @@ def test_anndata_gives_x_raw_layers_and_obs(form, read, tmp_path):
     np.testing.assert_array_equal(read(data, layer="by_gene").read(), 2 * COUNTS[:, :9])
     for options in ({"variable": "type"}, {"variable": "obs.type"}, {"columns": ["type"]}):
         assert read(data, **options).levels(0) == ["B", "T"]
-    with pytest.raises(InputError, match=r"no layer 'counts'.*'raw'"):
+    with pytest.raises(InputError, match=r"no layer 'counts'.*raw"):
         read(data, layer="counts")
 
 

@@ -88,6 +88,30 @@ def test_a_test_shows_its_null_and_the_observed_value(calibration):
     assert any("beyond" in text.get_text() for text in ax.texts)
 
 
+X = pd.DataFrame(np.random.default_rng(4).uniform(size=(60, 4)), columns=HOSTILE[:4])
+CLASSES = np.where(X[HOSTILE[3]] > 0.5, *HOSTILE[:2])
+
+
+@pytest.mark.parametrize(
+    ("fit", "names"),
+    [
+        (lambda: sh.kernel_cca([X, X**2], 1), ["correlations", "variates"]),
+        (lambda: sh.coco(X, CLASSES), ["witnesses"]),
+        (lambda: sh.select_features(X, X.sum(axis=1), k=2), ["selected", "path"]),
+        (lambda: sh.supervised_pca(X, X[HOSTILE[0]], 1), ["embedding"]),
+        (lambda: sh.supervised_pca(X, CLASSES), ["embedding"]),
+        (lambda: sh.kernel_ica(X.iloc[:, :2]), ["sources"]),
+    ],
+)
+def test_a_model_has_its_figures_on_its_page(fit, names, tmp_path):
+    result = fit()
+    assert list(result.plot()) == names
+    page.write_page(result, tmp_path / "page.html")
+    text = (tmp_path / "page.html").read_text("utf-8")
+    assert text.count("<figure>") == len(names)
+    assert not any(name in text for name in HOSTILE[:3])
+
+
 def test_a_page_keeps_to_its_limit(screened, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "LIMIT", 300_000)
     page.write_page(dict.fromkeys("abc", screened), tmp_path / "page.html")
