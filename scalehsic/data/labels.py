@@ -119,7 +119,7 @@ class Grid:
 
     @cached_property
     def _texts(self) -> list[list[str]]:
-        return [[f"{dim}={text}" for text in as_text(self.coords[dim])] for dim in self.dims]
+        return [[f"{dim}={text}" for text in _brief(self.coords[dim])] for dim in self.dims]
 
     def unflatten(self, **values: NDArray[Any]) -> Any:
         """An `xarray.Dataset` on the grid's coordinates, from arrays with one number a column."""
@@ -132,6 +132,18 @@ class Grid:
             fields[name] = (self.dims, field.reshape(self.shape))
         coords = {dim: ((dim,), self.coords[dim]) for dim in self.dims} | self.auxiliary
         return xr.Dataset(fields, {k: (*v, self.attrs.get(k, {})) for k, v in coords.items()})
+
+
+def _brief(coordinate: NDArray[Any]) -> list[str]:
+    """Distinct texts for a coordinate, rounded so that 0.30000000000000004 is 0.3."""
+    if coordinate.dtype.kind == "f":
+        for decimals in range(4, 12):
+            texts = [
+                f"{value:.{decimals}f}".rstrip("0").rstrip(".") for value in coordinate.tolist()
+            ]
+            if len(set(texts)) == len(texts):
+                return texts
+    return distinct(as_text(coordinate))
 
 
 class Names(Sequence[str]):

@@ -97,7 +97,8 @@ def _section(template: jinja2.Template, result: Any, room: int) -> str:
         if len(rows) > (200 if images else 10):
             rows = rows[: len(rows) // 2]
         else:
-            images, dropped = images[:-1], dropped + 1
+            images.remove(max(images, key=lambda image: len(image["url"])))
+            dropped += 1
 
 
 def _block(kind: type, run: list[Any]) -> dict[str, Any]:

@@ -202,7 +202,10 @@ def _axis(layer: Any, dim: str) -> tuple[Any, str]:
     """A coordinate to draw along, which must be in order, and its title."""
     values, units = layer[dim].to_numpy(), layer[dim].attrs.get("units")
     if values.dtype.kind in "iuf":
-        values = np.unwrap(values, period=360) if "lon" in dim.lower() else values.astype(float)
+        values = values.astype(float)
+        if "lon" in dim.lower():  # which may wrap round at 360 or at 180
+            values = np.unwrap(values, period=360)
+            values -= 360 * (values.max() > 360)
         if len(np.unique(np.sign(np.diff(values)))) <= 1:
             return values, label(f"{dim} ({units.replace('_', ' ')})" if units else dim, 40)
     return np.arange(len(values)), label(f"{dim} (position)", 40)
@@ -212,7 +215,8 @@ def _map(ax: Any, layer: Any, plane: list[str], fdr: float, top: float) -> None:
     (y, y_title), (x, x_title) = (_axis(layer, dim) for dim in plane)
     ax.set_facecolor("#d9dde2")
     values = layer["normalized"].to_numpy()
-    image = ax.pcolormesh(x, y, values, cmap="YlOrRd", vmin=0, vmax=top, rasterized=True)
+    colours = colormaps["YlOrRd"].resampled(16)  # few colours make a small picture
+    image = ax.pcolormesh(x, y, values, cmap=colours, vmin=0, vmax=top, rasterized=True)
     found = (layer["qvalue"] <= fdr).to_numpy()
     if found.any() and not found.all() and min(found.shape) > 1:
         ax.contour(x, y, found, [0.5], colors=INK, linewidths=0.7).set_rasterized(True)
