@@ -31,9 +31,17 @@ _LAZY = {name: f"tasks.{module}" for name, module in _TASKS.items()} | {
 if TYPE_CHECKING:
     from scalehsic.data.open import open_data as open_data
     from scalehsic.results.base import load as load
+    from scalehsic.tasks.cca import coco as coco
+    from scalehsic.tasks.cca import kernel_cca as kernel_cca
+    from scalehsic.tasks.components import coloured_mvu as coloured_mvu
+    from scalehsic.tasks.components import kernel_ica as kernel_ica
+    from scalehsic.tasks.components import supervised_pca as supervised_pca
     from scalehsic.tasks.hsic import hsic as hsic
     from scalehsic.tasks.hsic import independence_test as independence_test
     from scalehsic.tasks.hsic import joint_test as joint_test
+    from scalehsic.tasks.models import transform as transform
+    from scalehsic.tasks.models import update as update
+    from scalehsic.tasks.selection import select_features as select_features
 else:
 
     def __getattr__(name):

@@ -17,6 +17,8 @@ TASKS: dict[str, str] = {
     "supervised_pca": "components",
     "kernel_ica": "components",
     "coloured_mvu": "components",
+    "transform": "models",
+    "update": "models",
     # one line a task
     "simulate": "tables",
     "ingest": "tables",
