@@ -32,6 +32,14 @@ class Landmarks:
         """What was subtracted from every column."""
         return self.whitening @ self.offset
 
+    def rounding(self, late: bool = False) -> float:
+        """The share of a bounded kernel's trace that single precision may get wrong.
+
+        Whitening each row amplifies the square of a rounding error; whitening the sums `late`, the
+        error itself.
+        """
+        return 2e-7 + (1e-9 if late else 1e-15) * float(np.square(self.whitening).sum())
+
     def fill(self, points: Points, out: NDArray[Any]) -> None:
         values = padded(len(out), out.shape[1], out.dtype)
         fill_gram(self.form, self.points, points, self.offset, values)

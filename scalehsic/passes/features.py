@@ -93,8 +93,8 @@ def _draw(m: int, size: int, rng: Generator) -> Index:
     return np.arange(m) if size >= m else np.sort(rng.choice(m, size, replace=False))
 
 
-def _pilot(variable: Variable) -> Any:
-    return variable.block(variable.pool[:: -(-len(variable.pool) // _PILOT)])
+def _pilot(variable: Variable, size: int = _PILOT) -> Any:
+    return variable.block(variable.pool[:: -(-len(variable.pool) // size)])
 
 
 def _fourier(job: Job, variable: Variable, rank: int, rng: Generator) -> View:
@@ -114,7 +114,7 @@ def _nystrom(job: Job, variable: Variable, rank: int, rng: Generator) -> View:
     view, _ = _from_pool(job, variable, rows, np.ones(len(rows)), specs.Cholesky(1e-15, rank), rng)
     features: Any = view.features
     if view.stored is None:
-        pilot = _pilot(variable)
+        pilot = _pilot(variable, 4 * _PILOT if variable.m >= _SINGLE_ROWS else _PILOT)
         values = gram(variable.form, features.points, pilot)
         features = replace(features, offset=values.mean(axis=1))
         explained = np.square(features.whitening @ values).sum() / values.shape[1]
@@ -126,7 +126,7 @@ def _with_residual(view: View, residual: float) -> View:
     """A map whose residual is far above single-precision rounding may be summed in it."""
     assert isinstance(view.features, maps.Landmarks)
     large = view.variable.m >= _SINGLE_ROWS and view.variable.form.bounded
-    single = large and residual > 2e-5 and np.abs(view.features.whitening).max() < 1e4
+    single = large and view.features.rounding() < residual / 30
     return replace(view, single=bool(single), residual=residual)
 
 

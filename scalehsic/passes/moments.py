@@ -71,12 +71,12 @@ def fold_moments(
     gpu = job.device == "gpu"
     blocks = row_blocks(job, [view.variable for view in views], flops(views) / (16 if gpu else 1))
     single = _single(views) and not gpu
-    late = [_late_rounding(view) if rough and single else 0.0 for view in views]
+    late = [rough and single and _can_wait(view) for view in views]
     summed = [
         replace(view, features=maps.Unwhitened(cast(maps.Landmarks, view.features)))
-        if noise
+        if waits
         else view
-        for view, noise in zip(views, late, strict=True)
+        for view, waits in zip(views, late, strict=True)
     ]
     products: Any = partial(_on_gpu, job.budget) if gpu else _on_cpu
     state = job.fold("Summing features", partial(_block, products, summed, folds), blocks)
@@ -87,16 +87,15 @@ def fold_moments(
             if late[k]:
                 parts = [part.whitened(k, view.features.whitening, origin) for part in parts]
             missed = trace - sum(part.squares(k, origin) for part in parts)
-            residuals[k] = max(missed, 0.0) + ((2e-7 if single else 1e-14) + late[k]) * trace
+            rounding = view.features.rounding(late[k]) if single else 1e-14
+            residuals[k] = max(missed, 0.0) + rounding * trace
     return parts, residuals
 
 
-def _late_rounding(view: View) -> float:
-    """The share of the trace that whitening after summing may get wrong; 0 if that is too much."""
-    if not isinstance(view.features, maps.Landmarks):
-        return 0.0
-    noise = 1e-9 * float(np.square(view.features.whitening).sum())
-    return noise if noise < view.residual / 50 else 0.0
+def _can_wait(view: View) -> bool:
+    """Whether a map is coarse enough to be whitened after summing."""
+    features = view.features
+    return isinstance(features, maps.Landmarks) and features.rounding(True) < view.residual / 30
 
 
 def _single(views: Sequence[View]) -> bool:

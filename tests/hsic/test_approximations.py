@@ -94,7 +94,7 @@ def test_single_precision_is_lost_in_the_error(pair, monkeypatch, d, method):
     double = sh.hsic(x, y, method=method)
     assert 0 < abs(single.statistic - double.statistic) < 1e-4 * double.error
     assert single.unbiased == approx(double.unbiased, abs=1e-4 * double.error)
-    assert double.error < single.error < 1.03 * double.error
+    assert double.error < single.error < 1.04 * double.error
 
 
 def test_each_side_has_its_own_method_and_finite_maps_are_exact(pair):
