@@ -42,6 +42,7 @@ class Call:
     arguments: dict[str, Any] = field(default_factory=dict)  # all but the data and the runtime
     step: dict[str, Any] | None = None  # set by a workflow: the step's name and cache key
     dry_run: bool = False
+    repeatable: bool = True  # the arguments and inputs say all: no function or model object
     started: float = field(default_factory=time.time)
     inputs: dict[str, Any] = field(default_factory=dict)  # name -> Source
     passes: dict[str, dict[str, float]] = field(default_factory=dict)

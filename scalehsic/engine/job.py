@@ -1,20 +1,36 @@
-"""A job: pure functions over keyed blocks."""
+"""A job: pure functions over keyed blocks, merged in key order and checkpointed on the way."""
 
-import atexit
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from upath import UPath
 
+from scalehsic.data.align import match_rows
+from scalehsic.data.open import as_source, opened
+from scalehsic.data.source import Source
+from scalehsic.engine import files
+from scalehsic.engine.call import Call, Estimate, Planned, algorithm, current, digest
+from scalehsic.engine.journal import Journal
+from scalehsic.engine.journal import State as State
+from scalehsic.engine.locks import Lock
+from scalehsic.engine.output import Output, refuse_unsafe
+from scalehsic.engine.progress import Progress, duration
 from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, budget, parse_memory
 from scalehsic.engine.threads import default_threads, one_blas_thread, ordered_map
+from scalehsic.errors import InputError
 
-State = dict[str, Any]
+log = logging.getLogger("scalehsic")
+
+_SENT = 2**20  # cells. Workers are sent data up to this size, and read larger data from a store.
+_LONG = 60.0  # seconds that are worth announcing
 
 
 def add(total: State, part: State) -> State:
@@ -23,43 +39,93 @@ def add(total: State, part: State) -> State:
     return total
 
 
-@cache
-def _temporary() -> UPath:
-    path = tempfile.mkdtemp(prefix="scalehsic-")
-    atexit.register(shutil.rmtree, path, ignore_errors=True)
-    return UPath(path)
+def _quietly(function: Callable[[Any], object], key: Any) -> State:
+    function(key)
+    return {}
+
+
+def _active_client() -> Any:
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    with suppress(ValueError):
+        distributed.get_worker()
+        return None  # inside a task, waiting on other tasks could take the cluster's last thread
+    with suppress(ValueError):
+        return distributed.default_client()
 
 
 class Job:
-    local = True
+    """The engine, as one call of a task sees it.
+
+    A resumed job runs the task's code from the top and skips the blocks that are done. So that
+    code must be deterministic, and each scratch array must be written by one pass only.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.memory = parse_memory(runtime.memory) if runtime.memory else DEFAULT_MEMORY
-        self.budget = budget(self.memory)
+        self.runtime = runtime = runtime.settled()
+        self.call = current.get() or Call(repeatable=False)
+        self.client = runtime.client
+        if self.client is None and runtime.workers is None and runtime.cluster is None:
+            self.client = _active_client()
+        self.remote = bool(self.client or runtime.cluster or (runtime.workers or 1) > 1)
+        self.checkpointing = runtime.workdir is not None and not self.call.dry_run
+        self.local = not self.remote and not self.checkpointing
         self.device = runtime.device
+        memory = runtime.memory or (self.client and self._cluster.memory()) or DEFAULT_MEMORY
+        self.budget = budget(parse_memory(memory))
+        self._exits = ExitStack()
+        self._stamps: list[tuple[Source, str]] = []
+        self._numbered = self._loose = 0
 
     def __enter__(self) -> Self:
-        one_blas_thread.__enter__()
+        with ExitStack() as entered:
+            entered.enter_context(one_blas_thread)
+            entered.enter_context(self.runtime)
+            if self.device == "gpu":
+                from scalehsic.core.gpu import task_memory
+
+                there = self._cluster.call(task_memory) if self.remote else task_memory()
+                self.budget = min(self.budget, there)
+            self._exits = entered.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        one_blas_thread.__exit__()
+    def __exit__(self, kind: Any, error: BaseException | None, _: object) -> None:
+        with self._exits:
+            journal: Journal | None = vars(self).get("_journal")
+            if error is None:
+                self._check_inputs()
+            elif journal and not isinstance(error, InputError):
+                with suppress(OSError):
+                    journal.flush()
+                return
+            if "_scratch" in vars(self):
+                with suppress(OSError):  # blocks in flight may still be writing after an error
+                    files.remove(self._scratch)
 
-    def open(self, data: Mapping[str, Any], align: Any = None) -> list[Any]:
-        from scalehsic.data.align import match_rows
-        from scalehsic.data.open import as_source
-
-        sources = [as_source(v, k, _temporary(), self.budget) for k, v in data.items()]
-        return match_rows(sources, align)
+    def open(self, data: Mapping[str, Any], align: Any = None) -> list[Source]:
+        """The inputs as sources with matching rows, which every worker can read."""
+        sources = []
+        for name, value in data.items():
+            self.call.inputs[name] = given = opened(value, name)
+            sources.append(source := as_source(given, name, self._workdir, self.budget))
+            if source.origin and not source.in_memory:
+                self._stamps.append((source, source.fingerprint()))
+            if source.origin:
+                for remark in source.remarks():
+                    log.info("%s: %s", source.name, remark)
+        sources = match_rows(sources, align)
+        return [self._shared(source) for source in sources] if self.remote else sources
 
     def expect(self, seconds: float, **details: Any) -> None:
-        pass
-
-    def _map(self, function: Callable[[Any], Any], keys: Sequence[Any]) -> Iterator[Any]:
-        if len(keys) < 2 or self.runtime.workers == 1:
-            return map(function, keys)
-        return ordered_map(function, keys, default_threads())
+        """Announce the heavy pass, in core-seconds and the other fields of `Estimate`."""
+        estimate = Estimate(seconds, **details)
+        if self.call.dry_run:
+            raise Planned(estimate)
+        if seconds > _LONG:
+            level = logging.WARNING if seconds > 60 * _LONG else logging.INFO
+            how = f" ({estimate.method})" if estimate.method else ""
+            facts = {"facts": asdict(estimate)}
+            log.log(level, "Expect about %s on one core%s.", duration(seconds), how, extra=facts)
 
     def fold(
         self,
@@ -69,31 +135,183 @@ class Job:
         merge: Callable[[State, State], State] = add,
         start: State | None = None,
     ) -> State:
-        total = start
-        for part in self._map(function, keys):
-            total = part if total is None else merge(total, part)
+        """`function` of each key, merged in key order, so that timing never changes a bit."""
+        total, done = start, 0
+        name, journal = self._begin(label, keys)
+        if journal and (counts := journal.counts(name)):
+            done = counts[-1]
+            total = journal.read(name, done)
+        with closing(self._map(label, function, keys, done)) as parts:
+            for part in parts:
+                total = part if total is None else merge(total, part)
+                done += 1
+                if journal:
+                    (journal.keep if done == len(keys) else journal.offer)(name, done, total)
         return total or {}
 
     def collect(
         self, label: str, function: Callable[[Any], State], keys: Sequence[Any]
     ) -> list[State]:
-        return list(self._map(function, keys))
+        """Small results, in key order."""
+        states: list[State] = []
+        name, journal = self._begin(label, keys)
+        if journal:
+            counts = enumerate(journal.counts(name), 1)
+            states = [journal.read(name, done) for place, done in counts if place == done]
+        with closing(self._map(label, function, keys, len(states))) as parts:
+            for part in parts:
+                states.append(part)
+                if journal:
+                    journal.keep(name, len(states), part)
+        return states
 
     def run(self, label: str, function: Callable[[Any], object], keys: Sequence[Any]) -> None:
-        for _ in self._map(function, keys):
-            pass
+        """Blocks that each write whole chunks of an array, and are safe to repeat."""
+        self.fold(label, partial(_quietly, function), keys)
 
-    def array(self, name: str, shape: Sequence[int], dtype: Any, chunks: Sequence[int]) -> Any:
-        return np.zeros(shape, dtype)
+    def array(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: Any,
+        chunks: Sequence[int],
+        compress: bool = False,
+    ) -> Any:
+        """Scratch that blocks read and write by slices: NumPy if that is enough, else zarr."""
+        if self.local and math.prod(shape) * np.dtype(dtype).itemsize < self.budget / 4:
+            return np.zeros(shape, dtype)
+        from scalehsic.data.store import create_array, open_array
+
+        path = self.folder(name)
+        if (path / "zarr.json").exists():
+            return open_array(path, writable=True)
+        shape, chunks = tuple(map(int, shape)), tuple(chunks)
+        return create_array(path, shape, dtype, chunks, compress=compress, fill_value=0)
 
     def folder(self, name: str) -> UPath:
-        return UPath(tempfile.mkdtemp(dir=str(_temporary())))
+        """A new scratch folder, which a resumed job finds as it was left."""
+        self._numbered += 1
+        word = "".join(filter(str.isalnum, name))[-30:]
+        return files.make_folder(self._scratch / f"{self._numbered}-{word}")
 
     @contextmanager
     def output(self, out: Any) -> Iterator[UPath]:
-        folder = self.folder("out") if out is None else UPath(out)
-        folder.mkdir(parents=True, exist_ok=True)
-        yield folder
+        """A folder to write a result in, which replaces `out` once it is whole.
+
+        With no `out` it is a new folder that outlives the job.
+        """
+        if out is not None:
+            out = files.locate(out)
+            refuse_unsafe(out, [s.origin for s in self.call.inputs.values() if s.origin])
+        if out is None or self.call.dry_run:
+            self._loose += 1  # nothing of this folder is left from an earlier run
+            yield files.make_folder(self._visible(self._workdir()) / "kept" / files.unique())
+            self._loose -= 1
+            if out is not None:
+                raise Planned(None)
+            return
+        with Output(out, self._key) as output:
+            if self.checkpointing and not output.resumed:
+                self._journal.forget()
+            try:
+                files.write_whole(output.staging / ".begun", b"")
+                yield self._visible(output.staging)
+                self._check_inputs()
+                files.remove(output.staging / ".begun")
+                output.publish(self.call.provenance() if self.call.task else None)
+            except BaseException as error:
+                if isinstance(error, InputError) or not self.checkpointing:
+                    with suppress(OSError):
+                        output.discard()
+                raise
+
+    def _workdir(self) -> UPath:
+        workdir = self.runtime.workdir
+        return files.temporary() if workdir is None else files.locate(workdir)
+
+    @cached_property
+    def _key(self) -> str:
+        """The same for two runs only if each block of one is a block of the other."""
+        call = self.call
+        if not (self.checkpointing and call.repeatable):
+            return files.unique()
+        inputs = {name: source.fingerprint() for name, source in call.inputs.items()}
+        plan = self.budget, self.device, self.remote, algorithm(), np.__version__
+        return digest(call.task, call.arguments, call.step, inputs, plan)
+
+    @cached_property
+    def _scratch(self) -> UPath:
+        folder = files.make_folder(self._workdir() / "jobs" / self._key)
+        if self.checkpointing:
+            self._exits.enter_context(Lock(folder, f"the checkpoints in {folder}"))
+        return self._visible(folder)
+
+    @cached_property
+    def _journal(self) -> Journal:
+        return Journal(self._scratch / "journal")
+
+    @cached_property
+    def _cluster(self) -> Any:
+        from scalehsic.engine.clusters import connect
+
+        held = self.runtime.held
+        if self.client is not None:
+            return connect(self.runtime, self.client)
+        held.cluster = held.cluster or connect(self.runtime)
+        return held.cluster
+
+    def _visible(self, folder: UPath) -> UPath:
+        """Workers on other machines would otherwise write to their own disks, unnoticed."""
+        if (self.client or self.runtime.cluster) and files.is_local(folder):
+            self._cluster.check_sees(files.make_folder(folder))
+        return folder
+
+    def _shared(self, source: Source) -> Source:
+        if not source.in_memory:
+            return source
+        if source.table.values.size <= _SENT:  # a view is sent with its whole table
+            return source
+        from scalehsic.data.saved import save_source
+
+        folder = self.folder("input")
+        files.remove(folder)
+        return save_source(source, folder, self.budget).described(source.name)
+
+    def _check_inputs(self) -> None:
+        while self._stamps:
+            source, stamp = self._stamps.pop()
+            if source.fingerprint() != stamp:
+                raise InputError(
+                    f"{source.name} changed while it was being read, so the result was thrown "
+                    "away. Run again once nothing is writing to it."
+                )
+
+    def _begin(self, label: str, keys: Sequence[Any]) -> tuple[str, Journal | None]:
+        if not self.checkpointing or self._loose:
+            return "", None
+        self._numbered += 1
+        return f"{self._numbered}-{len(keys)}-{digest(label)[:6]}", self._journal
+
+    def _map(
+        self, label: str, function: Callable[[Any], State], keys: Sequence[Any], done: int
+    ) -> Generator[State]:
+        began, count = time.perf_counter(), len(keys)
+        if 0 < done < count:
+            log.info("%s: carrying on from block %s of %s", label, f"{done:,}", f"{count:,}")
+        one_blas_thread.apply()
+        left = (keys[i] for i in range(done, count)) if done else keys
+        # Local workers are not worth starting for one block; a cluster's driver may be too small.
+        if done < count and self.remote and (count > 1 or self.client or self.runtime.cluster):
+            parts = self._cluster.map(function, left, self.call)
+        elif count - done < 2 or self.runtime.workers == 1 or self.runtime.memory:
+            parts = (function(key) for key in left)
+        else:
+            parts = ordered_map(function, left, default_threads())
+        with closing(parts), Progress(label, count, done) as progress:
+            for part in parts:
+                yield part
+                progress.advance()
+        self.call.count(label, count, done, time.perf_counter() - began)
 
 
 def start(runtime: Runtime | None) -> Job:

@@ -2,13 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from scalehsic.errors import InputError
 
 if TYPE_CHECKING:
+    from upath import UPath
+
     from scalehsic.engine.profile import Profile
 
 DEFAULT_MEMORY = 2 * 10**9
@@ -61,7 +63,7 @@ class Runtime:
     client: Any = None
     workers: int | None = None
     memory: str | int | None = None
-    workdir: str | os.PathLike[str] | None = None
+    workdir: "str | os.PathLike[str] | UPath | None" = None
     device: Literal["cpu", "gpu"] = "cpu"
     cluster: "str | os.PathLike[str] | Profile | None" = None
     held: Held = field(default_factory=Held, repr=False, compare=False)
@@ -74,12 +76,24 @@ class Runtime:
             raise InputError(f"workers must be a positive whole number, not {workers!r}.")
         if self.memory is not None:
             parse_memory(self.memory)
+        if not isinstance(self.workdir, str | os.PathLike | None) and not hasattr(self.workdir, "fs"):
+            raise InputError(f"workdir must be a path or URL, not {self.workdir!r}.")
         if self.device not in ("cpu", "gpu"):
             raise InputError(f"device must be 'cpu' or 'gpu', not {self.device!r}.")
         if self.client is not None and not hasattr(self.client, "submit"):
             raise InputError(f"client must be a distributed.Client, not {self.client!r}.")
         if self.client is not None and (workers is not None or self.cluster is not None):
             raise InputError("A client brings its own workers: leave out workers and cluster.")
+
+    def settled(self) -> "Runtime":
+        """This runtime with its profile read, and the profile's settings where it has none."""
+        if self.cluster is None:
+            return self
+        from scalehsic.engine.profile import Profile, read_profile
+
+        profile = self.cluster if isinstance(self.cluster, Profile) else read_profile(self.cluster)
+        unset = {k: v for k, v in profile.settings.items() if getattr(self, k) in (None, "cpu")}
+        return replace(self, **unset, cluster=None if profile.kind == "local" else profile)
 
     def __enter__(self) -> Self:
         self.held.users += 1

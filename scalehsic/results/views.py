@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
+from scalehsic.engine.progress import printable
+
 
 def _number(value: float) -> str:
     return f"{value:.4g}"
@@ -29,8 +31,7 @@ def as_text(parts: Iterable[Any]) -> str:
         else:
             tables = [table for table in run if len(table)]
             blocks += [t.to_string(index=_labelled(t), float_format=_number) for t in tables]
-    # A column's name must not be able to steer the terminal.
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in "\n\n".join(blocks))
+    return printable("\n\n".join(blocks))
 
 
 def as_html(parts: Iterable[Any]) -> str:

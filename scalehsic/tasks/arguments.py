@@ -26,7 +26,7 @@ class Form:
     convert: Callable[[Any], Any]  # gives the value as the task takes it, or raises Mismatch
     schema: Schema
     words: tuple[str, ...] = ()  # the names it accepts, for suggestions and shell completion
-    role: str = ""  # "data", "views", "kernel", "method" or "folder": treated specially
+    role: str = ""  # "data", "views", "model", "kernel", "method" or "folder": treated specially
 
     def check(self, name: str, value: Any) -> Any:
         try:
@@ -145,9 +145,16 @@ def spec(*classes: Any, what: str) -> Form:
     return Form(f"a {what} ({', '.join(named)})", convert, schema, tuple(named))
 
 
+def _path(value: Any) -> Any:
+    if value == "" or not (isinstance(value, str | os.PathLike) or hasattr(value, "fs")):
+        raise Mismatch
+    return value
+
+
 NOTHING = _is(NoneType, "None", {"type": "null"})
 DATA = _is(object, "data", {"type": "string"}, role="data")
-FOLDER = _is(str | os.PathLike, "a path", {"type": "string"}, role="folder")
+MODEL = _is(object, "a model", {"type": "string"}, role="model")
+FOLDER = Form("a path or URL", _path, {"type": "string"}, role="folder")
 _PLAIN = {
     NoneType: NOTHING,
     Any: _is(object, "anything", {}),

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_args
 from scalehsic.engine.call import Call, current
 from scalehsic.engine.runtime import Runtime as Runtime
 from scalehsic.errors import InputError
-from scalehsic.specs import AnyKernel, AnyMethod, Approximation
+from scalehsic.specs import AnyKernel, AnyMethod, Approximation, Kernel
 from scalehsic.tasks import arguments
 from scalehsic.tasks.arguments import NOTHING, Form, by_name, either, form_of, number, several
 
@@ -31,6 +31,9 @@ _METHOD = either(
     arguments.spec(*get_args(Approximation), what="method"),
     role="method",
 )
+_METHODS = either(
+    _METHOD, several(_METHOD), wanted=f"{_METHOD.wanted}, or a list of them, one for each variable"
+)
 _PROBABILITY = number("a number above 0 and at most 1", exclusiveMinimum=0, maximum=1)
 
 Data = Annotated[Any, arguments.DATA]
@@ -39,7 +42,8 @@ Kernels = Annotated[AnyKernel | Sequence[AnyKernel | None] | None, _KERNELS]
 ColumnKernels = Annotated[
     AnyKernel | Sequence[AnyKernel | None] | Mapping[Any, AnyKernel] | None, _COLUMN_KERNELS
 ]
-Methods = Annotated[AnyMethod, _METHOD]
+Methods = Annotated[AnyMethod | Sequence[AnyMethod], _METHODS]
+Model = Annotated[Any, arguments.MODEL]
 Rows = Literal["auto", "independent", "series"]
 Align = Literal["inner", "position", "day", "month", "year"] | None
 Probability = Annotated[float, _PROBABILITY]
@@ -77,6 +81,11 @@ class Parameter:
     help: str
 
 
+def _has_function(kernel: Any) -> bool:
+    each = kernel.values() if isinstance(kernel, dict) else kernel
+    return any(isinstance(k, Kernel) for k in (each if isinstance(kernel, dict | tuple) else [each]))
+
+
 class Task:
     """A capability, with what the command line and workflows need to know of it."""
 
@@ -97,7 +106,7 @@ class Task:
         return {
             name: values.get(name, parameter.default)
             for name, parameter in self.parameters.items()
-            if name != "runtime" and parameter.form.role not in ("data", "views", "folder")
+            if name != "runtime" and parameter.form.role not in ("data", "views", "model", "folder")
         }
 
     def run(self, values: Mapping[str, Any], call: Call) -> Any:
@@ -106,6 +115,8 @@ class Task:
             if value is None and self.parameters[name].default is REQUIRED:
                 raise InputError(f"{self.name} needs {name}, which is None.")
         call.task, call.arguments = self.name, self.settings(checked)
+        opaque = "model" in checked or _has_function(checked.get("kernel"))
+        call.repeatable = call.step is not None or not opaque
         token = current.set(call)
         try:
             return self.function(**checked)

@@ -1,0 +1,78 @@
+"""Starting or joining the cluster that a runtime asks for."""
+
+import logging
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from scalehsic.engine.call import public
+from scalehsic.engine.local import Processes
+from scalehsic.engine.runtime import Runtime
+from scalehsic.errors import RunError
+
+if TYPE_CHECKING:
+    from scalehsic.engine.remote import Cluster
+
+_CONFIG = {
+    # On a pre-emptible queue, a block that loses its worker is seldom to blame.
+    "distributed.scheduler.allowed-failures": 10,
+    "distributed.deploy.lost-worker-timeout": "2s",
+    "distributed.scheduler.work-stealing-interval": "100ms",
+    "distributed.admin.large-graph-warning-threshold": "1GB",
+}
+
+
+def connect(runtime: Runtime, client: Any = None) -> "Cluster":
+    profile: Any = runtime.cluster
+    with ExitStack() as exits:
+        if client is None and profile is None:
+            # First, so that they import Dask while this process does.
+            processes = Processes(runtime.workers or 1, runtime.device == "gpu")
+            exits.callback(processes.stop)
+
+        import dask
+        import distributed
+
+        from scalehsic.engine import queues, tls
+        from scalehsic.engine.remote import Cluster
+
+        if client is not None:
+            return Cluster(client, wait=3600)
+        exits.enter_context(dask.config.set(_CONFIG))
+        # Dask logs a traceback for every lost worker, which here is routine.
+        logger = logging.getLogger("distributed")
+        exits.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+        dask_: Any = distributed
+
+        def join(target: Any, **options: Any) -> Any:
+            return exits.enter_context(dask_.Client(target, set_as_default=False, **options))
+
+        if profile is None:
+            security = tls.new_security()
+            scheduler = dask_.LocalCluster(
+                n_workers=0,
+                host="127.0.0.1",
+                protocol="tls",
+                security=security,
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=False,
+            )
+            exits.enter_context(scheduler)
+            processes.introduce(scheduler.scheduler_address, security)
+            why = "They may have printed the reason above."
+            cluster = Cluster(join(scheduler), 120, processes.replace_dead, lambda: why)
+            exits.callback(processes.stop)  # before the scheduler, which would wait for them
+        elif profile.kind == "scheduler":
+            security = profile.certificate and tls.read_certificate(profile.certificate)
+            try:
+                client = join(profile.address, security=security, timeout=min(profile.wait, 60))
+            except OSError as error:
+                cause = error.__cause__ or error
+                raise RunError(f"Cannot connect to {public(profile.address)}: {cause}") from None
+            cluster = Cluster(client, profile.wait)
+        else:
+            queue = queues.Queue(runtime, profile, exits)
+            cluster = Cluster(join(queue.cluster), profile.wait, queue.tend, queue.why_idle)
+        cluster.exits = exits.pop_all()
+    return cluster

@@ -1,0 +1,68 @@
+"""Worker processes on this machine.
+
+They are plain subprocesses and not `multiprocessing` children, which would run the user's script
+again. They listen on loopback, and use TLS as well because other users share a login node.
+"""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from scalehsic.engine.files import temporary
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Without it, glibc keeps freed blocks and a worker's memory creeps past its plan.
+TRIM = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+_START = (
+    "import sys; sys.path[0] = sys.argv[1]; from scalehsic.engine.worker import main; main()"
+)
+
+log = logging.getLogger("scalehsic")
+
+
+class Processes:
+    def __init__(self, count: int, gpu: bool) -> None:
+        self.gpu = gpu
+        self.running = [self._spawn(number) for number in range(count)]
+        self.greeting = b""
+
+    def _spawn(self, number: int) -> "subprocess.Popen[bytes]":
+        environment = TRIM | os.environ | ONE_THREAD
+        if self.gpu:  # each worker's first card is another one
+            cards = _cards()
+            environment["CUDA_VISIBLE_DEVICES"] = cards[number % len(cards)]
+        command = [sys.executable, "-c", _START, str(Path(__file__).parents[2])]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, bufsize=0)
+
+    def introduce(self, address: str, security: object) -> None:
+        self.greeting = pickle.dumps((sys.path, address, security, temporary().path))
+        for process in self.running:
+            self._greet(process)
+
+    def _greet(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdin
+        with suppress(BrokenPipeError):  # it has died already, and will be replaced
+            process.stdin.write(self.greeting)
+
+    def replace_dead(self) -> None:
+        dead = [number for number, process in enumerate(self.running) if process.poll() is not None]
+        for number in dead:
+            with self.running[number] as process:
+                log.warning("A worker ended with status %s. Starting another.", process.returncode)
+            self.running[number] = self._spawn(number)
+            self._greet(self.running[number])
+
+    def stop(self) -> None:
+        for process in self.running:
+            with process:
+                process.kill()
+
+
+def _cards() -> list[str]:
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return visible.split(",")
+    return [str(n) for n, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))] or ["0"]

@@ -1,0 +1,139 @@
+"""Running blocks on a Dask cluster, through a bounded window and in key order."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent import futures
+from contextlib import ExitStack, closing, suppress
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from distributed import KilledWorker
+from upath import UPath
+
+from scalehsic.engine.call import Call
+from scalehsic.engine.files import unique
+from scalehsic.engine.progress import duration
+from scalehsic.engine.worker import run_block
+from scalehsic.errors import InputError, RunError
+
+log = logging.getLogger("scalehsic")
+
+_INLINE = 2**15  # bytes of pickled function that may travel with every block
+_AHEAD = 4  # blocks submitted for each thread: a pending task costs the driver 4 kB
+
+
+class Cluster:
+    """A client, and for workers that we started, the means to replace and to stop them."""
+
+    def __init__(
+        self,
+        client: Any,
+        wait: float,
+        tend: Callable[[], None] = lambda: None,
+        why_idle: Callable[[], str] = lambda: "Check that they run and can reach the scheduler.",
+    ) -> None:
+        self.client, self.wait, self.tend, self.why_idle = client, wait, tend, why_idle
+        self.exits = ExitStack()
+        self.threads, self.looked = 0, 0.0
+
+    def close(self) -> None:
+        self.exits.close()
+
+    def memory(self) -> int | None:
+        """The least memory that any worker has for each of its threads."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        limits = [w["memory_limit"] // w["nthreads"] for w in workers if w["memory_limit"]]
+        return int(0.8 * min(limits)) if limits else None  # Dask pauses a worker at 80%
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        with closing(self.map(lambda _: function(), [None], Call())) as results:
+            return next(results)
+
+    def check_sees(self, folder: UPath) -> None:
+        probe = Path(folder.path, f".probe-{unique()}")
+        probe.touch()
+        try:
+            if not self.call(probe.exists):
+                raise InputError(
+                    f"The workers cannot see {folder}. Put workdir and the output on a file "
+                    "system that they share, or in S3."
+                )
+        finally:
+            probe.unlink()
+
+    def map(
+        self, function: Callable[[Any], Any], keys: Iterable[Any], call: Call
+    ) -> Generator[Any]:
+        name, pickled = f"scalehsic-{unique()}", cloudpickle.dumps(function)
+        if len(pickled) > _INLINE:
+            self.client.set_metadata([name], pickled)
+            pickled = None
+        numbered = enumerate(keys)
+        window: deque[Any] = deque()
+        try:
+            while True:
+                self._look()
+                room = _AHEAD * max(2, self.threads) - len(window)
+                if batch := dict(islice(numbered, max(0, room))):
+                    window += self.client.map(
+                        run_block,
+                        [cloudpickle.dumps(key) for key in batch.values()],
+                        [name] * len(batch),
+                        [pickled] * len(batch),
+                        key=[(name, number) for number in batch],
+                        priority=-min(batch),
+                    )
+                if not window:
+                    return
+                for result, peak in self._next_results(window):
+                    call.worker_peak = max(call.worker_peak, peak)
+                    yield result
+        except KilledWorker:
+            raise RunError(
+                "One block keeps killing its worker, most likely for lack of memory. Give the "
+                "workers more, or set memory lower so that blocks are smaller."
+            ) from None
+        except futures.CancelledError:
+            raise RunError("The connection to the Dask scheduler was lost.") from None
+        finally:
+            window.clear()
+            if pickled is None:
+                with suppress(Exception):  # the scheduler may be what failed
+                    self.client.set_metadata([name], None)
+
+    def _next_results(self, window: deque[Any]) -> list[Any]:
+        # Fetch together what is ready, but not so much that it fills the driver's memory.
+        ready = list(islice(takewhile(lambda f: f.done(), window), max(2, self.threads // 16)))
+
+        async def fetch() -> Any:
+            return await self.client.gather(ready or [window[0]], asynchronous=True)
+
+        # Not a blocking gather: a result lost with its worker needs a new worker to come back.
+        fetching = asyncio.run_coroutine_threadsafe(fetch(), self.client.loop.asyncio_loop)
+        busy, told = time.monotonic(), False
+        try:
+            while not futures.wait([fetching], timeout=1).done:
+                self._look()
+                busy = time.monotonic() if self.threads else busy
+                idle = time.monotonic() - busy
+                if idle > self.wait:
+                    raise RunError(f"No worker came in {duration(self.wait)}. {self.why_idle()}")
+                if idle > 30 and not told:
+                    told = True
+                    log.info("Waiting for workers. %s", self.why_idle())
+        finally:
+            fetching.cancel()
+        results: list[Any] = fetching.result()
+        for _ in results:
+            window.popleft()
+        return results
+
+    def _look(self) -> None:
+        if time.monotonic() - self.looked > 1:
+            self.tend()
+            self.threads, self.looked = sum(self.client.nthreads().values()), time.monotonic()
