@@ -26,7 +26,6 @@ from scalehsic.passes.views import View, require_memory
 
 FOLDS = 5
 WHOLE, RANK = 512, 256  # "auto" is exact up to so many rows, and has at most this rank beyond
-_NESTED = 320  # up to this total rank, every fold in turn is held out
 _TESTED = 20  # an update with fewer rows adds no test
 _PLOTTED = 2000
 
@@ -161,12 +160,18 @@ def _validation(
     return CrossValidation(sums, min(count, most), ridges), notes
 
 
+def _nested(validation: CrossValidation) -> bool:
+    """Whether to hold out every fold in turn, which triples the fits. Few rows need it most."""
+    m = sum(fold.m for fold in validation.folds)
+    return sum(validation.total.ranks) <= (640 if m <= 1000 else 320)
+
+
 def _solve(
     validation: CrossValidation, solver: str, start: list[Floats] | None, seed: int
 ) -> tuple[dict[str, Any], list[Floats]]:
     """The result's fields that follow from the moments, and weights for unit-variance scores."""
     total, count, everything = validation.total, validation.count, validation.everything
-    nested = sum(total.ranks) <= _NESTED or validation.fixed is not None
+    nested = _nested(validation) or validation.fixed is not None
     held = everything if nested else everything[-1:]
     pooled = sum(validation.scores(validation.fit(without(everything, f)), f) for f in held)
     ridges = validation.ridges(everything if nested else everything[:-1])
@@ -197,7 +202,7 @@ def _tests(
     """Each test's model has seen only the folds before it, so the tests are independent."""
     if folds.m < heldout.FEW:
         return [heldout.log_pvalue_of_few(views, ordered, folds.seed)]
-    several = sum(validation.total.ranks) <= _NESTED and not folds.contiguous
+    several = _nested(validation) and not folds.contiguous
     return [
         heldout.log_pvalue(job, views, validation.fit(tuple(range(fold))), folds, fold, ordered)
         for fold in range(2 if several else FOLDS - 1, FOLDS)

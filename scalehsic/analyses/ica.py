@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from scalehsic.analyses import wording
 from scalehsic.analyses.model import Model, plotted, require_numbers, variables_of
 from scalehsic.core import cca, ica, maps
 from scalehsic.core.kernels import PANEL, Floats
+from scalehsic.core.krylov import leading_eigenpairs
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
-from scalehsic.passes import features, moments
+from scalehsic.passes import features, linear, moments
 from scalehsic.passes.projection import Projection, fitted_scores
-from scalehsic.passes.views import View, row_blocks
+from scalehsic.passes.variables import Variable
+from scalehsic.passes.views import View, require_memory, row_blocks
 
 MOST_SOURCES = 32
 _SEARCHED = 2000  # rows
@@ -81,24 +83,27 @@ def separate(
 ) -> ICAResult:
     require_numbers(source, "ICA takes mixtures of numbers")
     (x,) = variables_of(job, [source], specs.Linear(), seed)
-    if (view := features.finite(x)) is None:
-        raise InputError(
-            f"ICA takes at most {PANEL:,} columns, and {x.name} has {x.d:,}. Reduce them first."
-        )
     n = min(count or x.d, x.d, MOST_SOURCES)
-    job.expect(x.m * (2e-6 * n + 2e-7 * n * n + 1e-7 * x.d) + 0.005 * n * n * (restarts + 1))
-    total = moments.moments(job, [view])[0]
-    covariance = cca.Covariances.of(total).matrix
-    whitening, notes = _whitening(covariance, x.name, count)
-    origin = total.mean(0) @ whitening
+    job.expect(x.m * (2e-6 * n + 2e-7 * n * n + 2e-7 * x.d) + 0.005 * n * n * (restarts + 1))
+    view = features.finite(x) or View(x, maps.Coordinates(np.zeros(x.d)), "exact")
+    principal = _axes(job, view) if x.d <= PANEL else _leading_axes(job, x, count, seed)
+    centre, units, spectrum, axes = principal
+    # Columns that are sums of others differ from those sums by their own rounding.
+    stored = np.finfo(np.float32 if source.table.values.dtype == np.float32 else float).eps
+    rounding = (stored * np.abs(x.scaler.centre / x.scaler.spread * units).max()) ** 2
+    rank = int(np.count_nonzero(spectrum > 1e-11 * spectrum[0] + rounding))
+    n, notes = _count(x, count, rank)
+    axes, sizes = axes[:, :n] * cca.signs(axes[:, :n]), np.sqrt(spectrum[:n])
+    whitening = units[:, None] * axes / sizes
+    origin = centre @ whitening
 
     def white(size: int) -> Floats:
-        return (fitted_scores(view, whitening, x.sample(size, seed)) - origin).T
+        return np.transpose(fitted_scores(view, whitening, x.sample(size, seed)) - origin)
 
     found = ica.search(white(_SEARCHED), restarts, most, seed)
     sample = found.rotation @ white(len(x.pool))
     contrast = ica.Contrast.fitted(_BANDWIDTH, sample, 2 / sample.shape[1])
-    blocks = row_blocks(job, [x], 1e4 * len(sample) + 1e3 * len(sample) ** 2)
+    blocks = row_blocks(job, [x], 1e4 * n + 1e3 * n * n + 100 * x.d)
 
     def summed(function: Callable[[Floats], State], rotation: Floats) -> State:
         task = partial(_block, view, whitening @ rotation.T, rotation @ origin, function)
@@ -110,17 +115,16 @@ def separate(
         found.rotation,
         most,
     )
-    weights = whitening @ found.rotation.T
-    loadings = covariance @ weights / np.sqrt(np.diagonal(covariance).clip(1e-300))[:, None]
-    weights = (weights * cca.signs(loadings))[:, np.argsort(-np.square(loadings).sum(axis=0))]
-    projection = Projection.of(job, source, view, weights, total.mean(0))
+    loadings = axes * sizes @ found.rotation.T
+    turn = (found.rotation.T * cca.signs(loadings))[:, np.argsort(-np.square(loadings).sum(axis=0))]
+    projection = Projection.of(job, source, view, whitening @ turn, centre)
 
-    assert isinstance(view.features, maps.Coordinates)
     spread, used = x.scaler.spread, projection.used
-    unmixing, mixing = np.zeros((2, len(sample), source.shape[1]))
+    unmixing, mixing = np.zeros((2, n, source.shape[1]))
+    unmixing[:, used] = projection.weights.T / spread
+    mixing[:, used] = (axes * sizes @ turn).T * spread / np.where(units > 0, units, np.inf)
     mean = np.full(source.shape[1], np.nan)
-    unmixing[:, used], mixing[:, used] = weights.T / spread, weights.T @ covariance * spread
-    mean[used] = (total.mean(0) + view.features.offset) * spread + x.scaler.centre
+    mean[used] = (centre + view.features.offset) * spread + x.scaler.centre
     points = plotted(view, projection, seed)[1]
     return ICAResult(
         [projection],
@@ -137,26 +141,51 @@ def separate(
     )
 
 
-def _whitening(covariance: Floats, name: str, count: int | None) -> tuple[Floats, list[str]]:
-    """The leading principal axes of the correlations, so that units do not decide the rank."""
+class _Axes(NamedTuple):
+    """The principal axes, largest first, of the columns times `units`."""
+
+    mean: Floats
+    units: Floats
+    spectrum: Floats
+    axes: Floats
+
+
+def _axes(job: Job, view: View) -> _Axes:
+    """Those of the correlations, so that the columns' units do not decide the rank."""
+    total = moments.moments(job, [view])[0]
+    covariance = cca.Covariances.of(total).matrix
     if not np.abs(covariance).max() < 1e300:
-        raise InputError(f"{name} has values too large to square.")
+        raise InputError(f"{view.variable.name} has values too large to square.")
     spreads = np.sqrt(np.diagonal(covariance))
     units = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
     spectrum, axes = np.linalg.eigh(covariance * units * units[:, None])
-    # Columns that are sums of others keep about this much of their own when stored as float32.
-    rank = int(np.count_nonzero(spectrum > 1e-11 * spectrum[-1]))
+    return _Axes(total.mean(0), units, spectrum[::-1], axes[:, ::-1])
+
+
+def _leading_axes(job: Job, x: Variable, count: int | None, seed: int) -> _Axes:
+    """For a wide table: as many as are wanted, or enough to see that there are too many."""
+    count = min(count or x.d, MOST_SOURCES + 1)
+    require_memory(job, 32 * x.d * max(32, 6 * count), f"Whitening {x.d:,} columns")
+    mean, start = linear.mean(job, x), np.random.default_rng(seed).standard_normal((x.d, count))
+    spectrum, axes, _ = leading_eigenpairs(
+        partial(linear.covariance_times, job, x, mean), start, 1e-5, max(32, 6 * count)
+    )
+    return _Axes(mean, np.ones(x.d), spectrum * (x.m - 1) / x.m, axes)
+
+
+def _count(x: Variable, asked: int | None, rank: int) -> tuple[int, list[str]]:
+    """How many sources there are, and why if that is fewer than expected."""
     if rank == 0:
-        raise InputError(f"{name} does not vary, so it has no sources.")
-    asked, n = count or len(spreads), min(count or rank, rank)
-    if n > MOST_SOURCES:
+        raise InputError(f"{x.name} does not vary, so it has no sources.")
+    asked = asked or x.d
+    if (n := min(asked, rank)) > MOST_SOURCES:
         raise InputError(
-            f"ICA separates at most {MOST_SOURCES} sources, and {name} has rank {rank:,}. Set "
+            f"ICA separates at most {MOST_SOURCES} sources, and {x.name} has a higher rank. Set "
             f"n_components to {MOST_SOURCES} or fewer."
         )
-    notes = [f"{name} has rank {rank}, so there are {n} components and not {asked}."] * (n < asked)
-    axes = axes[:, ::-1][:, :n]
-    return units[:, None] * axes * cca.signs(axes) / np.sqrt(spectrum[::-1][:n]), notes
+    return n, [f"{x.name} has rank {n}, so there are {n} components and not {asked:,}."] * (
+        n < asked
+    )
 
 
 def _block(

@@ -201,6 +201,7 @@ def _notes(x: str, y: str, asked: int, found: int, supervised: int) -> list[str]
         )
     if found < asked:
         notes.append(
-            f"Only {found} of the {asked} components asked for exist: {x} has no more rank."
+            f"Only {found} of the {asked} components asked for exist: the rest of {x} is "
+            "rounding error. If its columns are in very different units, scale them."
         )
     return notes

@@ -11,6 +11,7 @@ from scalehsic.core.moments import Moments
 Subset = tuple[int, ...]
 
 _DECADES = 10.0 ** -np.arange(8)  # of each view's total variance
+_USUAL = 3  # decades down
 
 
 class CrossValidation:
@@ -89,9 +90,11 @@ def _standard(c: Covariances, solution: Solution) -> list[Floats]:
 
 
 def _peak(curve: Floats, m: int) -> float:
-    """The largest ridge that the rows cannot tell from the best, refined by a parabola."""
-    best = int(np.argmax(curve >= curve.max() - 0.02 / m**0.5))
-    if 0 < best < len(curve) - 1 and curve[best] >= curve[best + 1]:
+    """The most usual ridge that the rows cannot tell from the best, refined by a parabola."""
+    margin = 0.02 / m**0.5
+    good = np.flatnonzero(curve >= curve.max() - margin)
+    best = int(good[np.abs(good - _USUAL).argmin()])
+    if len(good) == 1 and 0 < best < len(curve) - 1:
         before, top, after = curve[best - 1 : best + 2]
         return best + float((after - before) / (2 * (2 * top - before - after)))
     return float(best)

@@ -29,11 +29,10 @@ def distances(factor: Floats) -> Floats:
     return found
 
 
-def weights(target: Floats) -> Floats:
-    """W, padded, such that Σ W·K is the unbiased HSIC of any K with the rows × axes `target`."""
-    n, gram = len(target), target @ target.T
-    np.fill_diagonal(gram, 0)
-    sums = gram.sum(axis=0) / (n - 2)
+def weights(gram: Floats) -> Floats:
+    """W, padded, such that Σ W·K is the unbiased HSIC of any K with the Gram matrix given."""
+    n = len(gram)
+    sums = (gram.sum(axis=0) - np.diagonal(gram)) / (n - 2)
     found = padded(n, n)
     found[:, :n] = np.tril(gram - sums - sums[:, None] + sums.sum() / (n - 1), -1)
     found *= 2 / (n * (n - 3))

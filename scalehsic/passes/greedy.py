@@ -16,6 +16,7 @@ from scalehsic.core import nulls, subsets
 from scalehsic.core.kernels import Floats
 from scalehsic.core.screen.block import Side
 from scalehsic.core.screen.panel import Indices, runs
+from scalehsic.core.statistic import normalized
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.columns import Columns
 from scalehsic.passes.relevance import sides
@@ -28,7 +29,7 @@ _ONE_BY_ONE = 30
 
 class Search(NamedTuple):
     order: list[int]  # best first
-    hsic: list[float]  # of the first one, the first two, and so on
+    hsic: list[float]  # normalized, of the first one, the first two, and so on
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,11 @@ def _trial(
     if adding and len(subset):
         target = subsets.unexplained(np.exp2(-subsets.rate(len(subset)) * distances), target)
     rate, scores = subsets.rate(len(subset) + (1 if adding else -1)), np.zeros(len(tried))
-    base, weights, change = -rate * distances, subsets.weights(target), -rate if adding else rate
+    base, weights, change = (
+        -rate * distances,
+        subsets.weights(target @ target.T),
+        -rate if adding else rate,
+    )
     for side, factor in batches.factors(some, batch):
         found = subsets.with_each(base, weights, factor, side.panel.starts, change)
         scores[np.searchsorted(tried, side.places)] = found
@@ -114,19 +119,17 @@ def _trial(
 
 
 def _path(job: Job, batches: Batches, order: list[int]) -> list[float]:
-    total = job.fold(
-        "Scoring subsets", partial(_prefixes, batches, order), range(len(batches.rows))
-    )
-    path: list[float] = (total["hsic"] / len(batches.rows)).tolist()
-    return path
+    task, keys = partial(_prefixes, batches, order), range(len(batches.rows))
+    return [normalized(hsic) for hsic in job.fold("Scoring subsets", task, keys)["hsic"]]
 
 
 def _prefixes(batches: Batches, order: list[int], batch: int) -> State:
-    rows, found = batches.rows[batch], []
-    weights = subsets.weights(batches.target[rows])[:, : len(rows)]
-    distances = np.zeros_like(weights)
+    target, found = batches.target[batches.rows[batch]], []
+    labels, n = target @ target.T, len(target)
+    weights, distances = subsets.weights(labels)[:, :n], np.zeros((n, n))
     for size, feature in enumerate(order, 1):
         distances += batches.distances(np.array([feature]), batch)
-        found.append((weights * np.exp2(-subsets.rate(size) * distances)).sum())
-    # The target was scaled by its norm over all rows, so this makes it of order 1.
-    return {"hsic": np.array(found) * len(batches.target)}
+        kernel = np.exp2(-subsets.rate(size) * distances)
+        own, both = np.vdot(subsets.weights(kernel)[:, :n], kernel), np.vdot(weights, kernel)
+        found.append([[own, both], [both, np.vdot(weights, labels)]])
+    return {"hsic": np.array(found)}

@@ -14,14 +14,20 @@ def covariance_with(job: Job, x: Variable, y: View) -> tuple[Floats, Floats]:
     """x's mean, and its covariance with y's factor."""
     blocks = row_blocks(job, [x, y.variable], 2 * x.d * (y.rank + 100))
     sums = job.fold(f"Multiplying {x.name}", partial(_with_factor, x, y), blocks)
-    mean = sums["products"][:, -1] / x.m
-    return mean, (sums["products"][:, :-1] - np.outer(mean, sums["factor"])) / (x.m - 1)
+    centre = sums["products"][:, -1] / x.m
+    return centre, (sums["products"][:, :-1] - np.outer(centre, sums["factor"])) / (x.m - 1)
 
 
-def covariance_times(job: Job, x: Variable, mean: Floats, axes: Floats) -> Floats:
+def mean(job: Job, x: Variable) -> Floats:
+    blocks = row_blocks(job, [x], 200 * x.d)
+    sums: Floats = job.fold(f"Centring {x.name}", partial(_sums, x), blocks)["sums"]
+    return sums / x.m
+
+
+def covariance_times(job: Job, x: Variable, centre: Floats, axes: Floats) -> Floats:
     """Cov(x) @ axes."""
     blocks = row_blocks(job, [x], 4 * x.d * (axes.shape[1] + 100))
-    task = partial(_with_scores, x, axes, mean @ axes)
+    task = partial(_with_scores, x, axes, centre @ axes)
     products: Floats = job.fold(f"Multiplying {x.name}", task, blocks)["products"]
     return products / (x.m - 1)
 
@@ -35,6 +41,10 @@ def combined(job: Job, points: Points, weights: Floats) -> Floats:
 
 def _transposed(points: Points, weights: Floats, columns: list[slice] | None = None) -> Floats:
     return np.vstack([points[:, panel].T @ weights for panel in columns or panels(points.shape[1])])
+
+
+def _sums(x: Variable, rows: slice) -> State:
+    return {"sums": _transposed(x.block(rows), np.ones((rows.stop - rows.start, 1)))[:, 0]}
 
 
 def _with_factor(x: Variable, y: View, rows: slice) -> State:

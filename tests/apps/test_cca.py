@@ -134,6 +134,12 @@ def test_update_equals_a_fit_on_all_rows(count, tmp_path):
         assert a[:, 0] @ old[:, 0] > 0
 
 
+def test_auto_leaves_classical_cca_nearly_alone():
+    x, e = np.random.default_rng(0).standard_normal((2, 300))
+    model = sh.kernel_cca([x, x + e], 1, sh.Linear())
+    assert model.correlations[0] == pytest.approx(np.corrcoef(x, x + e)[0, 1], rel=2e-3)
+
+
 def test_units_and_row_order_change_nothing():
     x, y = related(300)
     order = np.random.default_rng(1).permutation(300)

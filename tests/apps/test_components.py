@@ -114,12 +114,22 @@ def test_ica_gradient_matches_differences():
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 def test_ica_on_rank_deficient_data(dtype):
     x, sources = mixed(1000)
-    x = np.c_[x, x[:, 0] - x[:, 1], np.ones(1000)].astype(dtype)
+    x = np.c_[x, x[:, 0] - x[:, 1], np.ones(1000)]
+    x = (x + 300).astype(dtype)
     x[3, 2] = np.nan
     model = sh.kernel_ica(x)
     assert model.unmixing.shape == (4, 6) and model.m == 999 and "rank 4" in str(model)
     assert recovery(model.transform(x[4:]), sources[4:]) > 0.99
     assert sh.kernel_ica(x, 1).unmixing.shape == (1, 6)
+
+
+def test_ica_on_a_wide_table():
+    x, sources = mixed(300)
+    x = x @ np.random.default_rng(1).standard_normal((4, 1100))
+    model = sh.kernel_ica(x)
+    found = (x - model.mean) @ model.unmixing.T
+    assert found.shape == (300, 4) and recovery(found, sources) > 0.97
+    np.testing.assert_allclose(found @ model.mixing.T + model.mean, x, atol=1e-6)
 
 
 def test_ica_on_workers(two_workers):

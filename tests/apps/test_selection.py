@@ -53,15 +53,14 @@ def test_scores_against_gram_matrices():
 
     # The unbiased HSIC of the subset's kernel, by its textbook formula.
     distances = sum(2 * (1 - grams[j]) * m / np.trace(centred[j]) for j in found.indices)
-    k, ell = np.exp(-distances / 6), grams[-1] * m / np.linalg.norm(centred[-1])
-    for matrix in (k, ell):
-        np.fill_diagonal(matrix, 0)
-    hsic = (
-        np.vdot(k, ell)
-        + k.sum() * ell.sum() / (m - 1) / (m - 2)
-        - 2 * k.sum(0) @ ell.sum(0) / (m - 2)
-    )
-    assert found.scores[-1] == pytest.approx(hsic / m / (m - 3), rel=0.02)
+    k, ell = np.exp(-distances / 6) - np.eye(m), grams[-1] - np.eye(m)
+
+    def hsic(a, b):
+        sums = a.sum() * b.sum() / (m - 1) - 2 * a.sum(0) @ b.sum(0)
+        return np.vdot(a, b) + sums / (m - 2)
+
+    expected = hsic(k, ell) / (hsic(k, k) * hsic(ell, ell)) ** 0.5
+    assert found.scores[-1] == pytest.approx(expected, rel=0.02)
 
 
 @pytest.mark.parametrize("seed", range(6))
