@@ -16,7 +16,8 @@ from scalehsic.core.jit import compiled, lean
 Floats = NDArray[np.float64]
 
 LUMP = 0.4  # a value is the usual one if this share of the rows have it
-_WORTH_CORRECTING = math.log(0.1)
+# The correction fades in between these two p-values, so that it makes no jump.
+_WORTH_CORRECTING, _IN_FULL = math.log(0.12), math.log(0.06)
 
 
 @lean
@@ -74,6 +75,7 @@ def corrected(log_p: float, both: float, a: float, b: float, m: float, scratch: 
     score = (both - a * b / m) ** 2 / (x[nulls.NORM] * y[nulls.NORM])
     smooth = nulls.log_hybrid(score, m, x, y, nulls.third_form(m, x))
     shortfall = max(min(_log_overlap(both, a, b, m), 0.0) - smooth, 0.0)
+    shortfall *= min((_WORTH_CORRECTING - log_p) / (_WORTH_CORRECTING - _IN_FULL), 1.0)
     # Indicators that say far more than the variables do must not cancel what those say.
     return min(log_p + shortfall * (log_p / smooth if smooth < log_p else 1.0), 0.0)
 

@@ -43,6 +43,7 @@ _THIRD = np.array([
 ])  # fmt: skip
 
 _EXACT_AXES = 32
+_SPIKE, _AT_MEAN = 0.6, math.log(0.3)
 
 # Above the first p-value Pearson III is used alone, and below the second the limit law's tail.
 _BODY, _TAIL = math.log(0.1), math.log(0.05)
@@ -194,12 +195,16 @@ def log_hybrid(
 ) -> float:
     """log p of the normalized score T/(‖A‖‖B‖), given both profiles and `third_form(m, x)`."""
     mean, variance, third = moments(m, x, y, form)
-    if not variance > 1e-12 * mean * mean:  # every permutation gives the same T
-        return 0.0
+    if not (min(x[T2], y[T2]) > 1e-9 and variance > 1e-24 * mean * mean):
+        return 0.0  # every permutation gives the same T
     deviation = math.sqrt(variance)
     z = (score - mean) / deviation
     root = 2 / max(third / (variance * deviation), 0.02)
     log_p = tails.log_gamma_tail(root * root, root * (root + z))
+    if root < _SPIKE:
+        # So skewed a curve has nearly all its mass in a spike, and would call a value just past
+        # the spike rare. Nothing near the mean is.
+        log_p = max(log_p, _AT_MEAN - z if z > 0 else _AT_MEAN * max(1 + z / root, 0.0))
     if log_p > _BODY:
         return log_p
     total, root = x[TRACE] * y[TRACE], 1 / (math.sqrt(2) * x[CUBES] * y[CUBES])

@@ -1,6 +1,7 @@
 """What the order of the rows means: nothing, a series, sorted groups, or a clock."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ ANY, LOCAL, IS_CLOCK = range(3)
 
 HEAD = 65_536  # the consecutive rows that are looked at one by one
 OUTLINE = 1024  # the whole table is looked at as this many block means
-_CLEAR = math.log(0.005)
+NO_ORDER = "the order of the rows says nothing"
+_CLEAR, _DOUBT = math.log(0.005), 0.2
 
 
 class Verdict(NamedTuple):
@@ -86,7 +88,7 @@ def judge(found: Floats, pooled: Floats | None, outlines: Floats | None, timed: 
     log_p = found[:, LOCAL if grouped else ANY]
     count = max(1, int((~clock).sum()))
     clear = int((log_p[~clock] < _CLEAR).sum())
-    sure, doubtful = min(0.005, 0.01 / count), 0.2
+    sure, doubtful = min(0.005, 0.01 / count), _DOUBT
     if timed and count < 10:
         sure, doubtful = 0.05, 0.5
     elif count >= 10 and clear >= (0.25 if timed else 0.75) * count:
@@ -99,7 +101,7 @@ def judge(found: Floats, pooled: Floats | None, outlines: Floats | None, timed: 
     kinds[clock] = CLOCK
     serial = int((kinds == SERIAL).sum())
     if serial == 0:
-        why = "the rows are in sorted groups" if grouped else "the order of the rows says nothing"
+        why = "the rows are in sorted groups" if grouped else NO_ORDER
     elif math.isinf(sure):
         why = f"{clear:,} of {count:,} columns depend on the order of the rows, so all may"
     else:
@@ -109,6 +111,11 @@ def judge(found: Floats, pooled: Floats | None, outlines: Floats | None, timed: 
     if clock.any():
         why += f"; {clock.sum():,} sorted or cyclic, taken as a clock"
     return Verdict(kinds, why)
+
+
+def is_unordered(found: Sequence[float]) -> bool:
+    """Whether one variable's evidence is too weak for any partner to make a series of it."""
+    return not found[IS_CLOCK] and found[ANY] >= math.log(_DOUBT)
 
 
 def _is_shared(pooled: Floats) -> bool:

@@ -116,7 +116,7 @@ def prepare(
         job.run(f"Retiling {name}", partial(_retile, source, copy, job.budget), [0])
         source = open_data(copy)
     chunks = size if size % 16 or size * m <= 2**22 else 16, min(m, READ_ROWS)
-    codes = job.array(f"{name}-codes", (p, m), np.uint16, chunks)  # COMPRESS
+    codes = job.array(f"{name}-codes", (p, m), np.uint16, chunks, compress=source.sparse)
     rank = max(likely_rank(kernel, m) for kernel in set(kernels))
     shelf = Shelf(job, f"{name}-panels", 4 * p * min(m, bins.EXACT_ROWS) * (rank + 3))
     task = _Task(source, categories, kernels, scales, tolerance, groups, size, seed, codes, shelf)

@@ -1,5 +1,6 @@
 """Gathering the evidence on what the order of the rows means."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -66,34 +67,39 @@ class OrderTally:
 
 
 def judge_order(sources: Sequence[Source], groups: Labels = None) -> order.Verdict:
-    """One kind for each variable. A tall table is judged on evenly spread runs of rows."""
+    """One kind for each variable; of two, both are UNORDERED if either plainly is.
+
+    A tall table is judged on evenly spread runs of rows.
+    """
     m = sources[0].shape[0]
     starts = range(0, m, max(order.HEAD, m // _SAMPLED_BLOCKS))
     blocks = [slice(start, min(start + order.HEAD, m)) for start in starts]
-    found, outlines = [], []
+    timed, found, outlines = any(source.timed for source in sources), [], []
     for source in sources:
-        columns = slice(None, None, -(-source.shape[1] // _COLUMNS))
-        width = len(range(source.shape[1])[columns])
-        tally = OrderTally(width, m, groups)
-        if m <= bins.EXACT_ROWS:
-            edges = [bins.exact_bins(c).edges for c in source.read(columns=columns).T]
-        else:
-            runs = (source.read(slice(rows.start, rows.stop), columns) for rows in blocks[::4])
-            sample = np.concatenate([run[:: len(blocks[::4]) * 2 - 1] for run in runs])
-            edges = [bins.sampled_bins(c[~np.isnan(c)], False).edges for c in sample.T]
-        for rows in blocks:
-            values = np.array(source.read(rows, columns).T, order="C")
-            codes = np.empty(values.shape, np.uint16)
-            for column, cuts, out in zip(values, edges, codes, strict=True):
-                bins.encode(column, cuts, out, np.zeros(len(cuts) + 2, np.int64))
-            tally.add(rows, codes)
-        evidence, outline = tally.finish()
+        evidence, outline = _look(source, blocks, groups)
         # A variable is as ordered as its most ordered column, and only one column is a clock.
-        best = evidence[:, order.ANY].argmin()
-        least = np.minimum(evidence[:, :2].min(0) + np.log(width), 0)
+        least = np.minimum(evidence[:, :2].min(0) + math.log(len(evidence)), 0)
         found.append([*least, evidence[0, order.IS_CLOCK] * (source.shape[1] == 1)])
-        outlines.append(outline[best])
+        outlines.append(outline[evidence[:, order.ANY].argmin()])
+        if len(sources) == 2 and not timed and order.is_unordered(found[-1]):
+            return order.Verdict(np.zeros(2, np.int8), order.NO_ORDER)
     table = np.array(found)
     asked = order.witnesses(table)
-    timed = any(source.timed for source in sources)
     return order.judge(table, None, np.array(outlines)[asked] if len(asked) else None, timed)
+
+
+def _look(source: Source, blocks: list[slice], groups: Labels) -> tuple[Floats, Floats]:
+    """The evidence and the outlines of some of a variable's columns."""
+    m, columns = source.shape[0], slice(None, None, -(-source.shape[1] // _COLUMNS))
+    tally = OrderTally(len(range(source.shape[1])[columns]), m, groups)
+    if m > bins.EXACT_ROWS:
+        runs = (source.read(rows, columns)[:: len(blocks[::4]) * 2 - 1] for rows in blocks[::4])
+        binned = [bins.sampled_bins(c[~np.isnan(c)], False) for c in np.concatenate(list(runs)).T]
+    for rows in blocks:
+        values = np.array(source.read(rows, columns).T, order="C")
+        codes = np.empty(values.shape, np.uint16)
+        for j, column in enumerate(values):
+            edges = (binned[j] if m > bins.EXACT_ROWS else bins.exact_bins(column)).edges
+            bins.encode(column, edges, codes[j], np.zeros(len(edges) + 2, np.int64))
+        tally.add(rows, codes)
+    return tally.finish()

@@ -135,3 +135,10 @@ def test_a_tabulated_null_equals_the_direct_one():
     table = rng.normal(size=(100, 400)) + rng.normal(size=(100, 1)) * np.linspace(0, 3, 400)
     many, few = (sh.screen(t).matrix.pvalue.values for t in (table, table[:, ::8]))
     np.testing.assert_allclose(np.log(many[::8, ::8]), np.log(few), rtol=1e-4, atol=1e-4)
+
+
+def test_rare_events_that_never_meet_are_unremarkable():
+    rng, table = np.random.default_rng(13), np.zeros((16_000, 60))
+    for j, rows in enumerate(rng.permutation(16_000)[:180].reshape(60, 3)):
+        table[rows[: 1 + j % 3], j] = rng.integers(1, 4, 1 + j % 3)
+    assert sh.screen(table).matrix.pvalue.min() > 0.3

@@ -50,7 +50,7 @@ def fit(
     shares, tolerance = counts / counts.sum(), max(tolerance, 1e-7)
     if not isinstance(kernel, specs.Polynomial):  # the others' centred matrices ignore the origin
         points = points - points[len(points) // 2]
-    form, norm = Form(kernel, 1), None
+    form, norm = Form(kernel, 1), 0.0
     for _ in range(2):  # again if the centred matrix turns out far smaller than the kernel
         raw, residual = _features(form, points, shares, tolerance, norm)
         raw = raw - (raw @ shares)[:, None]
@@ -68,7 +68,7 @@ def fit(
 
 
 def _features(
-    form: Form, z: Floats, shares: Floats, tolerance: float, norm: float | None
+    form: Form, z: Floats, shares: Floats, tolerance: float, norm: float
 ) -> tuple[Floats, float]:
     """Any factor of the kernel on the points z, and the mean of the diagonal that it leaves."""
     match form.kernel:
@@ -79,7 +79,7 @@ def _features(
         case specs.Polynomial(degree=d):
             return np.array([math.sqrt(math.comb(d, k)) * z**k for k in range(1, d + 1)]), 0.0
     lengths = diagonal(form, z[:, None])
-    target = 0.05 * tolerance * (norm or 0.05 * shares @ lengths)
+    target = 0.05 * tolerance * (norm or 0.05 * float(shares @ lengths))
     found = pivoted(form, z[:, None], lengths, shares, target, _MAX_PIVOTS, seed=0)
     return found[0], found[3]
 

@@ -178,7 +178,7 @@ def log_within(
                         pooled[1, k, j] += y[3][g, k, j]
         assumed = variance_along(cross, pooled[0], pooled[1]) * mean / traces
         if actual > assumed:
-            excess *= assumed / actual
+            excess = 0.5 * mean + (excess - 0.5 * mean) * assumed / actual
     left, right = scratch[:PROFILE], scratch[PROFILE : 2 * PROFILE]
     nulls.fill_profile(x[0], x[1], m, left)
     nulls.fill_profile(y[0], y[1], m, right)
