@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from scalehsic.tasks.models import transform as transform
     from scalehsic.tasks.models import update as update
     from scalehsic.tasks.selection import select_features as select_features
+    from scalehsic.workflow.run import run_workflow as run_workflow
 else:
 
     def __getattr__(name):

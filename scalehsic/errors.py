@@ -1,6 +1,7 @@
 """The errors that users are meant to see."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -23,3 +24,15 @@ def suggest(name: object, choices: Iterable[str]) -> str:
         return f"Did you mean {near[0]!r}?"
     more = f", and {len(names) - 20:,} more" if len(names) > 20 else ""
     return f"Choose from: {', '.join(names[:20])}{more}." if names else "None is defined."
+
+
+def explain(error: Exception) -> tuple[str, bool]:
+    """A message for any error, and whether the input is at fault."""
+    if isinstance(error, InputError | RunError):
+        return str(error), isinstance(error, InputError)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        where = f" at {error.filename}" if error.filename else ""
+        return f"The disk is full{where}. Free some space and run again to carry on.", False
+    if isinstance(error, MemoryError):
+        return f"Out of memory ({error}). Set memory to what the machine can spare.", False
+    return f"{type(error).__name__}: {error}", False

@@ -82,7 +82,9 @@ def parse(text: str, name: str, lines: bool = True) -> Any:
             if not isinstance(key.value, str):
                 raise Located(f"{there}: a key must be plain text. Put quotes around braces.")
             if key.value in section:
-                raise Located(f"{there}: {key.value!r} is repeated from {section.places[key.value]}.")
+                raise Located(
+                    f"{there}: {key.value!r} is repeated from {section.places[key.value]}."
+                )
             section[key.value], section.places[key.value] = build(value, depth + 1), there
         merged = section.pop("<<", [])
         for base in merged if isinstance(merged, list) else [merged]:
@@ -102,7 +104,9 @@ def parse(text: str, name: str, lines: bool = True) -> Any:
         root = YAML(typ="safe", pure=True).compose(text)
         return None if root is None else build(root, 0)
     except MarkedYAMLError as error:
-        context = f" ({error.context}, from {place(error.context_mark)})" if error.context_mark else ""
+        context = (
+            f" ({error.context}, from {place(error.context_mark)})" if error.context_mark else ""
+        )
         raise Located(f"{place(error.problem_mark)}: {error.problem}{context}.") from None
     except Located:
         raise

@@ -17,9 +17,7 @@ from scalehsic.engine.files import temporary
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Without it, glibc keeps freed blocks and a worker's memory creeps past its plan.
 TRIM = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-_START = (
-    "import sys; sys.path[0] = sys.argv[1]; from scalehsic.engine.worker import main; main()"
-)
+_START = "import sys; sys.path[0] = sys.argv[1]; from scalehsic.engine.worker import main; main()"
 
 log = logging.getLogger("scalehsic")
 

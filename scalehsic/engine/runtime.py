@@ -76,7 +76,9 @@ class Runtime:
             raise InputError(f"workers must be a positive whole number, not {workers!r}.")
         if self.memory is not None:
             parse_memory(self.memory)
-        if not isinstance(self.workdir, str | os.PathLike | None) and not hasattr(self.workdir, "fs"):
+        if not isinstance(self.workdir, str | os.PathLike | None) and not hasattr(
+            self.workdir, "fs"
+        ):
             raise InputError(f"workdir must be a path or URL, not {self.workdir!r}.")
         if self.device not in ("cpu", "gpu"):
             raise InputError(f"device must be 'cpu' or 'gpu', not {self.device!r}.")

@@ -19,10 +19,20 @@ TASKS: dict[str, str] = {
     "coloured_mvu": "components",
     "transform": "models",
     "update": "models",
-    # one line a task
     "simulate": "tables",
     "ingest": "tables",
     "inspect": "tables",
+}
+
+# The tasks whose result has `data`, which later steps of a workflow can use.
+GIVE_DATA = {
+    "select_features",
+    "supervised_pca",
+    "kernel_ica",
+    "coloured_mvu",
+    "transform",
+    "simulate",
+    "ingest",
 }
 
 

@@ -83,7 +83,33 @@ class Parameter:
 
 def _has_function(kernel: Any) -> bool:
     each = kernel.values() if isinstance(kernel, dict) else kernel
-    return any(isinstance(k, Kernel) for k in (each if isinstance(kernel, dict | tuple) else [each]))
+    return any(
+        isinstance(k, Kernel) for k in (each if isinstance(kernel, dict | tuple) else [each])
+    )
+
+
+def _option(name: str, annotation: Any, help: str) -> tuple[str, Parameter]:
+    return name, Parameter(name, form_of(annotation | None), None, help)
+
+
+_Picks = Sequence[str | int] | str | int
+
+# The options of open_data, which the command line and workflows check without importing NumPy.
+OPEN_OPTIONS = dict(
+    [
+        _option("variable", str, "The variable of a NetCDF file or zarr group, or an obs column."),
+        _option("columns", _Picks, "The columns to use."),
+        _option("drop", _Picks, "Columns to leave out."),
+        _option("sample_dim", str, "The dimension that holds the samples."),
+        _option("transpose", bool, "The file has a row for each feature."),
+        _option("categorical", _Picks, "Columns whose values are codes for categories."),
+        _option("layer", str, "The AnnData layer to use in place of X, or raw."),
+        _option("sep", str, "The separator in a text file."),
+        _option("decimal", str, "The decimal mark in a text file."),
+        _option("header", bool, "Whether a text file starts with column names."),
+        _option("skip", Whole, "Lines to pass over at the top of a text file."),
+    ]
+)
 
 
 class Task:

@@ -1,0 +1,3 @@
+from scalehsic.cli import main
+
+main(prog_name="scalehsic")

@@ -1,0 +1,207 @@
+"""A command for each task, derived from its signature."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import click
+
+from scalehsic.cli.process import (
+    as_process,
+    output_options,
+    print_json,
+    runtime_options,
+    take_runtime,
+)
+from scalehsic.engine.call import Call, current
+from scalehsic.errors import InputError
+from scalehsic.tasks.definition import OPEN_OPTIONS, REQUIRED, Parameter, Task
+
+# Settings of kernels and methods, which the command line spells as options of their own.
+_SETTINGS = {
+    "kernel": {
+        "bandwidth": "A number, or median.",
+        "scale": "Applied to each column first: standard, rank or none.",
+        "degree": "Of the polynomial kernel.",
+    },
+    "method": {
+        "rank": "Of nystrom or random_fourier.",
+        "max_rank": "Of cholesky.",
+        "tolerance": "Of cholesky.",
+    },
+}
+_IMPLIED = {"degree": "polynomial", "rank": "nystrom", "max_rank": "cholesky"}
+_IMPLIED |= {"tolerance": "cholesky", "bandwidth": "gaussian", "scale": "gaussian"}
+_PREFIXES = ("", "y_", "z_")
+_OF_THE_FILE = ("sep", "decimal", "header", "skip", "transpose", "sample_dim")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _is_positional(parameter: Parameter) -> bool:
+    return parameter.default is REQUIRED or parameter.name == "y"
+
+
+def _option(parameter: Parameter, name: str, hidden: bool = False) -> click.Option:
+    form, default = parameter.form, parameter.default
+    text = parameter.help + (f"  [default: {default}]" if default is not None else "")
+    if "true or false" in form.wanted:
+        flags = f"{_flag(name)}/{_flag('no_' + name)}"
+        return click.Option([flags], default=None, help=text, hidden=hidden)
+    if form.role in ("data", "folder"):
+        return click.Option([_flag(name)], type=click.Path(), help=text)
+    listed = form.role in _SETTINGS
+    words = "|".join([*form.words, "N"] if form.words and "number" in form.wanted else form.words)
+    metavar = "A,B" if "list" in form.wanted else "N" if "number" in form.wanted else "TEXT"
+    return click.Option(
+        [_flag(name)],
+        metavar="NAME" if listed else words or metavar,
+        help=f"{', '.join(form.words)}. {text}" if listed else text,
+        hidden=hidden,
+        shell_complete=lambda _, __, start: [w for w in form.words if w.startswith(start)],
+    )
+
+
+def command_for(task: Task) -> click.Command:
+    parameters: list[click.Parameter] = []
+    for name, parameter in task.parameters.items():
+        role = parameter.form.role
+        if _is_positional(parameter):
+            required, count = parameter.default is REQUIRED, -1 if role == "views" else 1
+            parameters.append(
+                click.Argument([name], type=click.Path(), required=required, nargs=count)
+            )
+        elif name != "runtime":
+            parameters.append(_option(parameter, name))
+        for setting, text in _SETTINGS.get(role, {}).items():
+            if setting not in task.parameters:
+                parameters.append(click.Option([_flag(setting)], metavar="VALUE", help=text))
+    if "out" not in task.parameters:
+        parameters.append(click.Option(["--out"], type=click.Path(), help="Save the result here."))
+    roles = [p.form.role for p in task.parameters.values() if _is_positional(p)]
+    inputs = roles.count("data") + 3 * roles.count("views")
+    prefixes = [*_PREFIXES[:inputs], *["within_"] * ("within" in task.parameters)]
+    for prefix in prefixes:
+        parameters += [_option(p, prefix + n, bool(prefix)) for n, p in OPEN_OPTIONS.items()]
+    epilog = "FILE:a,b picks columns. " * bool(prefixes)
+    if len(prefixes) > 1:
+        others = " and ".join(_flag(f"{prefix}drop") for prefix in prefixes[1:])
+        epilog += f"--variable to --skip read the first input. For the others: {others}, and so on."
+    return click.Command(
+        task.command,
+        params=parameters + runtime_options() + output_options(),
+        callback=partial(_run, task),
+        help=task.description,
+        epilog=epilog,
+    )
+
+
+def _value(text: str) -> Any:
+    """A number if it reads as one, a list if it has commas, and otherwise the text."""
+    if "," in text:
+        return [_value(part) for part in text.split(",")]
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+def _spec(role: str, options: dict[str, Any], task: Task) -> Any:
+    """`--kernel gaussian,laplace --bandwidth 1,2` as a workflow would write it."""
+    text = options[role]
+    names = [name for name in _SETTINGS[role] if name not in task.parameters]
+    given = {name: _value(options[name]) for name in names if options[name] is not None}
+    if text and text[0] in "[{":
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"--{role} starts like JSON, but is not: {error}") from None
+    if not given:
+        return text and _value(text)
+    implied = _IMPLIED["degree" if "degree" in given else next(iter(given))]
+    fields = {"name": _value(text or implied), **given}
+    if fields["name"] in ("auto", "exact"):
+        raise InputError(f"{_flag(next(iter(given)))} does not go with --method {text}.")
+    lengths = {len(value) for value in fields.values() if isinstance(value, list)}
+    if len(lengths) > 1:
+        raise InputError(f"Give --{role} and its settings one value, or one for each variable.")
+    each = [
+        {key: value[i] if isinstance(value, list) else value for key, value in fields.items()}
+        for i in range(max(lengths, default=0))
+    ]
+    return each or fields
+
+
+def _opener(options: dict[str, Any]) -> Any:
+    from scalehsic.data.open import open_data, parse_argument
+
+    first: dict[str, dict[str, Any]] = {}
+
+    def open_input(text: str, prefix: str) -> Any:
+        path, columns = parse_argument(text)
+        given: dict[str, Any] = {} if columns is None else {"columns": columns}
+        for name, parameter in OPEN_OPTIONS.items():
+            if (value := options.get(prefix + name)) is None:
+                continue
+            if name in given:
+                raise InputError(f"{text} picks columns, so leave out {_flag(prefix + name)}.")
+            if "list" in parameter.form.wanted:
+                value = value.split(",")
+            elif name == "skip":
+                value = _value(value)
+            given[name] = parameter.form.check(name, "\t" if value == "\\t" else value)
+        # One file named twice is laid out one way.
+        layout = {k: v for k, v in first.setdefault(path, given).items() if k in _OF_THE_FILE}
+        return open_data(path, **layout | given)
+
+    return open_input
+
+
+def _run(task: Task, /, **options: Any) -> None:
+    with as_process(options):
+        runtime = take_runtime(options).settled()
+        values = {}
+        for name, parameter in task.parameters.items():
+            role = parameter.form.role
+            value = _spec(role, options, task) if role in _SETTINGS else options.get(name)
+            if value is not None:
+                value = _value(value) if not role and isinstance(value, str) else value
+                values[name] = parameter.form.check(_flag(name), value)
+
+        from scalehsic.engine import files
+        from scalehsic.engine.output import refuse_unsafe
+
+        out = options["out"] and files.locate(options["out"])
+        open_input = _opener(options)
+        for name, value in values.items():
+            if task.parameters[name].form.role == "data":
+                values[name] = open_input(value, "" if name == "x" else f"{name}_")
+            elif task.parameters[name].form.role == "views":
+                prefixes = [*_PREFIXES, *["none_"] * len(value)]
+                values[name] = [open_input(v, prefixes[i]) for i, v in enumerate(value)]
+        own = None
+        if out:
+            given = [
+                v for value in values.values() for v in (value if type(value) is list else [value])
+            ]
+            refuse_unsafe(out, [v.origin for v in given if getattr(v, "origin", None)])
+            if runtime.workdir is None and out.name:  # checkpoints go beside the output
+                own = out.parent / f".{out.name}.work"
+        if own or (runtime.cluster and runtime.workdir is None):
+            runtime = replace(runtime, workdir=own or ".scalehsic")
+        call = Call()
+        result = task.run(values | {"runtime": runtime}, call)
+        if out and "out" not in task.parameters:
+            token = current.set(call)
+            result.save(out)
+            current.reset(token)
+        if options["as_json"]:
+            print_json(result.summary())
+        else:
+            click.echo(result)
+        if own:
+            files.remove(own)

@@ -1,0 +1,62 @@
+"""Cache keys. A step's key covers what decides its answer, and nothing about where it runs."""
+
+import hashlib
+from functools import cache
+
+from upath import UPath
+
+from scalehsic.data.store import listing
+from scalehsic.engine.call import algorithm, digest
+from scalehsic.engine.files import is_local, locate, names_in
+from scalehsic.engine.marker import files_of, read_marker
+from scalehsic.errors import InputError
+from scalehsic.workflow.steps import Reference, Step, Workflow
+
+_READ = 2**26  # bytes. Up to this, the content is hashed, so a fresh copy of a file is no change.
+
+
+def content(location: str) -> str:
+    """Changes when anything at `location` does. Large inputs are listed, not read."""
+    path = locate(location)
+    files = listing(path)
+    if not files:
+        raise InputError(f"there is no {path}.")
+    if not is_local(path) or sum(size for _, size, _ in files) > _READ:
+        return digest(files)
+    hashes = (hashlib.sha256(UPath(path.path + name).read_bytes()) for name, _, _ in files)
+    return digest([(name, h.hexdigest()) for (name, _, _), h in zip(files, hashes, strict=True)])
+
+
+class Keys:
+    def __init__(self, workflow: Workflow) -> None:
+        self.workflow = workflow
+        self.content = cache(content)
+        self.known: dict[str, str] = {}
+
+    def of(self, step: Step) -> str:
+        if step.name not in self.known:
+            data = [(key, self._reference(r), r.columns) for key, r in step.references()]
+            settings = step.task.settings(step.settings)
+            self.known[step.name] = digest(step.task.name, settings, data, algorithm())
+        return self.known[step.name]
+
+    def _reference(self, reference: Reference) -> object:
+        if reference.kind == "step":
+            return self.of(self.workflow.steps[reference.name])
+        if reference.kind == "saved":
+            return self.content(reference.name)
+        given = self.workflow.inputs[reference.name]
+        try:
+            return self.content(given.path), given.options
+        except InputError as error:
+            raise InputError(f"{given.place}: {error}") from None
+
+
+def stored_key(folder: UPath) -> str | None:
+    """The key of the step whose whole result is in `folder`."""
+    record = read_marker(folder)
+    if record is None or "inside" in record["scalehsic"]:
+        return None
+    if not names_in(files_of(folder, record)) >= set(record["scalehsic"].get("files", ())):
+        return None
+    return (record.get("provenance", {}).get("step") or {}).get("key")

@@ -1,0 +1,206 @@
+"""Reading a workflow file. Every mistake is reported with its line, before any work starts."""
+
+import datetime
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from scalehsic import tasks
+from scalehsic.engine import document
+from scalehsic.engine.document import Located, Section
+from scalehsic.engine.profile import SETTINGS, beside, read_settings
+from scalehsic.errors import InputError, suggest
+from scalehsic.tasks.arguments import FOLDER, form_of
+from scalehsic.tasks.definition import OPEN_OPTIONS, REQUIRED, Seed
+from scalehsic.workflow.lineage import refuse_circular_tests
+from scalehsic.workflow.schema import NAME, TOP, step_parameters
+from scalehsic.workflow.steps import Input, Reference, Step, Workflow
+
+MAX_STEPS = 10_000
+_KEYS = (*TOP, "inputs", "steps")
+_TEXT = form_of(str)
+
+
+def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> Workflow:
+    """The workflow in a file, after `changes` of the form KEY=VALUE."""
+    file = Path(path)
+    top = document.read(file)
+    for change in changes:
+        _apply(top, change)
+    top.allow(_KEYS, "a workflow has no key")
+    top.check_version()
+    with top.at("seed"):
+        seed = form_of(Seed).check("seed", top.get("seed", 0))
+    date = str(top.get("date", datetime.date.today()))
+    if not re.fullmatch(NAME, date):
+        raise top.error("date", f"date must be like 2030-01-31, not {date!r}.")
+
+    def locate(section: Section, key: str, default: str | None = None) -> str:
+        with section.at(key):
+            given = FOLDER.check(key, section.get(key, default))
+        return beside(file, given.replace("{date}", date))
+
+    top.section("runtime").allow(SETTINGS, "runtime has no setting")
+    runtime = read_settings(top.section("runtime"), file)
+    inputs = {}
+    for name, section in _named(top.section("inputs"), "input"):
+        section.allow(("path", *OPEN_OPTIONS), "an input has no option")
+        options = {}
+        for key in section.keys() - {"path"}:
+            with section.at(key):
+                options[key] = OPEN_OPTIONS[key].form.check(key, section[key])
+        inputs[name] = Input(locate(section, "path"), options, section.places["path"])
+
+    sections: dict[str, Section] = {}
+    for name, section in _named(top.section("steps"), "step"):
+        for full, copy in _repeated(name, section):
+            if full in sections:
+                raise section.error("each", f"two steps would be called {full!r}.")
+            sections[full] = copy
+        if len(sections) > MAX_STEPS:
+            raise section.error("each", f"a workflow may have at most {MAX_STEPS:,} steps.")
+    if not sections:
+        raise top.error("steps", "a workflow needs at least one entry under steps.")
+    steps = {name: _step(name, sections, inputs, seed, file) for name in sections}
+    output = locate(top, "output", "results")
+    workflow = Workflow(file, output, date, runtime, inputs, _in_order(steps))
+    refuse_circular_tests(workflow)
+    return workflow
+
+
+def missing_inputs(workflow: Workflow) -> Iterator[Located]:
+    for given in workflow.inputs.values():
+        path = Path(given.path)
+        if "://" not in given.path and not path.exists():
+            near = suggest(path.name, [p.name for p in path.parent.glob("*")])
+            hint = f" {near}" if near.endswith("?") else ""
+            yield Located(f"{given.place}: there is no {path}.{hint}")
+
+
+def _apply(top: Section, change: str) -> None:
+    path, equals, text = change.partition("=")
+    *parents, key = keys = path.split(".")
+    place = f"--set {path}"
+    if not equals or not all(keys):
+        raise InputError(f"--set takes KEY=VALUE, such as steps.network.fdr=0.01, not {change!r}.")
+    if parents and parents[0] not in _KEYS:  # a step or an input may be named on its own
+        parents.insert(0, "inputs" if parents[0] in top.section("inputs") else "steps")
+    section = top
+    for parent in parents:
+        if section is not top and parent not in section and len(parents) == 2:
+            raise Located(f"{place}: there is no {parent!r}. {suggest(parent, section)}")
+        if isinstance(section.get(parent), str):
+            section[parent] = _spelled_out(section, parent, "path" if len(parents) == 2 else "name")
+        section = section.setdefault(parent, Section(place))
+        if not isinstance(section, Section):
+            raise Located(f"{place}: {parent} is not a mapping. Set it as a whole.")
+    literal = key in ("output", "path", "workdir")
+    section[key] = text if literal else document.parse(text, place, lines=False)
+    section.places[key] = place
+
+
+def _spelled_out(parent: Section, name: str, key: str) -> Section:
+    """`name: value` as `name: {key: value}`."""
+    section = Section(parent.places[name])
+    section[key], section.places[key] = parent[name], section.place
+    return section
+
+
+def _named(parent: Section, what: str) -> Iterator[tuple[str, Section]]:
+    for name, value in parent.items():
+        if not re.fullmatch(NAME, name):
+            rule = "up to 64 letters, digits, _ and -"
+            raise parent.error(name, f"{name!r} cannot name a {what}: use {rule}.")
+        short = what == "input" and isinstance(value, str)
+        yield name, _spelled_out(parent, name, "path") if short else parent.section(name)
+
+
+def _repeated(name: str, section: Section) -> Iterator[tuple[str, Section]]:
+    """The step once for each combination of the values under `each`, named after them."""
+    each = section.section("each")
+    for key, values in each.items():
+        if not isinstance(values, list) or not values:
+            raise each.error(key, f"{key} under each must be a list of values.")
+        if key in section:
+            raise each.error(key, f"{key} is given both here and at {section.places[key]}.")
+    if math.prod(map(len, each.values())) > MAX_STEPS:
+        raise section.error("each", f"a workflow may have at most {MAX_STEPS:,} steps.")
+    for choice in itertools.product(*map(enumerate, each.values())):
+        copy = Section(section.place)
+        copy.update({key: value for key, value in section.items() if key != "each"})
+        copy.update({key: value for key, (_, value) in zip(each, choice, strict=True)})
+        copy.places = section.places | each.places
+        words = [str(n + 1 if isinstance(v, dict | list) else v) for n, v in choice]
+        yield "-".join([name, *(re.sub(r"[^\w.-]", "_", word)[:40] for word in words)]), copy
+
+
+def _step(
+    name: str, sections: dict[str, Section], inputs: dict[str, Input], seed: int, file: Path
+) -> Step:
+    section = sections[name]
+    function = section.get("task")
+    if not isinstance(function, str) or function not in tasks.TASKS:
+        commands = {tasks.find(known).command: known for known in tasks.TASKS}
+        hint = suggest(commands.get(str(function), function), tasks.TASKS)
+        fault = f"there is no task {function!r}" if function else f"step {name!r} needs a task"
+        raise section.error("task", f"{fault}. {hint}")
+    task = tasks.find(function)
+    parameters = step_parameters(task)
+    section.allow(("task", "each", *parameters), f"{function} has no argument")
+    settings: dict[str, Any] = {"seed": seed} if "seed" in parameters else {}
+    data: dict[str, Any] = {}
+    for key, parameter in parameters.items():
+        if section.get(key) is None:
+            if parameter.default is REQUIRED:
+                raise section.error(None, f"step {name!r} needs {key}. {parameter.help}")
+            continue
+        with section.at(key):
+            value = parameter.form.check(key, section[key])
+            if parameter.form.role == "data":
+                data[key] = _reference(value, sections, inputs)
+            elif parameter.form.role == "views":
+                data[key] = [_reference(view, sections, inputs) for view in value]
+            elif parameter.form.role == "model":
+                data[key] = _model(_TEXT.check(key, value), sections, file)
+            else:
+                settings[key] = value
+    return Step(name, task, settings, data, section)
+
+
+def _reference(text: Any, steps: dict[str, Section], inputs: dict[str, Input]) -> Reference:
+    if not isinstance(text, str):
+        raise InputError("data is named here, and described under inputs.")
+    name, colon, picked = text.partition(":")
+    columns = tuple(picked.split(",")) if colon else None
+    if name in inputs:
+        return Reference("input", name, None, columns)
+    step, attribute = (name, "data") if name in steps else name.rpartition(".")[::2]
+    if step not in steps or attribute != "data":
+        choices = [*inputs, *(f"{known}.data" for known in steps)]
+        raise InputError(f"there is no input or step output {name!r}. {suggest(name, choices)}")
+    if (task := str(steps[step].get("task"))) in tasks.TASKS and task not in tasks.GIVE_DATA:
+        raise InputError(f"step {step!r} has no data for later steps: {task} gives none.")
+    return Reference("step", step, attribute, columns)
+
+
+def _model(text: str, steps: dict[str, Section], file: Path) -> Reference:
+    if text in steps:
+        return Reference("step", text)
+    if "://" not in text and not Path(beside(file, text)).exists():
+        raise InputError(f"there is no step or saved model {text!r}. {suggest(text, steps)}")
+    return Reference("saved", beside(file, text))
+
+
+def _in_order(steps: dict[str, Step]) -> dict[str, Step]:
+    sorter = TopologicalSorter({name: step.upstream for name, step in steps.items()})
+    try:
+        return {name: steps[name] for name in sorter.static_order()}
+    except CycleError as error:
+        cycle = error.args[1]
+        message = f"the steps form a cycle: {' -> '.join(cycle)}."
+        raise steps[cycle[0]].section.error(None, message) from None

@@ -1,0 +1,75 @@
+"""The keys of a workflow file, and their JSON Schema for editors."""
+
+from typing import Any
+
+from scalehsic import tasks
+from scalehsic.tasks.definition import OPEN_OPTIONS, REQUIRED, Parameter, Task
+
+NAME = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$"
+TOP = {
+    "version": {"const": 1},
+    "seed": {"type": "integer", "minimum": 0, "description": "The seed of steps that set none."},
+    "output": {"type": "string", "description": "Relative to this file. May hold {date}."},
+    "date": {"type": "string", "description": "What {date} stands for. Unset: today."},
+    "runtime": {
+        "type": "object",
+        "additionalProperties": False,
+        "properties": {
+            "workers": {"type": "integer", "minimum": 1},
+            "memory": {"type": ["string", "integer"]},
+            "workdir": {"type": "string"},
+            "device": {"enum": ["cpu", "gpu"]},
+        },
+    },
+}
+
+
+def step_parameters(task: Task) -> dict[str, Parameter]:
+    """A task's parameters, less the two that the workflow supplies."""
+    return {name: p for name, p in task.parameters.items() if name not in ("out", "runtime")}
+
+
+def _step(task: Task) -> dict[str, Any]:
+    parameters = step_parameters(task)
+    schemas = {name: p.form.schema | {"description": p.help} for name, p in parameters.items()}
+    lists = {name: {"type": "array", "items": p.form.schema} for name, p in parameters.items()}
+    each = {"type": "object", "additionalProperties": False, "properties": lists}
+    required = [name for name, p in parameters.items() if p.default is REQUIRED]
+    return {
+        "if": {"properties": {"task": {"const": task.name}}},
+        "then": {
+            "description": task.description.partition("\n")[0],
+            "additionalProperties": False,
+            "properties": {"task": {}, "each": each, **schemas},
+            "anyOf": [{"required": required}, {"required": ["each"]}],
+        },
+    }
+
+
+def json_schema() -> dict[str, Any]:
+    options = {n: p.form.schema | {"description": p.help} for n, p in OPEN_OPTIONS.items()}
+    file = {
+        "type": ["string", "object"],
+        "required": ["path"],
+        "additionalProperties": False,
+        "properties": {"path": {"type": "string"}, **options},
+    }
+    step = {
+        "type": "object",
+        "required": ["task"],
+        "properties": {"task": {"enum": list(tasks.TASKS)}},
+        "allOf": [_step(tasks.find(name)) for name in tasks.TASKS],
+    }
+    named = {"type": "object", "propertyNames": {"pattern": NAME}}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "scalehsic workflow",
+        "type": "object",
+        "required": ["version", "steps"],
+        "additionalProperties": False,
+        "properties": TOP
+        | {
+            "inputs": named | {"additionalProperties": file},
+            "steps": named | {"additionalProperties": step, "minProperties": 1},
+        },
+    }

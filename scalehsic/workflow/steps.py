@@ -1,0 +1,54 @@
+"""A workflow, once it has been read and checked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from scalehsic.engine.document import Section
+from scalehsic.tasks.definition import Task
+
+
+@dataclass(frozen=True)
+class Input:
+    path: str
+    options: dict[str, Any]  # for open_data
+    place: str
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`genes`, `markers.data` or `markers.data:a,b`; for a model, a step or a saved folder."""
+
+    kind: Literal["input", "step", "saved"]
+    name: str
+    attribute: str | None = None
+    columns: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    task: Task
+    settings: dict[str, Any]
+    data: dict[str, Reference | list[Reference]]
+    section: Section
+
+    def references(self) -> Iterator[tuple[str, Reference]]:
+        for parameter, value in self.data.items():
+            for reference in value if isinstance(value, list) else [value]:
+                yield parameter, reference
+
+    @property
+    def upstream(self) -> list[str]:
+        return [reference.name for _, reference in self.references() if reference.kind == "step"]
+
+
+@dataclass(frozen=True)
+class Workflow:
+    path: Path
+    output: str
+    date: str
+    runtime: dict[str, Any]
+    inputs: dict[str, Input]
+    steps: dict[str, Step]  # each after those that it refers to
