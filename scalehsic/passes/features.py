@@ -167,11 +167,11 @@ def _from_pool(
 ) -> tuple[View, float]:
     """The map whose landmarks are pivots among `rows`, and its residual's share of their trace."""
     form, n, whole = variable.form, len(rows), len(rows) == variable.m
-    rank, held = min(method.max_rank, n), min(variable.width, variable.d)
-    needed = 8 * (
-        n * (rank + 2 * held) + 3 * rank**2 + (not form.direct) * n * n * (1 + variable.wide)
-    )
-    require_memory(job, needed, f"Rank {rank:,} on {variable.name}")
+    rank, what = min(method.max_rank, n), f"Rank {min(method.max_rank, n):,} on {variable.name}"
+    fixed = 8 * n * (2 * variable.width + (not form.direct) * n * (1 + variable.wide))
+    each = 8 * (n + 3 * min(rank, 1024))
+    require_memory(job, fixed + each, what)
+    affordable = min(rank, (job.budget - fixed) // each)  # often all that the tolerance asks for
     pool = variable.block(rows)
     with np.errstate(over="ignore"):
         values = diagonal(form, pool)
@@ -179,7 +179,10 @@ def _from_pool(
     if not math.isfinite(trace):
         raise InputError(f"The kernel overflows on {variable.name}. Try scale='rank'.")
     target = method.tolerance * trace / (1 if whole else 4)
-    factor, pivots, lower, residual = pivoted(form, pool, values, weights, target, rank, rng)
+    seed = rng.integers(2**63)
+    factor, pivots, lower, residual = pivoted(form, pool, values, weights, target, affordable, seed)
+    if len(pivots) == affordable and residual > target:
+        require_memory(job, fixed + each * rank, what)
     if residual < -1e-6 * trace or values.min() < 0:
         raise InputError(f"The kernel on {variable.name} is not positive definite.")
     if not len(pivots):  # the kernel is zero, or the tolerance asks for nothing

@@ -126,6 +126,13 @@ def test_feature_maps_of_wide_tables(pair, stored, method):
     assert r.statistic == approx(sh.hsic(x, y[:, 0], method=method).statistic, 1e-9)
 
 
+def test_too_little_memory_is_an_error_and_never_a_lower_rank(pair):
+    tiny, (x, y) = sh.Runtime(workers=1, memory="200MB"), pair(30_000, 4)
+    assert sh.hsic(x[:, 0], y[:, 0], runtime=tiny).ranks == sh.hsic(x[:, 0], y[:, 0]).ranks
+    with pytest.raises(sh.InputError, match="Raise memory"):
+        sh.hsic(x, y, runtime=tiny)
+
+
 def test_the_seed_matters_only_to_random_methods(pair):
     x, y = pair(300, 3)
     for method, same in [("exact", True), (sh.Nystrom(20), False), (sh.RandomFourier(20), False)]:
