@@ -45,11 +45,13 @@ class Ingested(StoredTable):
 def store(job: Job, data: Any, out: Any) -> Ingested:
     source = opened(data, "x")
     direct = isinstance(source, Deferred) and source.whole  # then one copy is enough
-    if not direct:
+    if direct:
+        job.call.inputs["x"] = source
+    else:
         (source,) = job.open({"x": source})
     job.expect(0.0)
     with job.output(out) as folder:
-        for left in list(folder.glob("*")):  # by an interrupted copy, which cannot be continued
+        for left in list(folder.glob("[!.]*")):  # by an interrupted copy, which cannot be continued
             left.fs.rm(left.path, recursive=True)
         if isinstance(source, Deferred):
             copy = pick(Request(), source.copy(folder, job.budget))

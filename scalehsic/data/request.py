@@ -11,7 +11,7 @@ import numpy as np
 from scalehsic.data.labels import Labels, as_text, distinct, is_clock
 from scalehsic.data.readers import Turned
 from scalehsic.data.source import PIECE, Source, Table
-from scalehsic.data.words import LABELS, is_number
+from scalehsic.data.words import LABELS, is_number, remark
 from scalehsic.errors import InputError, suggest
 
 Columns = tuple[str | int, ...]
@@ -142,9 +142,7 @@ def _transposed(source: Source, drop: Columns) -> tuple[Source, set[Any]]:
         values: Any = Turned(body)
     else:
         values = body.read_sparse().T.tocsc() if body.sparse else body.read().T
-    notes = [
-        f"{columns[j]!r} is left out: {why}." for j, why in table.aside.items() if why != LABELS
-    ]
+    notes = [remark(columns[j], why) for j, why in table.aside.items() if why != LABELS]
     turned = Table(
         values,
         None if names is None else distinct(names),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from scalehsic.data.index import ALL, Index, Key, as_indexer, narrow, runs
 from scalehsic.data.labels import Grid, Labels, Names, Text
-from scalehsic.data.words import LABELS
+from scalehsic.data.words import remark
 from scalehsic.errors import InputError
 
 Block = NDArray[np.float64]
@@ -126,12 +126,7 @@ class Source:
         """Sentences on how the input was read, and on the columns that were not taken as data."""
         table, names = self.table, self.table.names or ()
         aside = [(j, why) for j, why in table.aside.items() if j not in self._columns]
-        left = [
-            f"Column {names[j]!r} labels the rows."
-            if why == LABELS
-            else f"Column {names[j]!r} is left out: {why}."
-            for j, why in aside[:10]
-        ]
+        left = [remark(names[j], why) for j, why in aside[:10]]
         more = [f"So are {len(aside) - 10:,} more."] if len(aside) > 10 else []
         return [*table.notes, *left, *more]
 

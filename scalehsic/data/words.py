@@ -31,6 +31,12 @@ DATES = "it holds dates"
 LABELS = "it labels the rows"
 
 
+def remark(column: str, why: str) -> str:
+    """A sentence on a column that is set aside."""
+    subject = "The first column" if column == "unnamed 1" else f"Column {column!r}"
+    return f"{subject} labels the rows." if why == LABELS else f"{subject} is left out: {why}."
+
+
 def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 

@@ -93,6 +93,21 @@ def canonical(result: Any) -> Iterator[Plot]:
         ax.set_title(f"component {k + 1}")
     caption = "Each dot is a fitted row, placed by its scores in two views. New rows agree less."
     yield Plot("variates", "Canonical variates", caption, figure)
+    yield _associations(result.associations, names)
+
+
+def _associations(table: Any, names: list[str]) -> Plot:
+    table = table[(table["component"] <= 3) & (table["view"] <= 3)]
+    groups = list(table.groupby(["component", "view"]))
+    figure, axes = panels(len(groups), (1.7, 1.3), min(3, len(names)), (1.45, 0.35, 0.15, 0.3))
+    for ax, ((component, view), group) in zip(axes, groups, strict=True):
+        best = group.head(8)
+        ax.barh(range(len(best)), best["association"], color=BLUE)
+        name_ticks(ax.yaxis, best["column"], 20)
+        ax.set(xlim=(0, 1), ylim=(7.6, -0.6), xticks=[0, 0.5, 1])
+        ax.set_title(f"component {component}, {names[view - 1]}", loc="right")
+    caption = "The columns that each view's scores depend on most, in any shape, from 0 to 1."
+    return Plot("associations", "What the components follow", caption, figure)
 
 
 def witnesses(result: Any) -> Iterator[Plot]:
@@ -137,7 +152,7 @@ def selection(result: Any) -> Iterator[Plot]:
     caption = (
         "Features enter as the penalty falls. Those that enter early and stay large matter most."
         if penalised
-        else "HSIC between the target and the features chosen, at each size of the set."
+        else "Normalized HSIC between the target and the features chosen, at each size of the set."
     )
     yield Plot("path", "The selection path", caption, figure)
 
@@ -155,7 +170,9 @@ def embedding(result: Any) -> Iterator[Plot]:
         if colour is None:
             points(ax, x, y, color=BLUE)
         elif levels is None:
-            colour_bar(ax, points(ax, x, y, c=colour, alpha=0.9), label(sample["label"]))
+            colours = colormaps["viridis"].with_extremes(bad=GREY)
+            dots = points(ax, x, y, c=colour, cmap=colours, alpha=0.9, plotnonfinite=True)
+            colour_bar(ax, dots, label(sample["label"]))
         else:
             _by_level(ax, x, y, colour, levels, sample["label"])
     if sources:
@@ -168,6 +185,7 @@ def embedding(result: Any) -> Iterator[Plot]:
 def _by_level(ax: Any, x: Any, y: Any, codes: Any, levels: Any, title: str) -> None:
     palette = np.array(colormaps["tab20"].colors)[np.r_[0:20:2, 1:20:2]]  # type: ignore[attr-defined]
     known = np.isfinite(codes)
+    points(ax, x[~known], y[~known], color=GREY, s=8, alpha=0.35)
     points(ax, x[known], y[known], c=palette[codes[known].astype(int) % 20], alpha=0.85)
     if len(levels) <= 20:
         keys = [Line2D([], [], marker="o", linestyle="", color=c) for c in palette[: len(levels)]]

@@ -10,16 +10,20 @@ from scalehsic.analyses import simulation
 from scalehsic.data import deferred, saved
 
 
-def test_simulated_values_depend_on_the_seed_alone(monkeypatch):
+def test_simulated_values_depend_on_the_seed_alone(monkeypatch, two_workers):
     monkeypatch.setattr(saved, "CHUNK", 1000)
     first = sh.simulate(150, 35, planted=17, runtime=sh.Runtime(workers=1)).data.read()
     monkeypatch.setattr(simulation, "_TILES_A_TASK", 2)
     again = sh.simulate(150, 35, planted=17, runtime=sh.Runtime(memory="600MB")).data.read()
     np.testing.assert_array_equal(first, again)
+    monkeypatch.setattr(simulation, "_TILES_A_TASK", 32)  # as the workers have it
+    tall = [sh.simulate(2500, 35, runtime=runtime).data.read() for runtime in (None, two_workers)]
+    np.testing.assert_array_equal(*tall)
     assert np.isfinite(first).all()
     assert not np.isclose(first, sh.simulate(150, 35, planted=17, seed=1).data.read()).all(0).any()
 
 
+@pytest.mark.filterwarnings("ignore:Object at result.json")
 def test_planted_pairs_are_dependent_and_only_the_linear_ones_correlate(tmp_path):
     result = sh.simulate(5000, 14, planted=6, out=tmp_path / "t.zarr")
     table = xr.open_zarr(tmp_path / "t.zarr", consolidated=False)["values"].to_pandas()
@@ -49,6 +53,20 @@ def test_ingest_keeps_names_labels_and_levels(small, options, tmp_path, monkeypa
         np.testing.assert_array_equal(data.read(), original.read())
         assert (data.columns[-1], data.levels(-1)) == ("=1+1", ["a", "b"])
         assert (data.row_labels[2], data.timed) == ("2001-01-03", True)
+
+
+def test_a_failed_ingest_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0)
+    path, out = tmp_path / "t.csv", tmp_path / "t.zarr"
+    path.write_text("a,b\n1,2\n3,4\n")
+    sh.ingest(path, out)
+    for source, target in ((path, path), (path, tmp_path), (out, out)):
+        with pytest.raises(sh.InputError, match="overlaps the input"):
+            sh.ingest(source, target)
+    path.write_text("a,b\n5,6\n7,oops\n")
+    with pytest.raises(sh.InputError, match="line 3"):
+        sh.ingest(path, out)
+    assert sh.open_data(out).read().tolist() == [[1, 2], [3, 4]]
 
 
 def test_inspect_counts_what_will_be_read(tmp_path):

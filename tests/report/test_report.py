@@ -95,7 +95,7 @@ CLASSES = np.where(X[HOSTILE[3]] > 0.5, *HOSTILE[:2])
 @pytest.mark.parametrize(
     ("fit", "names"),
     [
-        (lambda: sh.kernel_cca([X, X**2], 1), ["correlations", "variates"]),
+        (lambda: sh.kernel_cca([X, X**2], 1), ["correlations", "variates", "associations"]),
         (lambda: sh.coco(X, CLASSES), ["witnesses"]),
         (lambda: sh.select_features(X, X.sum(axis=1), k=2), ["selected", "path"]),
         (lambda: sh.supervised_pca(X, X[HOSTILE[0]], 1), ["embedding"]),
