@@ -41,7 +41,11 @@ if TYPE_CHECKING:
     from scalehsic.tasks.hsic import joint_test as joint_test
     from scalehsic.tasks.models import transform as transform
     from scalehsic.tasks.models import update as update
+    from scalehsic.tasks.screen import screen as screen
     from scalehsic.tasks.selection import select_features as select_features
+    from scalehsic.tasks.tables import ingest as ingest
+    from scalehsic.tasks.tables import inspect as inspect
+    from scalehsic.tasks.tables import simulate as simulate
     from scalehsic.workflow.run import run_workflow as run_workflow
 else:
 

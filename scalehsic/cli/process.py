@@ -50,7 +50,7 @@ def output_options() -> list[click.Parameter]:
         click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."),
         click.Option(["--log-format"], type=click.Choice(["text", "json"]), help="For stderr."),
         click.Option(["-q", "--quiet"], is_flag=True, help="Log only warnings and errors."),
-        click.Option(["-v", "--verbose"], is_flag=True, help="Log tracebacks too."),
+        click.Option(["-v", "--verbose"], is_flag=True, help="Log each block, and tracebacks."),
     ]
 
 

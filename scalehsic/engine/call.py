@@ -47,6 +47,7 @@ class Call:
     inputs: dict[str, Any] = field(default_factory=dict)  # name -> Source
     passes: dict[str, dict[str, float]] = field(default_factory=dict)
     worker_peak: int = 0
+    checkpoint_seconds: float = 0.0
 
     def count(self, label: str, blocks: int, resumed: int, seconds: float) -> None:
         entry = self.passes.setdefault(label, {"blocks": 0, "resumed": 0, "seconds": 0.0})
@@ -73,6 +74,7 @@ class Call:
             "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.started)),
             "seconds": time.time() - self.started,
             "passes": self.passes,
+            "checkpoint_seconds": self.checkpoint_seconds,
             "peak_memory": {"driver": peak_memory(), "worker": self.worker_peak or None},
         }
 

@@ -312,6 +312,8 @@ class Job:
                 yield part
                 progress.advance()
         self.call.count(label, count, done, time.perf_counter() - began)
+        if "_journal" in vars(self):
+            self.call.checkpoint_seconds = self._journal.seconds
 
 
 def start(runtime: Runtime | None) -> Job:

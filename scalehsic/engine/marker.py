@@ -1,7 +1,7 @@
 """result.json: the one file whose presence says that a folder holds a whole result."""
 
 import json
-import os
+from pathlib import PurePath
 from typing import Any
 
 from upath import UPath
@@ -36,4 +36,4 @@ def write_marker(folder: UPath, record: dict[str, Any]) -> None:
 
 def files_of(folder: UPath, record: dict[str, Any]) -> UPath:
     """Where the result's files are: beside the marker, unless they are still being moved there."""
-    return folder / os.path.basename(record["scalehsic"].get("inside", ""))  # noqa: PTH119
+    return folder / PurePath(record["scalehsic"].get("inside", "")).name

@@ -46,6 +46,7 @@ class Progress:
 
     def advance(self) -> None:
         self.done += 1
+        log.debug("%s: block %s of %s", self.label, self.done, self.total)
         now = time.monotonic()
         if now < self.due or self.done == self.total:
             return

@@ -27,8 +27,6 @@ TASKS: dict[str, str] = {
 # The tasks whose result has `data`, which later steps of a workflow can use.
 GIVE_DATA = {
     "select_features",
-    "supervised_pca",
-    "kernel_ica",
     "coloured_mvu",
     "transform",
     "simulate",

@@ -104,7 +104,9 @@ class Runner:
             given = replace(given, cluster=read_profile(given.cluster))
         given = given.settled()
         unset = {k: v for k, v in workflow.runtime.items() if getattr(given, k) in (None, "cpu")}
-        given = replace(given, **unset | ({"workers": None} if given.client else {}))
+        if given.client:
+            unset.pop("workers", None)
+        given = replace(given, **unset)
         # A folder of our own, since it is cleared and others may share the one that was named.
         shared = given.workdir and files.locate(given.workdir) / f"run-{digest(self.output)}"
         self.workdir = shared or self.output / STATE
@@ -228,7 +230,7 @@ class Runner:
             return pick(Request(columns=columns), source) if columns else source
         if (name, columns) not in self.sources:
             given = self.workflow.inputs[name]
-            options = given.options | ({"columns": columns} if columns else {})
+            options: dict[str, Any] = given.options | ({"columns": columns} if columns else {})
             source = self.sources[name, columns] = open_data(given.path, **options)
             self.copies[name] = vars(source).get("key", "")
         return self.sources[name, columns]
