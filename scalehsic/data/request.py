@@ -77,8 +77,11 @@ def pick(request: Request, source: Source) -> Source:
         if j not in table.levels and j in picked:
             source = _coded(source, j)
     view = source.select(columns=picked)
-    if request.columns and len(picked) <= 3:  # tells apart two views of one file
-        view = view.described(f"{source.name}:{','.join(view.columns)}")
+    if request.columns:
+        # The name tells apart two views of one file. Columns not asked for need no remark.
+        name = f"{source.name}:{','.join(view.columns)}" if len(picked) <= 3 else None
+        aside = {j: why for j, why in table.aside.items() if why == LABELS and j not in picked}
+        view = view.described(name, aside=aside)
     return _checked(view)
 
 

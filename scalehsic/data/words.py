@@ -62,7 +62,7 @@ def stray_word(levels: Sequence[str], counts: Sequence[int]) -> str | None:
 def stray_message(where: str, column: str, word: str) -> str:
     if not (_DRESSED.fullmatch(word) or _UNIT.fullmatch(word)):
         cure = "Correct it, or make it empty or NA if the value is missing"
-    elif re.fullmatch(r"[-+\d.,]+", word) and ("," in word or word.count(".") > 0):
+    elif re.fullmatch(r"[-+]?[\d.,]+", word) and ("," in word or word.count(".") > 0):
         cure = 'If it is a number, give its decimal mark with decimal="," or "." (--decimal)'
     else:
         cure = "Save plain numbers, without units, symbols or grouped digits"
