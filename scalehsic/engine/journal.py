@@ -43,7 +43,7 @@ class Journal:
         self.stored: dict[str, dict[int, str]] = defaultdict(dict)
         self.opened: tuple[str, zipfile.ZipFile] | None = None
         for file in self.files:
-            with suppress(zipfile.BadZipFile):  # a damaged checkpoint only costs its work again
+            with suppress(Exception):  # a damaged checkpoint only costs its work again
                 if self._archive(file).testzip() is None:
                     for entry in self._archive(file).namelist():
                         name, _, done = entry.rpartition("@")

@@ -91,7 +91,7 @@ class Output:
             if _swap(ready, Path(self.out.path)):
                 remove(UPath(ready))
                 return
-            ready.rename(Path(self.out.path, self.staging.name))
+            ready.rename(Path(make_folder(self.out).path, self.staging.name))
         previous = read_marker(self.out)
         old = previous["scalehsic"].get("files", []) if previous else []
         pending = {"inside": self.staging.name, "files": [*record["scalehsic"]["files"], *old]}

@@ -1,0 +1,121 @@
+import json
+import signal
+import time
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import scalehsic as sh
+from scalehsic.engine import locks
+from scalehsic.engine.files import locate
+
+pytestmark = pytest.mark.slow
+
+SECRET = "dummy-secret-key"
+WORKFLOW = """
+version: 1
+output: s3://study/results
+runtime: {memory: 1GB}
+inputs:
+  table: s3://study/table.zarr
+  tall: s3://study/tall.zarr
+steps:
+  network: {task: screen, x: table}
+  pair: {task: hsic, x: tall, y: "tall:0,1", method: exact}
+"""
+
+
+@pytest.fixture
+def s3(machine, monkeypatch):
+    import s3fs
+
+    parts = [
+        f"{part}.port{kind}"
+        for part in ("s3", "master", "volume", "filer")
+        for kind in ("", ".grpc")
+    ]
+    ports = machine.ports(len(parts))
+    for name, value in {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports[0]}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(name, value)
+    machine.start(
+        "weed",
+        *(machine.program("weed"), "server", "-s3", "-dir=.", "-ip=127.0.0.1"),
+        *("-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=100"),
+        *(f"-{part}={port}" for part, port in zip(parts, ports, strict=True)),
+    )
+    s3fs.S3FileSystem.clear_instance_cache()
+    fs = s3fs.S3FileSystem(use_listings_cache=False)
+
+    def ready():
+        try:
+            fs.makedirs("study", exist_ok=True)
+            fs.pipe("study/ready", b"yes")
+        except Exception:
+            return False
+        return True
+
+    machine.until(ready)
+    yield fs
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+def test_a_workflow_reads_checkpoints_and_writes_in_s3(machine, s3, monkeypatch):
+    rng = np.random.default_rng(0)
+    table, tall = rng.normal(size=(300, 40)), rng.normal(size=(40_000, 50))
+    table[:, 1] = table[:, 0] ** 2
+    stored = zarr.create_array("s3://study/table.zarr", data=table, chunks=(100, 40))
+    zarr.create_array("s3://study/tall.zarr", data=tall, chunks=(5000, 50))
+    (machine.folder / "flow.yaml").write_text(WORKFLOW)
+    command = [*machine.scalehsic, "run", "flow.yaml", "--json", "--workers=2"]
+
+    def statuses(*more):
+        done = machine.run(*command, *more)
+        assert SECRET not in done.stdout + done.stderr
+        return [step["status"] for step in json.loads(done.stdout)["steps"].values()]
+
+    driver = machine.start("driver", *command)
+    machine.until(lambda: any("running.v1" in name for name in s3.find("study/results")))
+    driver.send_signal(signal.SIGSTOP)
+    assert "Another run" in machine.run(*command, status=75).stderr
+    driver.kill()
+    driver.wait()
+
+    assert statuses() == ["cached", "ran"]
+    record = json.loads(s3.cat("study/results/pair/result.json"))
+    assert record["provenance"]["passes"]["Summing tiles"]["resumed"] > 0
+    assert record["statistic"] == pytest.approx(
+        sh.hsic(tall, tall[:, :2], method="exact").statistic, rel=1e-10
+    )
+    assert statuses() == ["cached", "cached"]
+
+    stored[:100, 3] = table[:100, 3] = 5 * table[:100, 2]
+    assert statuses() == ["ran", "cached"]
+    expected = sh.screen(table)
+    assert sh.load("s3://study/results/network").pairs.equals(expected.pairs)
+    matrix = xr.open_zarr("s3://study/results/network/matrix.zarr")
+    np.testing.assert_array_equal(matrix.normalized, expected.matrix.normalized)
+    left = s3.find("study/results")
+    assert "study/results/network/pairs.csv" in left and "study/results/report.html" in left
+    assert not [name for name in left if "/.run-" in name or "/jobs/" in name or ".lock" in name]
+
+    # The lease of a run on another machine holds until it is overdue.
+    folder = locate("s3://study/leased")
+    lease = {"host": "elsewhere", "pid": 1, "token": "", "renewed": time.time()}
+    s3.pipe("study/leased/.lock/1", json.dumps(lease).encode())
+    with pytest.raises(sh.BusyError), locks.Lock(folder, "it"):
+        pass
+    monkeypatch.setattr(locks, "LEASE", time.time() - lease["renewed"])
+    with locks.Lock(folder, "it") as lock:
+        lock.verify()
+        s3.pipe("study/leased/.lock/3", json.dumps(lease).encode())
+        with pytest.raises(sh.BusyError):
+            lock.verify()

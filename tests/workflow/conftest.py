@@ -1,0 +1,32 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from scalehsic.cli import main
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    """A table saved as table.csv in the current folder, which is otherwise empty."""
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 4)), columns=list("abcd")).round(
+        6
+    )
+    frame["b"] += (frame.a**2).round(6)
+    frame.to_csv("table.csv", index=False)
+    return pd.read_csv("table.csv", float_precision="round_trip")
+
+
+@pytest.fixture
+def cli():
+    """Runs a command line in this process, and checks its exit status."""
+
+    def run(line, status=0):
+        done = CliRunner().invoke(main, line, catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return json.loads(done.stdout) if "--json" in line and done.stdout else done
+
+    return run
