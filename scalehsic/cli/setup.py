@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from scalehsic.cli.process import as_process, print_json
+from scalehsic.cli.process import as_process
 from scalehsic.errors import InputError
 
 
@@ -31,9 +31,9 @@ def init(folder: Path) -> None:
 @click.command()
 def schema() -> None:
     """Print the JSON Schema of workflow files."""
-    from scalehsic.workflow.schema import json_schema
+    from scalehsic.workflow.schema import as_text, json_schema
 
-    print_json(json_schema())
+    click.echo(as_text(json_schema()))
 
 
 @click.command()

@@ -13,6 +13,8 @@ from scalehsic.errors import InputError, suggest
 
 Schema = dict[str, Any]
 
+DEFINITIONS: dict[str, Schema] = {}  # the long forms, which schemas refer to by name
+
 
 class Mismatch(Exception):
     """The value is not of this form, though it may be of another that the argument takes."""
@@ -141,7 +143,8 @@ def spec(*classes: Any, what: str) -> Form:
         }
         for name, cls in named.items()
     ]
-    schema = {"anyOf": [{"enum": list(named)}, *objects]}
+    DEFINITIONS[what] = {"anyOf": [{"enum": list(named)}, *objects]}
+    schema = {"$ref": f"#/definitions/{what}"}
     return Form(f"a {what} ({', '.join(named)})", convert, schema, tuple(named))
 
 

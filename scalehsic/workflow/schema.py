@@ -1,8 +1,10 @@
 """The keys of a workflow file, and their JSON Schema for editors."""
 
+import json
 from typing import Any
 
 from scalehsic import tasks
+from scalehsic.tasks.arguments import DEFINITIONS
 from scalehsic.tasks.definition import OPEN_OPTIONS, REQUIRED, Parameter, Task
 
 NAME = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$"
@@ -32,8 +34,11 @@ def step_parameters(task: Task) -> dict[str, Parameter]:
 def _step(task: Task) -> dict[str, Any]:
     parameters = step_parameters(task)
     schemas = {name: p.form.schema | {"description": p.help} for name, p in parameters.items()}
-    lists = {name: {"type": "array", "items": p.form.schema} for name, p in parameters.items()}
-    each = {"type": "object", "additionalProperties": False, "properties": lists}
+    each = {
+        "type": "object",
+        "propertyNames": {"enum": list(parameters)},
+        "additionalProperties": {"type": "array", "minItems": 1},
+    }
     required = [name for name, p in parameters.items() if p.default is REQUIRED]
     return {
         "if": {"properties": {"task": {"const": task.name}}},
@@ -63,6 +68,7 @@ def json_schema() -> dict[str, Any]:
     named = {"type": "object", "propertyNames": {"pattern": NAME}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
+        "definitions": DEFINITIONS,
         "title": "scalehsic workflow",
         "type": "object",
         "required": ["version", "steps"],
@@ -73,3 +79,15 @@ def json_schema() -> dict[str, Any]:
             "steps": named | {"additionalProperties": step, "minProperties": 1},
         },
     }
+
+
+def as_text(schema: Any, indent: str = "") -> str:
+    """JSON with each short part on one line, so that a change to a task is a small diff."""
+    text, inner = json.dumps(schema), indent + " "
+    if len(text) <= 300 or not isinstance(schema, dict | list):
+        return text
+    if isinstance(schema, list):
+        items = [as_text(item, inner) for item in schema]
+    else:
+        items = [f"{json.dumps(key)}: {as_text(item, inner)}" for key, item in schema.items()]
+    return f"{text[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{text[-1]}"

@@ -6,10 +6,12 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+
+from scalehsic.engine.call import digest
 
 ROOT = Path(__file__).parents[2]
 
@@ -57,6 +59,11 @@ class Machine:
                 pytest.fail("timed out\n" + "\n".join(logs))
             time.sleep(0.25)
         return value
+
+    def has_checkpoint(self, files):
+        """Whether one of these files holds part of the exact statistic's heavy pass."""
+        with suppress(FileNotFoundError):
+            return any(digest("Summing tiles")[:6].encode() in file.read_bytes() for file in files)
 
     def ports(self, count):
         with ExitStack() as held:

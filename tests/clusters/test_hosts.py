@@ -57,7 +57,9 @@ def test_a_workflow_crosses_a_network_that_only_certificate_holders_can_use(mach
         (container,) = spec["worker" if n else "scheduler"]["spec"]["containers"]
         words = " ".join(container["command"] + container["args"]).replace("/tls/", "")
         words = words.replace("scalehsic-scheduler", ADDRESS).replace("$(DASK_WORKER_NAME)", str(n))
-        machine.start(f"host{n}", *host, sys.executable, "-m", *words.split(), "--interface=net")
+        machine.start(
+            f"host{n}", *host, sys.executable, "-m", *words.split(), f"--host=10.77.0.{n + 1}"
+        )
     connect = [*hosts[1], sys.executable, "-c", CONNECT, f"tls://{ADDRESS}:8786"]
     machine.run(*connect, "cluster.pem", 100)
 

@@ -83,7 +83,11 @@ def test_a_workflow_reads_checkpoints_and_writes_in_s3(machine, s3, monkeypatch)
         return [step["status"] for step in json.loads(done.stdout)["steps"].values()]
 
     driver = machine.start("driver", *command)
-    machine.until(lambda: any("running.v1" in name for name in s3.find("study/results")))
+    machine.until(
+        lambda: machine.has_checkpoint(
+            locate(f"s3://{name}") for name in s3.find("study/results") if "running.v1" in name
+        )
+    )
     driver.send_signal(signal.SIGSTOP)
     assert "Another run" in machine.run(*command, status=75).stderr
     driver.kill()
