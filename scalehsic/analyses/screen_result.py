@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from scalehsic.analyses.screen_store import Coordinates, Store, missed_by_correlation
+from scalehsic.analyses.wording import pvalue_text
 from scalehsic.data.labels import Grid
 from scalehsic.data.tables import write_csv, write_parquet
 from scalehsic.engine.files import locate
@@ -156,11 +157,10 @@ class ScreenResult(Result):
             ("null", f"{self.rows} ({self.reason})"),
             *self.remarks,
         ]
-        shown = ["a", "b", "normalized", "spearman", "pvalue", "qvalue", "n"]
         if self.discoveries:
-            lines += ["The strongest evidence:", self.top_pairs(10)[shown]]
+            lines += ["The strongest evidence:", _shown(self.top_pairs(10))]
         if self.discoveries > 10 and any(pair["missed"] for pair in self._samples["pairs"]):
-            lines += ["Among those with little correlation:", self.top_pairs(5, True)[shown]]
+            lines += ["Among those with little correlation:", _shown(self.top_pairs(5, True))]
         return lines
 
     def write(self, folder: UPath) -> None:
@@ -174,6 +174,12 @@ class ScreenResult(Result):
     @classmethod
     def read(cls, folder: UPath, **extra: Any) -> Self:
         return super().read(folder, _store=Store(folder), **extra)
+
+
+def _shown(pairs: "pd.DataFrame") -> "pd.DataFrame":
+    """The p-value is spelled from its logarithm, which goes on where a double runs out."""
+    shown = pairs[["a", "b", "normalized", "spearman", "pvalue", "n"]]
+    return shown.assign(pvalue=pairs["log10_pvalue"].map(pvalue_text))
 
 
 def _frame(table: pa.Table) -> "pd.DataFrame":

@@ -17,7 +17,7 @@ Grades = NDArray[np.uint32]
 # A grade is the leading bits of the float32 1 − log p. Grade 0 is a pair that was not tested.
 _ONE, _DROPPED = np.float32(1).view(np.uint32), 9
 GRADES = (32 << (23 - _DROPPED)) + 2
-SMALLEST = float(np.finfo(np.float64).tiny)
+SMALLEST = math.ulp(0.0)
 
 
 def grade(log_p: Floats) -> Grades:
