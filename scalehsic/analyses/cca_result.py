@@ -1,5 +1,6 @@
 """A fitted kernel CCA."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -81,16 +82,7 @@ class CCAResult(Model):
         """
         import pandas as pd
 
-        parts = []
-        for k, (correlation, ratio) in enumerate(self._associations):
-            columns, count = np.array(self._projections[k].columns, object), ratio.shape[1]
-            best = np.argsort(-ratio.T, axis=1, kind="stable").ravel()
-            component = np.repeat(np.arange(count), len(columns))
-            parts.append(pd.DataFrame({
-                "view": k + 1, "component": component + 1, "column": columns[best],
-                "association": ratio[best, component], "correlation": correlation[best, component],
-            }))  # fmt: skip
-        return pd.concat(parts, ignore_index=True)
+        return pd.concat(self._association_tables(), ignore_index=True)
 
     def update(
         self, views: Any, *, align: Any = None, runtime: Runtime | None = None
@@ -103,7 +95,7 @@ class CCAResult(Model):
             return update(job, self, views, align)
 
     def tables(self) -> dict[str, Any]:
-        return {"components": self._components(), "associations": self.associations}
+        return {"components": self._components(), "associations": self._association_tables()}
 
     def describe(self) -> list[Any]:
         ridges = ", ".join(f"{ridge:.3g}" for ridge in self.regularization)
@@ -127,6 +119,18 @@ class CCAResult(Model):
             ("method", f"{self.method}, ranks {ranks}"),
             wording.kernels_used(self.kernels),
         ]
+
+    def _association_tables(self) -> Iterator[Any]:
+        import pandas as pd
+
+        for k, (correlation, ratio) in enumerate(self._associations):
+            names = self._projections[k].columns
+            for c, order in enumerate(np.argsort(-ratio.T, kind="stable")):
+                for best in np.array_split(order, -(-len(order) // 2**16)):
+                    yield pd.DataFrame({
+                        "view": k + 1, "component": c + 1, "column": [names[j] for j in best],
+                        "association": ratio[best, c], "correlation": correlation[best, c],
+                    })  # fmt: skip
 
     def _components(self) -> Any:
         import pandas as pd

@@ -48,7 +48,7 @@ class ICAResult(Model):
 
     @property
     def columns(self) -> list[str]:
-        return self._projections[0].columns
+        return list(self._projections[0].columns)
 
     def summary(self) -> dict[str, Any]:
         small = self.unmixing.size <= 1024

@@ -81,7 +81,7 @@ class Model(Result):
         return [(p, p.match(source)) for p, source in zip(projections, sources, strict=True)]
 
     def tables(self) -> dict[str, Any]:
-        """DataFrames to save as CSV beside the model, by name."""
+        """DataFrames, whole or in parts, to save as CSV beside the model, by name."""
         return {}
 
     def write(self, folder: UPath) -> None:

@@ -155,6 +155,7 @@ class _Gram:
     def __init__(self, job: Job, table: Columns, m: int) -> None:
         self.job, self.table, self.m = job, table, m
         self.known: dict[int, Floats] = {}
+        self.asked: set[int] = set()
 
     def fetch(self, features: Sequence[int]) -> None:
         wanted = [j for j in features if j not in self.known]
@@ -163,7 +164,10 @@ class _Gram:
             self.known |= relevance.with_columns(self.job, self.table, some, self.m)
 
     def column(self, feature: int, promise: Floats) -> Floats:
+        self.asked.add(feature)
         if feature not in self.known:
+            if 4 * len(promise) * len(self.known) > self.job.budget // 4:  # forget wrong guesses
+                self.known = {j: known for j, known in self.known.items() if j in self.asked}
             promise[[feature, *self.known]] = -np.inf
             likely = np.argsort(-promise, kind="stable")[: _FETCHED - 1]
             self.fetch([feature, *likely[promise[likely] > 0].tolist()])

@@ -52,7 +52,7 @@ class SupervisedPCAResult(Model):
 
     @property
     def columns(self) -> list[str]:
-        return self._projections[0].columns
+        return list(self._projections[0].columns)
 
     @property
     def components(self) -> Floats | None:
@@ -76,7 +76,8 @@ class SupervisedPCAResult(Model):
         count = len(self.hsic)
         table = {"component": range(1, count + 1), "HSIC": self.hsic, "variance": self.variances}
         if self.components is not None:
-            names, tops = self.columns, np.argsort(-np.abs(self.components), kind="stable")[:, :3]
+            names = self._projections[0].columns
+            tops = np.argsort(-np.abs(self.components), kind="stable")[:, :3]
             table["largest weights"] = [
                 ", ".join(f"{names[j]} ({row[j]:.2g})" for j in top)
                 for row, top in zip(self.components, tops, strict=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from scalehsic.core import maps
 from scalehsic.core.kernels import PANEL, Floats, Points, gram, panels
+from scalehsic.data.labels import Names
 from scalehsic.data.saved import open_saved
 from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job
@@ -52,8 +53,8 @@ class Projection:
         return cls(width, used, names, levels, fitted, weights, mean @ weights)
 
     @property
-    def columns(self) -> list[str]:
-        return self.names or [str(j) for j in self.used.tolist()]
+    def columns(self) -> Sequence[str]:
+        return self.names or Names(str, self.used)
 
     @property
     def dual(self) -> Floats | None:
