@@ -1,9 +1,10 @@
 """A command for each task, derived from its signature."""
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import click
@@ -15,8 +16,9 @@ from scalehsic.cli.process import (
     runtime_options,
     take_runtime,
 )
-from scalehsic.engine.call import Call, current
+from scalehsic.engine.call import Call
 from scalehsic.errors import InputError
+from scalehsic.tasks.arguments import FOLDER
 from scalehsic.tasks.definition import OPEN_OPTIONS, REQUIRED, Parameter, Task
 
 # Settings of kernels and methods, which the command line spells as options of their own.
@@ -172,36 +174,33 @@ def _run(task: Task, /, **options: Any) -> None:
                 value = _value(value) if not role and isinstance(value, str) else value
                 values[name] = parameter.form.check(_flag(name), value)
 
-        from scalehsic.engine import files
-        from scalehsic.engine.output import refuse_unsafe
-
-        out = options["out"] and files.locate(options["out"])
-        open_input = _opener(options)
+        open_input, sources = _opener(options), []
         for name, value in values.items():
             if task.parameters[name].form.role == "data":
                 values[name] = open_input(value, "" if name == "x" else f"{name}_")
+                sources.append(values[name])
             elif task.parameters[name].form.role == "views":
-                prefixes = [*_PREFIXES, *["none_"] * len(value)]
-                values[name] = [open_input(v, prefixes[i]) for i, v in enumerate(value)]
-        own = None
-        if out:
-            given = [
-                v for value in values.values() for v in (value if type(value) is list else [value])
-            ]
-            refuse_unsafe(out, [v.origin for v in given if getattr(v, "origin", None)])
-            if runtime.workdir is None and out.name:  # checkpoints go beside the output
-                own = out.parent / f".{out.name}.work"
-        if own or (runtime.cluster and runtime.workdir is None):
-            runtime = replace(runtime, workdir=own or ".scalehsic")
-        call = Call()
-        result = task.run(values | {"runtime": runtime}, call)
-        if out and "out" not in task.parameters:
-            token = current.set(call)
-            result.save(out)
-            current.reset(token)
-        if options["as_json"]:
-            print_json(result.summary())
-        else:
-            click.echo(result)
-        if own:
-            files.remove(own)
+                prefixes = chain(_PREFIXES, repeat("none_"))
+                values[name] = list(map(open_input, value, prefixes))
+                sources += values[name]
+        if options["out"] is None:
+            if runtime.cluster and runtime.workdir is None:
+                runtime = replace(runtime, workdir=".scalehsic")
+            _show(task.run(values | {"runtime": runtime}, Call()), options)
+            return
+
+        from scalehsic.engine.files import locate
+        from scalehsic.engine.output import refuse_unsafe, workdir_beside
+
+        out = locate(FOLDER.check("--out", options["out"]))
+        refuse_unsafe(out, [source.origin for source in sources if source.origin])
+        with nullcontext(runtime.workdir) if runtime.workdir else workdir_beside(out) as workdir:
+            values["runtime"] = replace(runtime, workdir=workdir)
+            _show(task.run_into(out, values, Call()), options)
+
+
+def _show(result: Any, options: dict[str, Any]) -> None:
+    if options["as_json"]:
+        print_json(result.summary())
+    else:
+        click.echo(result)

@@ -7,7 +7,8 @@ import math
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -46,6 +47,7 @@ class Call:
     started: float = field(default_factory=time.time)
     inputs: dict[str, Any] = field(default_factory=dict)  # name -> Source
     passes: dict[str, dict[str, float]] = field(default_factory=dict)
+    unsaved: list[Any] | None = None  # if a list: checkpoints to clear once the result is saved
     worker_peak: int = 0
     checkpoint_seconds: float = 0.0
 
@@ -80,6 +82,16 @@ class Call:
 
 
 current: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+@contextmanager
+def calling(call: Call) -> Iterator[None]:
+    """Jobs started inside this block belong to `call`."""
+    token = current.set(call)
+    try:
+        yield
+    finally:
+        current.reset(token)
 
 
 def peak_memory() -> int:

@@ -4,7 +4,7 @@ import logging
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from scalehsic.engine.call import public
+from scalehsic.engine.call import algorithm, public
 from scalehsic.engine.local import Processes
 from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import RunError
@@ -71,6 +71,8 @@ def connect(runtime: Runtime, client: Any = None) -> "Cluster":
                 cause = error.__cause__ or error
                 raise RunError(f"Cannot connect to {public(profile.address)}: {cause}") from None
             cluster = Cluster(client, profile.wait)
+            if cluster.call(algorithm) != algorithm():
+                raise RunError("The workers have another version of scalehsic. Install this one.")
         else:
             queue = queues.Queue(runtime, profile, exits)
             cluster = Cluster(join(queue.cluster), profile.wait, queue.tend, queue.why_idle)

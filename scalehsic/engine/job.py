@@ -91,16 +91,22 @@ class Job:
 
     def __exit__(self, kind: Any, error: BaseException | None, _: object) -> None:
         with self._exits:
-            journal: Journal | None = vars(self).get("_journal")
             if error is None:
                 self._check_inputs()
-            elif journal and not isinstance(error, InputError):
+            if self._worth_keeping(error) and (error or self.call.unsaved is not None):
                 with suppress(OSError):
-                    journal.flush()
-                return
-            if "_scratch" in vars(self):
+                    self._journal.flush()
+                if self.call.unsaved is not None:
+                    self.call.unsaved.append(self._scratch)
+            elif "_scratch" in vars(self):
                 with suppress(OSError):  # blocks in flight may still be writing after an error
                     files.remove(self._scratch)
+
+    def _worth_keeping(self, error: BaseException | None) -> bool:
+        """Bad input found at once leaves nothing; a chunk that fails hours in keeps the work."""
+        if "_journal" not in vars(self) or not self.call.repeatable:
+            return False
+        return self._journal.used or not isinstance(error, InputError | None)
 
     def open(self, data: Mapping[str, Any], align: Any = None) -> list[Source]:
         """The inputs as sources with matching rows, which every worker can read."""
@@ -211,16 +217,14 @@ class Job:
                 raise Planned(None)
             return
         with Output(out, self._key) as output:
-            if self.checkpointing and not output.resumed:
+            if self.checkpointing and not output.resumed and self._journal.stored:
                 self._journal.forget()
             try:
-                files.write_whole(output.staging / ".begun", b"")
                 yield self._visible(output.staging)
                 self._check_inputs()
-                files.remove(output.staging / ".begun")
                 output.publish(self.call.provenance() if self.call.task else None)
             except BaseException as error:
-                if isinstance(error, InputError) or not self.checkpointing:
+                if not self._worth_keeping(error):
                     with suppress(OSError):
                         output.discard()
                 raise
@@ -281,6 +285,8 @@ class Job:
         while self._stamps:
             source, stamp = self._stamps.pop()
             if source.fingerprint() != stamp:
+                if "_journal" in vars(self):
+                    self._journal.forget()
                 raise InputError(
                     f"{source.name} changed while it was being read, so the result was thrown "
                     "away. Run again once nothing is writing to it."

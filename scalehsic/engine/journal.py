@@ -40,6 +40,7 @@ class Journal:
         self.seconds = 0.0
         self.due = time.monotonic() + INTERVAL
         self.files = sorted(name for name in names_in(folder) if name.endswith(".v1.zip"))
+        self.used = bool(self.files)
         self.stored: dict[str, dict[int, str]] = defaultdict(dict)
         self.opened: tuple[str, zipfile.ZipFile] | None = None
         for file in self.files:
@@ -95,10 +96,10 @@ class Journal:
             for entry, packed in entries.items():
                 archive.writestr(entry, packed)
         write_whole(self.folder / file, content.getvalue())
+        self.used = True
 
     def forget(self) -> None:
-        """Drop what earlier runs stored, because files that those blocks wrote are gone."""
-        if self.stored:
-            remove(self.folder)
-            self.stored.clear()
-            self.files, self.opened = [], None
+        """Drop everything, because the input or the files that those blocks wrote have changed."""
+        remove(self.folder)
+        self.stored.clear()
+        self.files, self.pending, self.opened, self.used = [], {}, None, False

@@ -3,8 +3,8 @@
 import ctypes
 import os
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,6 +37,22 @@ def refuse_unsafe(out: UPath, inputs: Iterable[str]) -> None:
         )
 
 
+@contextmanager
+def workdir_beside(out: UPath) -> Iterator[UPath | None]:
+    """A work folder for one output, removed unless it holds checkpoints of an unfinished job."""
+    if not out.name or (is_local(out) and not _movable(Path(out.path))):
+        yield None
+        return
+    folder, finished = out.parent / f".{out.name}.work", False
+    with Lock(folder, out):
+        try:
+            yield folder
+            finished = True
+        finally:
+            if finished or not names_in(folder / "jobs"):
+                remove(folder)
+
+
 class Output:
     """A result is written in `staging`, and `publish` puts it in place.
 
@@ -50,17 +66,21 @@ class Output:
         self.beside = is_local(out) and _movable(Path(out.path))
         self.home = out.parent / f".{out.name}.partial" if self.beside else out
         self.staging = self.home / f"{_RUN}{key}"
+        # While this exists, the staging folder has all that has been written to it.
+        self.intact = self.home / f"{_RUN}{key}.intact"
         self.lock = Lock(self.home, out)
 
     def __enter__(self) -> Self:
         self.lock.__enter__()
         try:
             self._settle()  # a publication that was cut short
-            for name in names_in(self.home) - {self.staging.name}:
+            names, ours = names_in(self.home), {self.staging.name, self.intact.name}
+            self.resumed = ours <= names
+            for name in names - ours if self.resumed else names:
                 if name.startswith(_RUN):
                     remove(self.home / name)
-            self.resumed = bool(names_in(self.staging))
             make_folder(self.staging)
+            self.intact.write_bytes(b"")
         except BaseException:
             self.lock.__exit__()
             raise
@@ -85,13 +105,12 @@ class Output:
             _sync(Path(self.staging.path))
         self.lock.verify()
         refuse_unsafe(self.out, ())  # again: a job may have run for hours
+        remove(self.intact)
         if self.beside:
-            # Under another name, so that a rerun never mistakes the old result for its own work.
-            ready = Path(self.staging.path).rename(Path(self.home.path, f"{_RUN}ready"))
-            if _swap(ready, Path(self.out.path)):
-                remove(UPath(ready))
+            if _swap(Path(self.staging.path), Path(self.out.path)):
+                remove(self.staging)
                 return
-            ready.rename(Path(make_folder(self.out).path, self.staging.name))
+            Path(self.staging.path).rename(Path(make_folder(self.out).path, self.staging.name))
         previous = read_marker(self.out)
         old = previous["scalehsic"].get("files", []) if previous else []
         pending = {"inside": self.staging.name, "files": [*record["scalehsic"]["files"], *old]}
@@ -99,6 +118,7 @@ class Output:
         self._settle()
 
     def discard(self) -> None:
+        remove(self.intact)
         record = read_marker(self.out)
         if record is None or record["scalehsic"].get("inside") != self.staging.name:
             remove(self.staging)

@@ -80,7 +80,8 @@ def _encode_array(array: Any, folder: UPath, name: str) -> dict[str, Any]:
 
     rows = min(len(array), max(1, _CHUNK * len(array) // array.size))
     path = folder / f"{name}.zarr"
-    create_array(path, array.shape, array.dtype, (rows, *array.shape[1:]))[...] = array
+    chunks = rows, *array.shape[1:]
+    create_array(path, array.shape, array.dtype, chunks, overwrite=True)[...] = array
     return {"zarr": path.name}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_args
 
-from scalehsic.engine.call import Call, current
+from scalehsic.engine.call import Call, calling
 from scalehsic.engine.runtime import Runtime as Runtime
 from scalehsic.errors import InputError
 from scalehsic.specs import AnyKernel, AnyMethod, Approximation, Kernel
@@ -143,11 +143,23 @@ class Task:
         call.task, call.arguments = self.name, self.settings(checked)
         opaque = "model" in checked or _has_function(checked.get("kernel"))
         call.repeatable = call.step is not None or not opaque
-        token = current.set(call)
-        try:
+        with calling(call):
             return self.function(**checked)
-        finally:
-            current.reset(token)
+
+    def run_into(self, out: Any, values: Mapping[str, Any], call: Call) -> Any:
+        """Run, and leave the result in `out` with its provenance."""
+        if "out" in self.parameters:
+            return self.run({**values, "out": out}, call)
+        from scalehsic.engine.files import remove
+
+        call.unsaved = []
+        result = self.run(values, call)
+        if not call.dry_run:
+            with calling(call):
+                result.save(out)
+        for folder in call.unsaved:
+            remove(folder)
+        return result
 
 
 P = ParamSpec("P")

@@ -12,7 +12,7 @@ from typing import Any
 from upath import UPath
 
 from scalehsic.engine import files
-from scalehsic.engine.call import Call, Planned, current, digest, plain
+from scalehsic.engine.call import Call, Planned, digest, plain
 from scalehsic.engine.locks import Lock
 from scalehsic.engine.marker import read_marker
 from scalehsic.engine.output import Output, refuse_unsafe
@@ -194,25 +194,17 @@ class Runner:
     def _execute(self, step: Step, folder: UPath) -> None:
         refuse_unsafe(folder, [given.path for given in self.workflow.inputs.values()])
         call = Call(step={"name": step.name, "key": self.keys.of(step)})
-        result = self._call(step, self.runtime, call)
         self.lock.verify()
-        if "out" not in step.task.parameters:
-            token = current.set(call)  # so that the saved result carries the call's provenance
-            try:
-                result.save(folder)
-            finally:
-                current.reset(token)
+        self._call(step, self.runtime, call)
 
-    def _call(self, step: Step, runtime: Runtime, call: Call) -> Any:
+    def _call(self, step: Step, runtime: Runtime, call: Call) -> None:
         arguments = step.settings | {"runtime": runtime}
         for key, value in step.data.items():
             with step.section.at(key):
                 listed = isinstance(value, list)
                 opened = [self._open(r) for k, r in step.references() if k == key]
                 arguments[key] = opened if listed else opened[0]
-        if "out" in step.task.parameters:
-            arguments["out"] = self.output / step.name
-        return step.task.run(arguments, call)
+        step.task.run_into(self.output / step.name, arguments, call)
 
     def _open(self, reference: Reference) -> Any:
         from scalehsic.data.open import open_data, opened

@@ -39,7 +39,7 @@ def test_kubernetes_accepts_the_manifests_and_would_catch_a_typo(machine):
     machine.until(lambda: not machine.run(*kubectl, "get", "ns/default", status=None).returncode)
     (definition,) = (ROOT / ".servers" / "operator").rglob("crds/daskcluster.yaml")
     machine.run(*kubectl, "create", "-f", definition)
-    machine.run(*kubectl, "wait", "--for=condition=established", "-f", definition)
+    machine.until(lambda: not machine.run(*kubectl, "get", "daskclusters", status=None).returncode)
 
     apply = [*kubectl, "apply", "--dry-run=server", "--validate=strict", "-f", "-"]
     manifests = sorted((ROOT / "cluster" / "kubernetes").glob("*.yaml"))

@@ -187,3 +187,11 @@ def test_an_input_that_changes_during_the_job_is_an_error(tmp_path):
 def test_a_full_disk_is_explained():
     message, bad_input = sh.errors.explain(OSError(errno.ENOSPC, "No space left", "/data/x"))
     assert "disk is full at /data/x" in message and not bad_input
+
+
+def test_bad_input_met_late_keeps_the_checkpoints(resumable, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(sh.InputError):
+        patch.setitem(globals(), "Crash", sh.InputError)
+        three_passes(Blocks(14))(np.arange(6.0), resumable)
+    rest = Blocks()
+    assert three_passes(rest)(np.arange(6.0), resumable) == 55 and rest.count == 4

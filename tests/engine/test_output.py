@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -129,3 +130,22 @@ def test_values_come_back_as_they_were(tmp_path):
     pd.testing.assert_frame_equal(back[1], frame)
     for found, expected in zip(back[2], arrays, strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("moment", ["_sync", "_swap"])
+def test_a_job_killed_as_it_publishes_carries_on(tmp_path, monkeypatch, moment):
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("scalehsic.report.page.plots", lambda _: [])  # drawing is slow
+    runtime, out = sh.Runtime(workers=1, workdir=tmp_path / "work"), tmp_path / "out"
+    table = np.c_[X, X**2]
+    for run in (partial(sh.simulate, 50, 4), partial(sh.screen, table)):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(output, moment, killed)
+            run(out=out, runtime=runtime)
+        found, expected = run(out=out, runtime=runtime), run()
+        if run.func is sh.simulate:
+            np.testing.assert_array_equal(found.data, expected.data)
+    assert found.pairs.equals(expected.pairs) and len(found.pairs) >= 3
+    np.testing.assert_array_equal(found.matrix.qvalue, expected.matrix.qvalue)
