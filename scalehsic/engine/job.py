@@ -308,7 +308,7 @@ class Job:
         left = (keys[i] for i in range(done, count)) if done else keys
         # Local workers are not worth starting for one block; a cluster's driver may be too small.
         if done < count and self.remote and (count > 1 or self.client or self.runtime.cluster):
-            parts = self._cluster.map(function, left, self.call)
+            parts = self._cluster.map(function, left, count - done, self.call)
         elif count - done < 2 or self.runtime.workers == 1 or self.runtime.memory:
             parts = (function(key) for key in left)
         else:

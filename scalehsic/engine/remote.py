@@ -12,19 +12,21 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+from dask.sizeof import sizeof
 from distributed import KilledWorker
 from upath import UPath
 
 from scalehsic.engine.call import Call
 from scalehsic.engine.files import unique
 from scalehsic.engine.progress import duration
-from scalehsic.engine.worker import run_block
+from scalehsic.engine.worker import run_blocks
 from scalehsic.errors import InputError, RunError
 
 log = logging.getLogger("scalehsic")
 
 _INLINE = 2**15  # bytes of pickled function that may travel with every block
-_AHEAD = 4  # blocks submitted for each thread: a pending task costs the driver 4 kB
+_AHEAD = 3  # tasks submitted for each thread
+_RESULTS = 2**24  # bytes that one task may bring back, unless a single block's result is larger
 
 
 class Cluster:
@@ -51,7 +53,7 @@ class Cluster:
         return int(0.8 * min(limits)) if limits else None  # Dask pauses a worker at 80%
 
     def call(self, function: Callable[[], Any]) -> Any:
-        with closing(self.map(lambda _: function(), [None], Call())) as results:
+        with closing(self.map(lambda _: function(), [None], 1, Call())) as results:
             return next(results)
 
     def check_sees(self, folder: UPath) -> None:
@@ -67,32 +69,36 @@ class Cluster:
             probe.unlink()
 
     def map(
-        self, function: Callable[[Any], Any], keys: Iterable[Any], call: Call
+        self, function: Callable[[Any], Any], keys: Iterable[Any], count: int, call: Call
     ) -> Generator[Any]:
         name, pickled = f"scalehsic-{unique()}", cloudpickle.dumps(function)
         if len(pickled) > _INLINE:
             self.client.set_metadata([name], pickled)
             pickled = None
-        numbered = enumerate(keys)
+        keys, size = iter(keys), 1
         window: deque[Any] = deque()
         try:
             while True:
                 self._look()
-                room = _AHEAD * max(2, self.threads) - len(window)
-                if batch := dict(islice(numbered, max(0, room))):
+                slots = _AHEAD * max(2, self.threads)
+                size = max(1, min(size, count // slots))  # so that all workers end together
+                batches = [list(islice(keys, size)) for _ in range(slots - len(window))]
+                if batches := [batch for batch in batches if batch]:
                     window += self.client.map(
-                        run_block,
-                        [cloudpickle.dumps(key) for key in batch.values()],
-                        [name] * len(batch),
-                        [pickled] * len(batch),
-                        key=[(name, number) for number in batch],
-                        priority=-min(batch),
+                        run_blocks,
+                        [cloudpickle.dumps(batch) for batch in batches],
+                        [name] * len(batches),
+                        [pickled] * len(batches),
+                        key=[(name, count, number) for number in range(len(batches))],
+                        priority=count,
                     )
+                    count -= sum(map(len, batches))
                 if not window:
                     return
-                for result, peak in self._next_results(window):
+                for results, seconds, peak in self._next_results(window):
                     call.worker_peak = max(call.worker_peak, peak)
-                    yield result
+                    size = min(2 * size, self._batch_size(seconds, sizeof(results[0])))
+                    yield from results
         except KilledWorker:
             raise RunError(
                 "One block keeps killing its worker, most likely for lack of memory. Give the "
@@ -106,9 +112,14 @@ class Cluster:
                 with suppress(Exception):  # the scheduler may be what failed
                     self.client.set_metadata([name], None)
 
+    def _batch_size(self, seconds: float, result: int) -> int:
+        """Short blocks share a Dask task, since the driver can handle only some 200 a second."""
+        wanted = min(10.0, max(0.1, self.threads / 100))
+        return int(min(wanted / max(seconds, 1e-3), _RESULTS / max(result, 1)))
+
     def _next_results(self, window: deque[Any]) -> list[Any]:
         # Fetch together what is ready, but not so much that it fills the driver's memory.
-        ready = list(islice(takewhile(lambda f: f.done(), window), max(2, self.threads // 16)))
+        ready = list(islice(takewhile(lambda f: f.done(), window), 2 if self.threads < 50 else 8))
 
         async def fetch() -> Any:
             return await self.client.gather(ready or [window[0]], asynchronous=True)

@@ -7,6 +7,7 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from functools import lru_cache
 from typing import Any
 
@@ -27,10 +28,12 @@ def _function(name: str, pickled: bytes | None) -> Any:
     return pickle.loads(pickled or b"")
 
 
-def run_block(key: bytes, name: str, pickled: bytes | None) -> tuple[Any, int]:
-    function = _function(name, pickled)
+def run_blocks(keys: bytes, name: str, pickled: bytes | None) -> tuple[list[Any], float, int]:
+    """The results for some keys, the seconds that each took, and this worker's peak memory."""
+    function, began = _function(name, pickled), time.perf_counter()
     with one_blas_thread:
-        return function(pickle.loads(key)), peak_memory()
+        results = [function(key) for key in pickle.loads(keys)]
+    return results, (time.perf_counter() - began) / len(results), peak_memory()
 
 
 def _follow_driver() -> None:

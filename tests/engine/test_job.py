@@ -38,6 +38,12 @@ def test_the_sum_is_the_same_to_the_bit_wherever_it_runs(two_workers):
         assert total["count"] == 40 and total["sum"].tolist() == expected.tolist()
 
 
+def test_many_short_blocks_arrive_once_each_and_in_order(two_workers):
+    with start(two_workers) as job:
+        states = job.collect("echo", lambda key: {"key": key}, range(3001))
+    assert [state["key"] for state in states] == list(range(3001))
+
+
 def test_a_large_function_and_scratch_arrays_reach_the_workers(two_workers):
     table = np.arange(80_000.0).reshape(8, -1)
     with start(two_workers) as job:
