@@ -75,13 +75,13 @@ class Cluster:
         if len(pickled) > _INLINE:
             self.client.set_metadata([name], pickled)
             pickled = None
-        keys, size = iter(keys), 1
+        keys, size, left = iter(keys), 1, count
         window: deque[Any] = deque()
         try:
             while True:
                 self._look()
                 slots = _AHEAD * max(2, self.threads)
-                size = max(1, min(size, count // slots))  # so that all workers end together
+                size = max(1, min(size, count // slots))  # so that every worker gets several
                 batches = [list(islice(keys, size)) for _ in range(slots - len(window))]
                 if batches := [batch for batch in batches if batch]:
                     window += self.client.map(
@@ -89,10 +89,10 @@ class Cluster:
                         [cloudpickle.dumps(batch) for batch in batches],
                         [name] * len(batches),
                         [pickled] * len(batches),
-                        key=[(name, count, number) for number in range(len(batches))],
-                        priority=count,
+                        key=[(name, left, number) for number in range(len(batches))],
+                        priority=left,
                     )
-                    count -= sum(map(len, batches))
+                    left -= sum(map(len, batches))
                 if not window:
                     return
                 for results, seconds, peak in self._next_results(window):

@@ -20,12 +20,24 @@ CONNECT = """
 import sys
 from distributed import Client, Security
 
-files = {"tls_ca_file": "cluster.pem", "tls_client_cert": sys.argv[2] or None}
+files = {"tls_ca_file": "cluster.pem", "tls_client_cert": "cluster.pem"}
 security = Security(require_encryption=True, **files)
-with Client(sys.argv[1], security=security, timeout=int(sys.argv[3])) as client:
+with Client(sys.argv[1], security=security, timeout=100) as client:
     client.wait_for_workers(2, timeout=100)
     used = client.run(lambda dask_worker: (dask_worker.ip, dask_worker.state.executed_count))
     print(sorted(used.values()))
+"""
+# Dask's own client does not even try without a certificate. The scheduler speaks first.
+GREET = """
+import socket, ssl, sys
+
+context = ssl.create_default_context(cafile="cluster.pem")
+context.check_hostname = False
+context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+if sys.argv[2]:
+    context.load_cert_chain(sys.argv[2])
+plain = socket.create_connection((sys.argv[1], 8786))
+assert context.wrap_socket(plain, suppress_ragged_eofs=False).recv(1)
 """
 
 
@@ -61,9 +73,9 @@ def test_a_workflow_crosses_a_network_that_only_certificate_holders_can_use(mach
             f"host{n}", *host, sys.executable, "-m", *words.split(), f"--host=10.77.0.{n + 1}"
         )
     connect = [*hosts[1], sys.executable, "-c", CONNECT, f"tls://{ADDRESS}:8786"]
-    machine.run(*connect, "cluster.pem", 100)
+    machine.run(*connect)
 
-    x = np.random.default_rng(0).normal(size=(20_000, 60))
+    x = np.random.default_rng(0).normal(size=(12_000, 60))
     np.save(machine.folder / "x.npy", x)
     (machine.folder / "flow.yaml").write_text(
         "version: 1\ninputs: {x: x.npy}\n"
@@ -77,12 +89,14 @@ def test_a_workflow_crosses_a_network_that_only_certificate_holders_can_use(mach
     )
     found = json.loads(done.stdout)["steps"]["pair"]["result"]["statistic"]
     assert found == pytest.approx(sh.hsic(x, x[:, :2], method="exact").statistic, rel=1e-10)
-    used = literal_eval(machine.run(*connect, "cluster.pem", 100).stdout)
+    used = literal_eval(machine.run(*connect).stdout)
     assert [ip for ip, blocks in used if blocks] == ["10.77.0.2", "10.77.0.3"]
 
+    greet = [*hosts[1], sys.executable, "-c", GREET, ADDRESS]
+    machine.run(*greet, "cluster.pem")
     for certificate in ("", "other.pem"):
-        machine.run(*connect, certificate, 2, status=1)
-    assert "peer did not return a certificate" in (machine.folder / "host0.log").read_text()
+        machine.run(*greet, certificate, status=1)
+    machine.until(lambda: "not return a certificate" in (machine.folder / "host0.log").read_text())
     for host in hosts:  # nothing else listens beyond loopback
         listening = machine.run(*host, machine.program("ss"), "-Hltn").stdout.splitlines()
         assert sum("127.0.0.1:" not in line for line in listening) == 1, listening
