@@ -9,6 +9,7 @@ import numpy as np
 
 from scalehsic import specs
 from scalehsic.analyses.estimate import Estimate
+from scalehsic.analyses.outcome import Shape
 from scalehsic.core import atoms, nulls, order, profiles, series, shuffles
 from scalehsic.core.combine import log_combined
 from scalehsic.core.kernels import Floats
@@ -26,8 +27,6 @@ from scalehsic.passes.permutations import Groups, centred, permuted
 PERMUTATIONS = 999
 SKETCH = specs.Cholesky(tolerance=1e-5, max_rank=128)  # enough for a factor's leading axes
 _SPIKY = 4.5  # a skewness well past any limit law's, which is at most √8
-
-Shape = tuple[float, float, float]  # the mean, standard deviation and skewness of a null
 
 
 class Ordering(NamedTuple):
@@ -142,20 +141,6 @@ def _gamma(sums: Sums) -> Null:
     # Where that underflows, the density's own logarithm is within a percent of the tail's.
     log_p = math.log(p) if p > 1e-300 else (shape - 1) * math.log(x) - x - math.lgamma(shape)
     return Null(log_p, (mean, math.sqrt(variance), 2 / math.sqrt(shape)))
-
-
-def tail_curve(shape: Shape | None, draws: Floats | None) -> tuple[Floats, Floats] | None:
-    """For a plot: the bulk of a null, from its permuted values or its Pearson III curve."""
-    if draws is not None:
-        grid = np.linspace(draws.min(), draws.max(), 200)
-        return grid, 1 - np.sort(draws).searchsorted(grid) / len(draws)
-    if shape is None:
-        return None
-    from scipy.special import gammainccinv
-
-    (mean, deviation, skewness), tail = shape, np.geomspace(0.9999, 1e-4, 200)
-    root = 2 / max(skewness, 0.02)
-    return mean + deviation * (gammainccinv(root * root, tail) / root - root), tail
 
 
 def _structured(job: Job, found: Estimate, how: Calibration) -> Null:

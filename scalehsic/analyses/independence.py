@@ -10,7 +10,7 @@ import numpy as np
 from scalehsic import specs
 from scalehsic.analyses import calibration as calibrate
 from scalehsic.analyses import wording
-from scalehsic.analyses.calibration import Calibration, Null, Ordering, Shape
+from scalehsic.analyses.calibration import Calibration, Null, Ordering
 from scalehsic.analyses.estimate import (
     Estimate,
     announce,
@@ -21,8 +21,8 @@ from scalehsic.analyses.estimate import (
     ranks_of,
     without_empty_columns,
 )
+from scalehsic.analyses.outcome import Outcome
 from scalehsic.core import nulls, series
-from scalehsic.core.kernels import Floats
 from scalehsic.core.scaling import MULTISCALE
 from scalehsic.core.statistic import normalized
 from scalehsic.data.source import Source
@@ -35,60 +35,36 @@ from scalehsic.passes.permutations import Groups
 from scalehsic.passes.variables import Variable, one_each, prepare
 from scalehsic.passes.views import View
 from scalehsic.passes.within import within_products
-from scalehsic.results.base import Result
 
 _SMOOTH_ROWS = 20  # below this, there are too few distinct permutations for a smooth null
 
 
 @dataclass(frozen=True, eq=False)
-class IndependenceResult(Result):
-    """A test's outcome. `statistic` is the biased HSIC; with "multiscale", at the median bandwidth.
+class IndependenceResult(Outcome):
+    """`statistic` is the biased HSIC; with "multiscale", at the median bandwidth.
 
-    `null_shape` is the statistic's mean, standard deviation and skewness under independence, and
-    `null_draws` its permuted values. `scales` maps multiples of the median bandwidth to log10 p.
+    `scales` then maps each multiple of the median bandwidth to its own log10 p.
     """
 
     kind: ClassVar[str] = "independence_test"
-    statistic: float
     normalized: float
-    pvalue: float
-    log10_pvalue: float
-    m: int
-    dropped: int
-    empty_columns: int
-    calibration: str
-    permutations: int | None
-    rows: str
-    reason: str
+    unbiased_normalized: float | None
     groups: int | None
-    method: str
     ranks: tuple[int, ...] | None
     error: float
-    kernels: tuple[specs.AnyKernel, ...]
-    unbiased_normalized: float | None
     scales: dict[float, float] | None = field(repr=False)
-    null_shape: Shape | None = field(repr=False)
-    null_draws: Floats | None = field(repr=False)
-
-    @property
-    def null_tail(self) -> tuple[Floats, Floats] | None:
-        """Values of the statistic, and the chance of one as large under independence."""
-        return calibrate.tail_curve(self.null_shape, self.null_draws)
 
     def describe(self) -> list[Any]:
         inside = f" inside {self.groups:,} groups" if self.groups else ""
         score = f"{self.normalized:.4g}"
         if self.unbiased_normalized is not None:
             score += f" (unbiased: {self.unbiased_normalized:.2g})"
-        null = f"{self.permutations:,} permutations" if self.permutations else self.calibration
         parts = [
             wording.verdict(self.log10_pvalue, f"the variables are dependent{inside}"),
             ("HSIC", f"{self.statistic:.6g}"),
             ("normalized", score),
-            ("null", f"{null}, for {wording.ROWS[self.rows]} ({self.reason})"),
-            wording.rows_used(self.m, self.dropped, self.empty_columns),
+            *self._basis(),
             wording.method_used(self.method, self.ranks, self.error),
-            wording.kernels_used(self.kernels),
         ]
         for zoom, log10_p in (self.scales or {}).items():
             parts.append((f"median × {zoom:g}", f"p = {wording.pvalue_text(log10_p)}"))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,13 +13,12 @@ from scalehsic.analyses.calibration import (
     PERMUTATIONS,
     SKETCH,
     Ordering,
-    Shape,
     as_pvalue,
     choose_calibration,
     ordering,
-    tail_curve,
 )
 from scalehsic.analyses.estimate import EXACT_ROWS, refuse_multiscale, without_empty_columns
+from scalehsic.analyses.outcome import Outcome
 from scalehsic.core import nulls, order, series, shuffles
 from scalehsic.core.kernels import Floats
 from scalehsic.data.source import Source
@@ -29,7 +28,6 @@ from scalehsic.passes import features, joint, lumps
 from scalehsic.passes.exact import triangle
 from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.variables import Variable, prepare
-from scalehsic.results.base import Result
 
 _PERMUTED_ROWS = 1000  # up to here "auto" permutes
 _DENSE_ROWS = 2500  # and up to here permutations are of the exact statistic
@@ -37,41 +35,19 @@ _SERIES_ROWS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
-class JointResult(Result):
+class JointResult(Outcome):
     """`statistic` is dHSIC, a V-statistic. By the Nyström method it is a lower bound on that."""
 
     kind: ClassVar[str] = "joint_test"
-    statistic: float
-    pvalue: float
-    log10_pvalue: float
-    m: int
-    dropped: int
-    empty_columns: int
-    calibration: str
-    permutations: int | None
-    rows: str
-    reason: str
-    method: str
-    kernels: tuple[specs.AnyKernel, ...]
-    null_shape: Shape | None = field(repr=False)
-    null_draws: Floats | None = field(repr=False)
-
-    @property
-    def null_tail(self) -> tuple[Floats, Floats] | None:
-        """Values of the statistic, and the chance of one as large under independence."""
-        return tail_curve(self.null_shape, self.null_draws)
 
     def describe(self) -> list[Any]:
-        null = f"{self.permutations:,} permutations" if self.permutations else self.calibration
         claim = f"the {len(self.kernels)} variables are not mutually independent"
         bound = "" if self.method == "exact" else "at least "
         return [
             wording.verdict(self.log10_pvalue, claim),
             ("dHSIC", f"{bound}{self.statistic:.6g}"),
-            ("null", f"{null}, for {wording.ROWS[self.rows]} ({self.reason})"),
-            wording.rows_used(self.m, self.dropped, self.empty_columns),
+            *self._basis(),
             ("method", self.method),
-            wording.kernels_used(self.kernels),
         ]
 
 

@@ -104,25 +104,41 @@ def operands(form: Form, a: Points, b: Points, offset: Floats | float) -> Operan
     """What `entries` needs for the tile of a against b.
 
     That is: the columns of a and of bᵀ to compare directly; squared distances, products or values
-    worked out ahead; both sets of lengths; the offsets; how many columns are numbers; the recipe.
+    worked out ahead; the lengths that Distance needs, or the squared ones that make a Gaussian's
+    products into distances; the offsets; how many columns are numbers; the recipe.
     """
     (kind, parameter), numbers, n = form.recipe(), form.numbers, b.shape[0]
-    ahead, skip = _NONE, 0 if form.direct else numbers
+    ahead, skip, near = _NONE, 0 if form.direct else numbers, False
     if isinstance(form.kernel, specs.Kernel):
         ahead = _custom(form.kernel, a[:, :numbers], b[:, :numbers])
     elif skip:
-        ahead, *squares = _products(a, b, numbers, distances=kind <= DELTA)
+        near = kind == GAUSSIAN and numbers <= PANEL and isinstance(b, np.ndarray)
+        if near:
+            lengths, across = _lengths(a, b, numbers)
+            # Rounding in |a|² + |b|² − 2a·b cannot show in so small an exponent: no guard needed.
+            near = (lengths.max() + across.max()) * parameter > -100
+        ahead, *squares = _products(a, b, numbers, distances=kind <= DELTA and not near)
     left = _plain(a[:, skip:])
     right = padded(left.shape[1], n)
     right[:, :n] = (left if b is a else b[:, skip:]).T
     offsets = np.empty(len(left))
     offsets[:] = offset
-    lengths, across = offsets, _NONE
     if kind == DISTANCE:
-        squares = squares if skip else [_squares(p[:, :numbers]) for p in (a, b)]
-        lengths, across = np.sqrt(squares[0]), padded(1, n)
-        across[0, :n] = np.sqrt(squares[1])
+        lengths, across = (squares[0], _row(squares[1])) if skip else _lengths(a, b, numbers)
+        lengths, across = np.sqrt(lengths), np.sqrt(across)
+    elif not near:
+        lengths, across = offsets, _NONE
     return left, right, ahead, lengths, across, offsets, numbers, kind, parameter
+
+
+def _lengths(a: Floats, b: Floats, numbers: int) -> tuple[Floats, Floats]:
+    return _squares(a[:, :numbers]), _row(_squares(b[:, :numbers]))
+
+
+def _row(values: Floats) -> Floats:
+    row = padded(1, len(values))
+    row[0, : len(values)] = values
+    return row
 
 
 def _plain(a: Floats) -> Floats:
@@ -131,7 +147,7 @@ def _plain(a: Floats) -> Floats:
 
 
 def _squares(a: Floats) -> Floats:
-    squares: Floats = np.einsum("ij,ij->i", a, a)
+    squares: Floats = np.vecdot(a, a)
     return squares
 
 
@@ -211,6 +227,8 @@ def entries(tile: Operands, i: int, j: int) -> Lanes:
     first_code, offset = 0 if len(ahead) else numbers, offsets[i]
     if len(ahead):
         value = lanes.load(ahead, i, j)
+        if kind == GAUSSIAN and len(across):
+            value = lanes.load(across, 0, j) + lengths[i] - value * 2.0
     elif kind <= DELTA:
         value = _differences(left, right, i, j, 0, numbers)
     else:
