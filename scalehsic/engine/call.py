@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import json
 import math
-import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -116,7 +115,7 @@ def plain(value: Any) -> Any:
     """A value as strict JSON for people and other programs to read: NaN becomes null."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    if value is None or isinstance(value, bool | int):
+    if value is None or isinstance(value, bool | int | str):
         return value
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
@@ -129,7 +128,7 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if callable(value):
         return getattr(value, "__qualname__", type(value).__name__)
-    return public(str(os.fspath(value) if isinstance(value, Path) else value))
+    return public(str(value))
 
 
 def digest(*values: Any) -> str:

@@ -121,6 +121,13 @@ class Runner:
             log.warning("%s", error)
         if self.output.is_file():
             raise InputError(f"The output {self.output} is a file. Name a folder.")
+        page = self.output / "report.html"
+        if (
+            not last_run(self.output)["steps"]
+            and page.exists()
+            and b"scalehsic" not in page.read_bytes()
+        ):
+            raise InputError(f"{page} is not from scalehsic. Move it, or choose another output.")
         with Lock(self.output / STATE, self.output) as self.lock, self.runtime:
             before = last_run(self.output)
             self.copies = {k: v for k, v in before["copies"].items() if k in self.workflow.inputs}
@@ -134,16 +141,16 @@ class Runner:
                 elif isinstance(self._attempt(step), RunError):  # no step can do without workers
                     halted = name
             run = Run(self.output, self.outcomes)
-            with suppress(OSError):
-                self._record()
             if not run.failures():
                 self._tidy()
             settled = all(outcome["status"] == "cached" for outcome in self.outcomes.values())
             same = before["steps"].keys() == run.steps.keys() and all(
                 outcome["status"] in ("ran", "cached") for outcome in before["steps"].values()
             )
-            if not (settled and same and (self.output / "report.html").exists()):
+            if not (settled and same and page.exists()):
                 self._report(run)
+            with suppress(OSError):  # last, so that a run killed before here redoes its report
+                self._record()
         return run
 
     def plan(self) -> Run:

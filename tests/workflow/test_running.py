@@ -159,3 +159,11 @@ def test_every_example_runs(example, table):
         )
     if example.stem == "nightly":
         assert datetime.date.fromisoformat(run.output.name)
+
+
+def test_a_report_that_is_not_ours_is_not_overwritten(run, cli):
+    Path("report.html").write_text("mine")
+    assert "report.html is not from" in cli("run flow.yaml --set output=.", 2).stderr
+    run()
+    shutil.rmtree("results/.scalehsic")
+    assert run() == {}
