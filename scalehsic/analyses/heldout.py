@@ -19,7 +19,8 @@ from scalehsic.passes.views import STRIDE, View, flops, row_blocks
 
 FEW = 200  # below this, a fold is too small to test
 _RIDGE = 0.03  # of each view's total variance
-_SMOOTH_ROWS = 20  # fewer rows than this are permuted
+_SMOOTH_ROWS = 20  # fewer rows than this are always permuted
+_PERMUTED_ROWS = 2000
 _PERMUTATIONS = 999
 
 
@@ -88,11 +89,14 @@ def _pair(f: Floats, g: Floats, kinds: order.Kinds | None, seed: int) -> float:
     squares = [np.einsum("ij,ij->j", factor, factor) for factor in (f, g)]
     if min(each.max() for each in squares) < 1e-18:  # scores are of order 1, unless constant
         return 0.0
-    if m < _SMOOTH_ROWS:
+    t, (x, y) = float(np.square(f.T @ g).sum()), map(nulls.invariants, (f, g))
+    log_p = nulls.log_pvalue(t, m, x, squares[0], y, squares[1])
+    # Scores fitted to noise can rest on a few rows, and a smooth curve misses their null's body.
+    if m < _SMOOTH_ROWS or (m <= _PERMUTED_ROWS and log_p > math.log(5 / _PERMUTATIONS)):
         orders = Shuffler(m, [seed])(range(_PERMUTATIONS + 1))
-        draws = strip_products(f @ f.T, 0, g @ g.T, 0, orders)
+        if f.shape[1] == g.shape[1] == 1:
+            draws = (g[:, 0].take(orders) @ f[:, 0]) ** 2
+        else:
+            draws = strip_products(f @ f.T, 0, g @ g.T, 0, orders)
         log_p = math.log(pvalue(draws, 1e-10 * squares[0].max() * squares[1].max()))
-    else:
-        t, (x, y) = float(np.square(f.T @ g).sum()), map(nulls.invariants, (f, g))
-        log_p = nulls.log_pvalue(t, m, x, squares[0], y, squares[1])
     return log_p if kinds is None else series.log_pvalue(f, g, kinds, log_p)

@@ -15,6 +15,7 @@ from scalehsic.data import saved
 from scalehsic.data.deferred import BUDGET
 from scalehsic.data.source import Source
 from scalehsic.data.store import create_array, open_array
+from scalehsic.engine.files import remove
 from scalehsic.engine.job import Job, start
 from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import InputError
@@ -155,6 +156,8 @@ def apply(job: Job, model: Model, views: Any, view: int | None, align: Any, out:
         raise InputError(f"{pairs[0][1].name} has no rows.")
     with job.output(out) as folder:
         project(job, pairs, _target(folder / "values", m, len(names)))
+        for part in ("row", "column"):  # an interrupted run may have begun them
+            remove(folder / part)
         record = labels and saved.write_labels(folder, [labels.load()], labels.timed, labels.name)
         data = saved.finish(folder, "scores", names, labels=record)
         if m * len(names) <= _CSV_CELLS:

@@ -164,7 +164,7 @@ def project(job: Job, pairs: Sequence[tuple[Projection, Source]], target: Any) -
     step = max(1, min(cells(job) // width, 2**18) // STRIDE) * STRIDE
     height = -(-step // unit) * unit
     blocks = [slice(start, min(start + height, m)) for start in range(0, m, height)]
-    cost = sum(p.map.rank * (2 * s.shape[1] + 40) for p, s in pairs)
+    cost = sum(_flops(projection) for projection, _ in pairs)
     job.expect(m * cost / 4e10, blocks=len(blocks))
     if isinstance(target, np.ndarray):
         parts = job.collect("Projecting", partial(_scores, pairs, step), blocks)
@@ -188,6 +188,12 @@ class _Fresh:
             self.gaps[key[0]] |= missing.any(axis=1)
             block[missing] = 0
         return block
+
+
+def _flops(projection: Projection) -> int:
+    """For one row. Reading and scaling a value costs about 400."""
+    d, linear = len(projection.used), isinstance(projection.map.features, maps.Coordinates)
+    return 400 * d + (0 if linear else projection.map.rank * (2 * d + 40))
 
 
 def _scores(pairs: Sequence[tuple[Projection, Source]], step: int, rows: slice) -> dict[str, Any]:
