@@ -54,7 +54,7 @@ def store(job: Job, data: Any, out: Any) -> Ingested:
         for left in list(folder.glob("[!.]*")):  # by an interrupted copy, which cannot be continued
             left.fs.rm(left.path, recursive=True)
         if isinstance(source, Deferred):
-            copy = pick(Request(), source.copy(folder, job.budget))
+            copy = source.view(source.copy(folder, job.budget))
         else:
             copy = save_source(source, folder, job.budget)
         Ingested(*copy.shape, copy).write(folder)

@@ -80,7 +80,13 @@ class Deferred(Source):
                 self.copy(path, budget or BUDGET)
         source = open_saved(path, self.name)
         source = source.described(origin=self._origin, identity=partial(str, self.key))
-        return pick(self.request, source)
+        return self.view(source)
+
+    def view(self, copy: Source) -> Source:
+        """What was asked for, from a copy of the whole."""
+        view = pick(self.request, copy)
+        self.shape = view.shape  # a result records it, and must not set off a second copy
+        return view
 
 
 @cache

@@ -7,7 +7,7 @@ import xarray as xr
 
 import scalehsic as sh
 from scalehsic.analyses import simulation
-from scalehsic.data import deferred, saved
+from scalehsic.data import batches, deferred, saved
 
 
 def test_simulated_values_depend_on_the_seed_alone(monkeypatch, two_workers):
@@ -53,6 +53,16 @@ def test_ingest_keeps_names_labels_and_levels(small, options, tmp_path, monkeypa
         np.testing.assert_array_equal(data.read(), original.read())
         assert (data.columns[-1], data.levels(-1)) == ("=1+1", ["a", "b"])
         assert (data.row_labels[2], data.timed) == ("2001-01-03", True)
+
+
+@pytest.mark.parametrize("task", [sh.ingest, sh.screen])
+def test_a_job_copies_its_input_once(task, tmp_path, monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0)
+    copies, stored = [], batches._stored
+    monkeypatch.setattr(batches, "_stored", lambda *args: copies.append(1) or stored(*args))
+    (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{i % 7},{i % 5}\n" for i in range(20)))
+    task(tmp_path / "t.csv", out=tmp_path / "out", runtime=sh.Runtime(workdir=tmp_path / "work"))
+    assert len(copies) == 1
 
 
 def test_a_failed_ingest_loses_nothing(tmp_path, monkeypatch):
