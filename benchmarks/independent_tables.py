@@ -59,6 +59,13 @@ TABLES = {
     "weak season of 11.3 rows plus noise": lambda rng, p: (
         np.sin(np.arange(600) / 1.8)[:, None] * rng.uniform(0, 1, p) + rng.normal(size=(600, p))
     ),
+    "shared season and trend": lambda rng, p: (
+        5 * season(240) + np.linspace(0, 3, 240)[:, None] + rng.normal(size=(240, p))
+    ),
+    "four years of days": lambda rng, p: (
+        3 * np.sin(np.arange(1461) * 2 * np.pi / 365.25)[:, None]
+        + autoregressive(rng, 0.7, 1461, p)
+    ),
     "shared season, m=54": lambda rng, p: 2 * season(54) + autoregressive(rng, 0.7, 54, p),
     "AR(0.7), 20% missing": lambda rng, p: with_holes(rng, autoregressive(rng, 0.7, 600, p), 0.2),
     "shared seasonal variance": lambda rng, p: (

@@ -220,8 +220,16 @@ def _evidence(
             pooled[side, k] += power[k]
 
 
-@compiled("b1(u2[::1])")
-def is_clock(codes: NDArray[np.uint16]) -> bool:
+@compiled("b1[::1](u2[:, ::1])")
+def clocks(codes: NDArray[np.uint16]) -> NDArray[np.bool_]:
+    found = np.empty(len(codes), np.bool_)
+    for f in range(len(codes)):
+        found[f] = _is_clock(codes[f])
+    return found
+
+
+@helper
+def _is_clock(codes: NDArray[np.uint16]) -> bool:
     """Is the column sorted, a label that is constant in runs, or a count that restarts?"""
     top = 0
     for code in codes:

@@ -42,14 +42,20 @@ class _View(NamedTuple):
 class Series:
     """Centred factors of some variables over the same consecutive rows, 0 where missing.
 
-    Variable v has the rows starts[v] : starts[v + 1] of `levels`.
+    Variable v has the rows starts[v] : starts[v + 1] of `levels`, and likewise of `adjusted`: its
+    factor once the trend and seasons are out of its values, where that could be done.
     """
 
     def __init__(
-        self, levels: Singles, starts: Indices, present: NDArray[np.bool_], kinds: order.Kinds
+        self,
+        levels: Singles,
+        adjusted: Singles,
+        starts: Indices,
+        present: NDArray[np.bool_],
+        kinds: order.Kinds,
     ) -> None:
         self.starts, self.present, self.kinds = starts, present, kinds
-        self._levels = levels
+        self._levels, self._adjusted = levels, adjusted
 
     @cached_property
     def levels(self) -> _View:
@@ -57,7 +63,7 @@ class Series:
 
     @cached_property
     def anomalies(self) -> _View:
-        return self.view(anomalies(self._levels, self.starts, self.present))
+        return self.view(anomalies(self._adjusted, self.starts, self.present))
 
     @cached_property
     def innovations(self) -> _View:
@@ -109,7 +115,9 @@ def log_pvalue(fx: Floats, fy: Floats, kinds: order.Kinds, floor: float = -math.
         kept = f[:WINDOW, :AXES] - f[:WINDOW, :AXES].mean(0)
         levels = np.array(kept.T / (np.abs(kept).max() or 1.0), np.float32, order="C")
         present = np.ones((1, len(kept)), bool)
-        sides.append(Series(levels, np.array([0, len(levels)]), present, np.array([kind], np.int8)))
+        sides.append(
+            Series(levels, levels, np.array([0, len(levels)]), present, np.array([kind], np.int8))
+        )
     return float(
         log_pvalues(sides[0], sides[1], np.ones((1, 1), bool), np.full((1, 1), floor))[0, 0]
     )
@@ -274,6 +282,8 @@ def _lower(
                 # through noise that is only uneven, so it is allowed for as it grows strong.
                 strength = min(t * t / (m * assumed), 1.0) ** 2
                 measured -= t * t * (size - 1 + 2 * strength) / m
+                # Blocks miss the slight, long correlation that fitting a season leaves behind.
+                measured *= min(raw / t, 1.15)
                 if measured > assumed:
                     t *= assumed / measured
                     found = nulls.log_hybrid(t / norm, m, left, profiles_y[b], form)

@@ -1,7 +1,7 @@
 """A screen's first pass: each block of columns becomes codes and a panel of factors."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.core import nulls, order
+from scalehsic.core.anomalies import adjustable_values
 from scalehsic.core.scaling import MULTISCALE, resolve_scale
 from scalehsic.core.screen import bins, factor, panel, summary
-from scalehsic.core.screen.bins import Bins, Codes
+from scalehsic.core.screen.bins import Codes
 from scalehsic.core.screen.block import READ_ROWS, Side
 from scalehsic.core.screen.panel import Feature, Floats, Indices, Labels, Panel
 from scalehsic.data.open import open_data
@@ -20,11 +21,11 @@ from scalehsic.data.source import Source
 from scalehsic.data.store import retile
 from scalehsic.engine.job import Job, State
 from scalehsic.engine.shelf import Shelf
+from scalehsic.passes.coding import MAX_CODE, code_columns
 from scalehsic.passes.order import OrderTally
 from scalehsic.specs import AnyKernel, Delta, Distance, Gaussian, Laplace
 
 MAX_LEVELS = 1000
-_MAX_CODE = 60_000
 REASONS = (
     "",
     "empty",
@@ -48,6 +49,7 @@ class Columns:
     facts: State  # by feature: rows, rank, bandwidth, self, reason, ordered, and order's evidence
     pooled: Any  # the periodograms of `order.evidence`
     kinds: order.Kinds
+    adjusted: Any = None  # for series: the codes without their trend and seasons
 
     @property
     def blocks(self) -> int:
@@ -60,15 +62,13 @@ class Columns:
         """The block's features that were not left out."""
         span = self.span(block)
         whole = Panel(**self.shelf.get(f"{block}.{scale}"))
-        side = Side(whole, self.kinds[span], np.arange(span.start, span.stop), self._read)
+        side = Side(
+            whole, self.kinds[span], np.arange(span.start, span.stop), self.codes, self.adjusted
+        )
         return side[np.flatnonzero(self.facts["reason"][span] == _KEPT)]
 
     def outlines(self, features: NDArray[np.intp]) -> list[Floats]:
         return [self.shelf.get(f"{f // self.size}.order")["all"][f % self.size] for f in features]
-
-    def _read(self, features: slice, rows: slice) -> Codes:
-        codes: Codes = self.codes[features, rows]
-        return codes
 
 
 def zooms(kernels: Sequence[AnyKernel]) -> Sequence[float]:
@@ -118,7 +118,7 @@ def prepare(
     chunks = size if size % 16 or size * m <= 2**22 else 16, min(m, READ_ROWS)
     codes = job.array(f"{name}-codes", (p, m), np.uint16, chunks, compress=source.sparse)
     rank = max(likely_rank(kernel, m) for kernel in set(kernels))
-    shelf = Shelf(job, f"{name}-panels", 4 * p * min(m, bins.EXACT_ROWS) * (rank + 3))
+    shelf = Shelf(job, f"{name}-panels", 4 * p * min(m, bins.EXACT_ROWS) * (rank + 4))
     task = _Task(source, categories, kernels, scales, tolerance, groups, size, seed, codes, shelf)
     parts = job.collect(f"Factoring {name}", task, range(-(-p // size)))
     pooled = sum(part.pop("pooled") for part in parts)
@@ -151,19 +151,30 @@ class _Task:
         m, p = self.source.shape
         span = slice(block * self.size, min((block + 1) * self.size, p))
         labels: Labels = None if self.groups is None else self.groups[:]
-        binned, counts, tally = self._encode(span, labels)
+        tally = OrderTally(span.stop - span.start, m, labels)
+
+        def take(rows: slice, codes: Codes) -> None:
+            self.codes[span, rows] = codes
+            tally.add(rows, codes)
+
+        # On ranks a factor depends on the ties alone, so most columns share one.
+        ties_only = {
+            kernel: isinstance(kernel, Delta) or resolve_scale(kernel, "rank") == "rank"
+            for kernel in set(self.kernels[span])
+        }
+        far = [resolve_scale(kernel, "rank") != "rank" for kernel in self.kernels[span]]
+        source, categories = self.source.select(columns=span), self.categories[span]
+        levels = code_columns(source, categories, far, self.seed, take)
         groups = summary.group_rows(labels, m)
         known: dict[Any, tuple[int, float, list[Feature]]] = {}
         found = []
-        for j, column, count in zip(range(span.start, span.stop), binned, counts, strict=True):
-            kernel, ordered = self.kernels[j], not self.categories[j]
-            # On ranks a factor depends on the ties alone, so most columns share one.
-            shared = isinstance(kernel, Delta) or resolve_scale(kernel, "rank") == "rank"
-            key = (kernel, ordered, count.tobytes()) if shared else j
+        for j, values, counts, size in zip(range(span.start, span.stop), *levels, strict=True):
+            kernel, ordered, count = self.kernels[j], not self.categories[j], counts[:size]
+            key = (kernel, ordered, count.tobytes()) if ties_only[kernel] else j
             if key not in known:
-                known[key] = self._fit(column.values, count, kernel, ordered)
+                known[key] = self._fit(values[1:size], count, kernel, ordered)
             reason, bandwidth, features = known[key]
-            if self.categories[j] > _MAX_CODE:
+            if self.categories[j] > MAX_CODE and m > bins.EXACT_ROWS:
                 reason = _IDENTIFIER
             if labels is not None:
                 whole, codes = features[0], np.ascontiguousarray(self.codes[j])
@@ -177,7 +188,8 @@ class _Task:
             self.shelf.put(f"{block}.{scale}", vars(each))
         evidence, outlines = tally.finish()
         self.shelf.put(f"{block}.order", {"all": outlines.astype(np.float32)})
-        rows = np.array([count[1:].sum() for count in counts])
+        self.shelf.put(f"{block}.values", {"all": adjustable_values(levels.values, levels.counts)})
+        rows = m - levels.counts[:, 0]
         return {
             "rows": rows,
             "rank": panels[0].rank,
@@ -188,62 +200,6 @@ class _Task:
             "evidence": evidence,
             "pooled": tally.pooled,
         }
-
-    def _columns(self, rows: slice, span: slice) -> Iterator[tuple[Floats, Any]]:
-        """Each column's values; of a sparse one, those that are stored and their rows."""
-        if self.source.sparse:
-            block = self.source.read_sparse(rows, span)
-            for low, high in zip(block.indptr[:-1], block.indptr[1:], strict=True):
-                yield block.data[low:high].copy(), block.indices[low:high]
-        else:
-            for column in np.array(self.source.read(rows, span).T, order="C"):
-                yield column, None
-
-    def _bins(self, span: slice, blocks: list[slice]) -> list[Bins]:
-        """Bins for a tall table, from a sample of every block of rows."""
-        samples: list[list[Floats]] = [
-            [np.zeros(2 * self.source.sparse)] for _ in self.kernels[span]
-        ]
-        quota = max(16, bins.EXACT_ROWS // len(blocks))
-        for rows in blocks:
-            picks: dict[int, Indices] = {}
-            for sample, (values, _) in zip(samples, self._columns(rows, span), strict=True):
-                values = values[~np.isnan(values)]
-                if len(values) > quota:
-                    if len(values) not in picks:
-                        own = np.random.default_rng([self.seed, rows.start, len(values)])
-                        picks[len(values)] = own.choice(len(values), quota, replace=False)
-                    values = values[picks[len(values)]]
-                sample.append(values)
-        return [
-            bins.sampled_bins(np.concatenate(sample), resolve_scale(kernel, "rank") != "rank")
-            for sample, kernel in zip(samples, self.kernels[span], strict=True)
-        ]
-
-    def _encode(self, span: slice, labels: Labels) -> tuple[list[Bins], list[Indices], OrderTally]:
-        m, width = self.source.shape[0], span.stop - span.start
-        blocks = [slice(first, min(first + READ_ROWS, m)) for first in range(0, m, READ_ROWS)]
-        binned = self._bins(span, blocks) if m > bins.EXACT_ROWS else []
-        counts: list[Indices] = []
-        tally = OrderTally(width, m, labels)
-        for rows in blocks:
-            codes = np.empty((width, rows.stop - rows.start), np.uint16)
-            for f, (values, places) in enumerate(self._columns(rows, span)):
-                if rows.start == 0:
-                    if m <= bins.EXACT_ROWS:
-                        binned.append(
-                            bins.exact_bins(values if places is None else np.r_[values, 0])
-                        )
-                    if levels := min(self.categories[span.start + f], _MAX_CODE):
-                        binned[f] = bins.exact_bins(np.arange(float(levels)))
-                    counts.append(np.zeros(len(binned[f].values) + 1, np.int64))
-                if places is None:
-                    bins.encode(values, binned[f].edges, codes[f], counts[f])
-                else:
-                    bins.encode_sparse(values, places, binned[f].edges, codes[f], counts[f])
-            self.codes[span, rows] = codes
-            tally.add(rows, codes)
-        return binned, counts, tally
 
     def _fit(
         self, values: Floats, counts: Indices, kernel: AnyKernel, ordered: bool

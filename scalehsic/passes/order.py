@@ -27,7 +27,7 @@ class OrderTally:
         self.pooled = np.zeros((2, min(m, order.HEAD) // 2 + 1))
         self.sums = np.zeros((features, min(m, order.OUTLINE)))
         self.rows = np.zeros(self.sums.shape[1])
-        self.lumps = np.zeros((features, 0), np.uint16)
+        self.spaced = np.zeros((features, 0), np.uint16)
         self.means: Floats | None = None
 
     def add(self, rows: slice, codes: Codes) -> None:
@@ -50,9 +50,9 @@ class OrderTally:
                 self.pooled += pooled
         # A clock must be one in the first rows and also, if it only counts up, in the rest.
         if rows.start == 0:
-            self.found[:, order.IS_CLOCK] = [order.is_clock(column) for column in codes]
+            self.found[:, order.IS_CLOCK] = order.clocks(codes)
         if self.m > order.HEAD:
-            self.lumps = np.hstack([self.lumps, codes[:, :: max(1, self.m // order.HEAD)]])
+            self.spaced = np.hstack([self.spaced, codes[:, :: max(1, self.m // order.HEAD)]])
 
     def finish(self) -> tuple[Floats, Floats]:
         """Each feature's evidence and its outline."""
@@ -62,7 +62,7 @@ class OrderTally:
             slow = order.evidence(np.ascontiguousarray(outlines))[0][:, order.ANY]
             either = np.minimum(self.found[:, order.ANY], slow) + np.log(2)
             self.found[:, order.ANY] = np.minimum(either, 0)
-            self.found[:, order.IS_CLOCK] += [order.is_clock(column) for column in self.lumps]
+            self.found[:, order.IS_CLOCK] += order.clocks(self.spaced)
         return self.found, outlines
 
 
@@ -92,14 +92,15 @@ def _look(source: Source, blocks: list[slice], groups: Labels) -> tuple[Floats, 
     """The evidence and the outlines of some of a variable's columns."""
     m, columns = source.shape[0], slice(None, None, -(-source.shape[1] // _COLUMNS))
     tally = OrderTally(len(range(source.shape[1])[columns]), m, groups)
-    if m > bins.EXACT_ROWS:
-        runs = (source.read(rows, columns)[:: len(blocks[::4]) * 2 - 1] for rows in blocks[::4])
-        binned = [bins.sampled_bins(c[~np.isnan(c)], False) for c in np.concatenate(list(runs)).T]
+    if m <= bins.EXACT_ROWS:
+        tally.add(blocks[0], bins.exact_codes(source.read(columns=columns))[0])
+        return tally.finish()
+    runs = (source.read(rows, columns)[:: len(blocks[::4]) * 2 - 1] for rows in blocks[::4])
+    binned = [bins.sampled_bins(c[~np.isnan(c)], False) for c in np.concatenate(list(runs)).T]
     for rows in blocks:
-        values = np.array(source.read(rows, columns).T, order="C")
+        values = bins.by_column(source.read(rows, columns))
         codes = np.empty(values.shape, np.uint16)
-        for j, column in enumerate(values):
-            edges = (binned[j] if m > bins.EXACT_ROWS else bins.exact_bins(column)).edges
-            bins.encode(column, edges, codes[j], np.zeros(len(edges) + 2, np.int64))
+        for column, (edges, _), out in zip(values, binned, codes, strict=True):
+            bins.encode(column, edges, out, np.zeros(len(edges) + 2, np.int64))
         tally.add(rows, codes)
     return tally.finish()

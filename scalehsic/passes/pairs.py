@@ -16,6 +16,7 @@ from scalehsic.engine.job import Job, State
 from scalehsic.engine.shelf import Shelf
 from scalehsic.passes import columns
 from scalehsic.passes.columns import Columns
+from scalehsic.passes.seasons import adjust
 from scalehsic.specs import AnyKernel
 
 Tile = tuple[int, int]
@@ -128,9 +129,13 @@ def pair_up(
         for source, name, side in zip(sources, "xy", kernels, strict=False)
     ]
     kinds, reason = _judge(tables, rows, any(source.timed for source in sources))
-    x = replace(tables[0], kinds=kinds[: len(tables[0].kinds)])
-    y = replace(tables[1], kinds=kinds[len(x.kinds) :]) if len(tables) > 1 else x
-    return Pairing(x, y, m, groups, len(scales), job.budget, job.device, reason)
+    parts = np.split(kinds, [len(tables[0].kinds)])
+    tables = [replace(table, kinds=part) for table, part in zip(tables, parts, strict=False)]
+    if order.needs_series(np.unique(tables[0].kinds), np.unique(tables[-1].kinds)).any():
+        tables = [
+            adjust(job, table, name, groups) for table, name in zip(tables, "xy", strict=False)
+        ]
+    return Pairing(tables[0], tables[-1], m, groups, len(scales), job.budget, job.device, reason)
 
 
 def single_pair(
@@ -183,7 +188,7 @@ class ScoreTile:
         records["a"] = a + self.pairing.x.span(tile[0]).start
         records["b"] = b + self.pairing.y.span(tile[1]).start
         for name in ("normalized", "statistic", "spearman", "n"):
-            records[name] = getattr(found, name).ravel()[places]
+            records[name] = getattr(found, name)[a, b]
         key = "{}.{}".format(*tile)
         self.candidates.put_sorted(key, records)
         if self.cells is not None:

@@ -142,3 +142,21 @@ def test_rare_events_that_never_meet_are_unremarkable():
     for j, rows in enumerate(rng.permutation(16_000)[:180].reshape(60, 3)):
         table[rows[: 1 + j % 3], j] = rng.integers(1, 4, 1 + j % 3)
     assert sh.screen(table).matrix.pvalue.min() > 0.3
+
+
+@pytest.mark.parametrize("form", ["plain", "sparse", "missing", "series", "within", "multiscale"])
+def test_an_entry_equals_the_test_of_that_pair(form):
+    rng = np.random.default_rng(14)
+    table = autoregressive(rng, 0.8, 400, 3) if form == "series" else rng.normal(size=(400, 3))
+    table[:, 1:] += table[:, :1] * [0.15, 0.5]
+    table = np.floor(np.maximum(table - 0.5, 0)) if form == "sparse" else table
+    table[: 40 * (form == "missing")] = np.nan
+    options = {
+        "kernel": sh.Gaussian("multiscale" if form == "multiscale" else "median", "rank"),
+        "within": np.arange(400) // 100 if form == "within" else None,
+    }
+    for pair in sh.screen(table, fdr=1, **options).pairs.itertuples():
+        alone = sh.independence_test(table[:, int(pair.a)], table[:, int(pair.b)], **options)
+        assert (pair.rows, pair.n) == (alone.rows, alone.m)
+        assert pair.normalized == pytest.approx(alone.normalized, abs=2e-3)
+        assert pair.log10_pvalue == pytest.approx(alone.log10_pvalue, rel=0.03, abs=0.03)

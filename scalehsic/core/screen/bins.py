@@ -4,12 +4,12 @@ Everything else that a screen knows of a column is a table indexed by these code
 grow with the rows. Code 0 is a missing value.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core.jit import compiled
+from scalehsic.core.jit import compiled, helper
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.uint16]
@@ -24,11 +24,29 @@ class Bins(NamedTuple):
     values: Floats  # the value that stands for each bin
 
 
-def exact_bins(column: Floats) -> Bins:
-    ordered = np.sort(column)
-    ordered = ordered[: np.searchsorted(ordered, np.nan)]
-    edges = ordered[1:][ordered[1:] != ordered[:-1]]
-    return Bins(edges, np.concatenate([ordered[:1] if len(ordered) else [0.0], edges]))
+class Levels(NamedTuple):
+    """What some columns' codes stand for. The first two are columns × codes, padded."""
+
+    values: Floats
+    counts: NDArray[np.int64]
+    sizes: NDArray[np.int64]  # each column's number of codes, 0 included
+
+
+def by_column(block: Floats) -> Floats:
+    """A contiguous transpose, made in bands of rows that stay in the cache."""
+    out, step = np.empty(block.shape[::-1]), max(64, 2**15 // block.shape[1])
+    for first in range(0, len(block), step):
+        out[:, first : first + step] = block[first : first + step].T
+    return out
+
+
+def exact_codes(block: Floats) -> tuple[Codes, Levels]:
+    """The codes (columns × rows) of a whole table's columns, with one for each distinct value."""
+    columns, (m, width) = by_column(block), block.shape
+    codes, sizes = np.empty(columns.shape, np.uint16), np.empty(width, np.int64)
+    levels = Levels(np.zeros((width, m + 1)), np.zeros((width, m + 1), np.int64), sizes)
+    _exact_codes(columns, np.sort(columns, axis=1), codes, *levels)
+    return codes, Levels(levels.values[:, : sizes.max()], levels.counts[:, : sizes.max()], sizes)
 
 
 def sampled_bins(sample: Floats, keep_distances: bool) -> Bins:
@@ -38,7 +56,7 @@ def sampled_bins(sample: Floats, keep_distances: bool) -> Bins:
     outliers and rare values stay where they are.
     """
     if not len(sample):
-        return exact_bins(sample)
+        return Bins(sample, np.zeros(1))
     values, counts = np.unique(sample, return_counts=True)
     knots = np.unique(np.sort(sample)[:: -(-len(sample) // _QUANTILES)])
     tied = values[counts > 1]
@@ -64,9 +82,28 @@ def encode_sparse(
     counts[zero] += len(codes) - len(rows)
 
 
-@compiled("void(f8[::1], f8[::1], u2[::1], i8[::1])", fastmath=False)
+@compiled("void(f8[::1], f8[::1], u2[::1], i8[::1])")
 def encode(column: Floats, edges: Floats, codes: Codes, counts: NDArray[np.int64]) -> None:
     """Write each value's code, and add to that code's count."""
+    _encode(column, edges, codes, counts)
+
+
+@compiled("void(f8[:, ::1], f8[:, ::1], u2[:, ::1], f8[:, ::1], i8[:, ::1], i8[::1])")
+def _exact_codes(
+    columns: Floats, ordered: Floats, codes: Codes, values: Floats, counts: Any, sizes: Any
+) -> None:
+    for f in range(len(columns)):
+        size = 1
+        for value in ordered[f]:
+            if not np.isnan(value) and (size == 1 or value != values[f, size - 1]):
+                values[f, size] = value
+                size += 1
+        sizes[f] = max(size, 2)
+        _encode(columns[f], values[f, 2 : sizes[f]], codes[f], counts[f])
+
+
+@helper
+def _encode(column: Floats, edges: Floats, codes: Codes, counts: NDArray[np.int64]) -> None:
     # Searching for many values in step, without branches, hides the latency of each probe.
     place = np.zeros(64, np.uint64)
     for start in range(0, len(column), 64):

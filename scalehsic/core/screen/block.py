@@ -1,6 +1,6 @@
 """Every pair of two panels: statistic, p-value and Spearman's correlation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.core import atoms, nulls, order, series
+from scalehsic.core.anomalies import inside_groups
 from scalehsic.core.screen import gaps, scores, summary
 from scalehsic.core.screen.bins import Codes
 from scalehsic.core.screen.panel import Floats, Indices, Labels, Panel, moment_rows, runs
@@ -25,14 +26,16 @@ class Side:
     panel: Panel
     kinds: order.Kinds
     places: Indices  # their positions in the table, ascending
-    read: Callable[[slice, slice], Codes]
+    stored: Any  # the whole table's codes, features × rows, in memory or not
+    adjusted: Any  # the same without trend and seasons, if any pair is a series
 
     def __getitem__(self, features: slice | Indices) -> "Side":
-        return Side(self.panel[features], self.kinds[features], self.places[features], self.read)
+        some = self.panel[features], self.kinds[features], self.places[features]
+        return Side(*some, self.stored, self.adjusted)
 
-    def codes(self, rows: slice = slice(None)) -> Codes:
+    def codes(self, rows: slice = slice(None), adjusted: bool = False) -> Codes:
         first = self.places[0]
-        span = self.read(slice(first, self.places[-1] + 1), rows)
+        span = (self.adjusted if adjusted else self.stored)[first : self.places[-1] + 1, rows]
         codes: Codes = span[self.places - first]
         return codes
 
@@ -64,18 +67,22 @@ class Rows:
 
 def score(x: Side, y: Side, wanted: Mask, rows: Rows, level: float) -> Scores:
     """Score the wanted pairs. Spearman's correlation is only sure where log p ≤ `level`."""
-    found = Scores(*np.full((5, *wanted.shape), np.nan))
     missing = any((side.panel.rows.sum(1) < rows.m).any() for side in (x, y))
     widths = [moment_rows(s.panel.rank) / 2 if missing else s.panel.rank for s in (x, y)]
     # The operands and their cross product take about 24 × ROWS bytes for each axis.
     limit = min(3200 if rows.device == "cpu" else 6400, rows.budget // (64 * ROWS))
-    for a, b, left, right in _parts(x, y, wanted, widths, limit):
-        part = _independent(left, right, np.ascontiguousarray(wanted[a, b]), rows, missing)
-        for whole, piece in zip(found, part, strict=True):
-            whole[a, b] = piece
-    tested = ~np.isnan(found.log_p)
-    if (serial := tested & order.needs_series(x.kinds, y.kinds)).any():
-        _allow_for_order(x, y, serial, rows, found.log_p)
+    if max(width.sum() for width in widths) <= limit:
+        found = _independent(x, y, wanted, rows, missing)
+    else:
+        found = Scores(*np.full((5, *wanted.shape), np.nan))
+        for a, b, left, right in _parts(x, y, wanted, widths, limit):
+            part = _independent(left, right, np.ascontiguousarray(wanted[a, b]), rows, missing)
+            for whole, piece in zip(found, part, strict=True):
+                whole[a, b] = piece
+    if x.adjusted is not None:
+        serial = order.needs_series(x.kinds, y.kinds) & ~np.isnan(found.log_p)
+        if serial.any():
+            _allow_for_order(x, y, serial, rows, found.log_p)
     if missing:
         _rank_shared_rows(x, y, (found.log_p <= level) & (found.n < rows.m), rows, found.spearman)
     return found
@@ -129,8 +136,10 @@ def _independent(left: Side, right: Side, wanted: Mask, rows: Rows, missing: boo
         sums, scored = _on_gpu(left, right, wanted, rows, missing)
     n = sums["rows"].astype(np.float64) if missing else n
     t, normalized, log_p = scored or _finish(sums, left, right, n, wanted, rows, missing)
-    t *= np.outer(x.unit, y.unit) / (np.maximum(n - 1, 1) if missing else rows.m - 1) ** 2
-    return Scores(t, np.minimum(normalized, 1), log_p, np.clip(sums["ranks"], -1, 1), n)
+    t *= x.unit[:, None]
+    t *= y.unit / (np.maximum(n - 1, 1) if missing else rows.m - 1) ** 2
+    spearman = np.clip(sums["ranks"], -1, 1, out=sums["ranks"])
+    return Scores(t, np.minimum(normalized, 1, out=normalized), log_p, spearman, n)
 
 
 def _on_gpu(
@@ -167,11 +176,11 @@ def _finish(
             gaps.refine(sums["cross"], pairs, (x, cx, a.start), (y, cy, b.start), rows.groups, out)
         t[n < nulls.MIN_ROWS] = normalized[n < nulls.MIN_ROWS] = np.nan
     if "unusual" in sums:
-        _correct_atoms(log_p, sums, x, y, n)
+        _correct_atoms(log_p, sums, x, y, n, rows)
     return t, normalized, log_p
 
 
-def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats) -> None:
+def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats, rows: Rows) -> None:
     a, b = np.empty((2, *n.shape))
     a[:], b[:] = (
         sums.get("unusual_x", x.unusual.sum(1)[:, None]),
@@ -179,7 +188,7 @@ def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats) -> 
     )
     if x.rows.shape[1] > 1:
         # As many rows as would give, without groups, the overlap that the groups lead to.
-        share = 1 / np.maximum(np.maximum(x.rows.max(0), y.rows.max(0)), 1)
+        share = 1 / np.diff(rows.groups.bounds)
         present, rare = x.rows * share, x.unusual * share
         expected = (rare @ y.unusual.T) * (present @ y.rows.T)
         apart = (rare @ y.rows.T) * (present @ y.unusual.T)
@@ -196,10 +205,13 @@ def _allow_for_order(x: Side, y: Side, wanted: Mask, rows: Rows, log_p: Floats) 
     pairs = np.ix_(on_left, on_right)
     wanted, found = wanted[pairs], log_p[pairs]
 
+    clocks = any((side.kinds == order.CLOCK).any() for side in (x, y))
+
     def load(side: Side) -> series.Series:
-        codes = side.codes(window)
-        levels = side.panel.factors(codes, rows.within(window))
-        return series.Series(levels, side.panel.starts, codes > 0, side.kinds)
+        codes, groups, panel = side.codes(window, adjusted=True), rows.within(window), side.panel
+        adjusted = inside_groups(panel.factors(codes), panel.starts, codes > 0, groups)
+        levels = panel.factors(side.codes(window), groups) if clocks else adjusted
+        return series.Series(levels, adjusted, panel.starts, codes > 0, side.kinds)
 
     # Both sides' levels, innovations, spectra and transforms take about 48 bytes an entry.
     limit = min(3200, rows.budget // (96 * max(ROWS, min(rows.m, series.WINDOW))))

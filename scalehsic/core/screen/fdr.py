@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.core.jit import compiled
+
 Floats = NDArray[np.float64]
 Grades = NDArray[np.uint32]
 
@@ -21,10 +23,16 @@ SMALLEST = math.ulp(0.0)
 
 
 def grade(log_p: Floats) -> Grades:
-    size = np.fmax(np.minimum(1 - log_p, 2.0**32), 1).astype(np.float32)
-    grades: Grades = ((size.view(np.uint32) - _ONE) >> _DROPPED) + np.uint32(1)
-    grades[np.isnan(log_p)] = 0
+    grades = np.empty(log_p.shape, np.uint32)
+    _grade(log_p.ravel(), grades.reshape(-1))
     return grades
+
+
+@compiled("void(f8[::1], u4[::1])")
+def _grade(log_p: Floats, grades: Grades) -> None:
+    for i in range(len(log_p)):
+        bits = np.float32(max(min(1 - log_p[i], 2.0**32), 1.0)).view(np.uint32)
+        grades[i] = 0 if np.isnan(log_p[i]) else ((bits - _ONE) >> _DROPPED) + 1
 
 
 def log_pvalues(grades: NDArray[np.integer[Any]]) -> Floats:
