@@ -20,10 +20,10 @@ def timed(*data, **options):
     return sh.coloured_mvu(*data, runtime=ONE_CORE, **options), time.process_time() - start
 
 
-def roll(sizes=((2000, 0.0), (2000, 0.2), (10_000, 0.0)), **options):
-    for m, noise in sizes:
+def roll():
+    for m, noise in ((2000, 0.0), (2000, 0.2), (10_000, 0.0)):
         x, along = make_swiss_roll(m, noise=noise, random_state=0)
-        found, seconds = timed(x, **options)
+        found, seconds = timed(x)
         a, b = found.edges.T
         flat = np.linalg.norm(found.embedding[a] - found.embedding[b], axis=1)
         arc = abs(np.corrcoef(found.embedding[:, 0], along**2)[0, 1])
@@ -67,7 +67,7 @@ def sdp():
             )
 
 
-def digits(**options):
+def digits():
     from sklearn.decomposition import PCA
     from sklearn.neighbors import KNeighborsClassifier
 
@@ -76,8 +76,9 @@ def digits(**options):
     labels = pd.Series(y, dtype="category").where(known)
     for name, (points, seconds) in {
         "PCA": (PCA(2).fit_transform(x), 0),
-        "plain MVU": timed(x, **options),
-        "coloured MVU": timed(x, labels, **options),
+        "plain MVU": timed(x),
+        "plain MVU, tolerance 0.05": timed(x, tolerance=0.05),
+        "coloured MVU": timed(x, labels),
     }.items():
         points = getattr(points, "embedding", points)
         nearest = KNeighborsClassifier(1).fit(points[known], y[known])
