@@ -60,19 +60,21 @@ def pick(request: Request, source: Source) -> Source:
     if request.columns is None and not (drop or request.categorical or table.aside or table.faults):
         return _checked(source)
 
-    places = {name: j for j, name in enumerate(source.columns)}
+    # Columns are counted in the table from here on, since the source may be a view of it.
+    places = dict(zip(source.columns, map(int, source.positions), strict=True))
     picked, dropped, coded = (
         [_place(source, places, column) for column in columns]
         for columns in (request.columns or (), drop, request.categorical)
     )
     if request.columns is None:
-        picked = [j for j in range(source.shape[1]) if j not in table.aside or j in coded]
+        picked = [j for j in places.values() if j not in table.aside or j in coded]
     unwanted = set(dropped)
     picked = [j for j in dict.fromkeys(picked) if j not in unwanted]
     faulty = [j for j in picked if j in table.faults]
     if faulty:
         more = f" {len(faulty) - 1:,} more columns have such a fault." if len(faulty) > 1 else ""
         raise InputError(table.faults[faulty[0]] + more)
+    source = source.widened()
     for j in coded:
         if j not in table.levels and j in picked:
             source = _coded(source, j)
@@ -90,7 +92,7 @@ def _place(source: Source, places: dict[str, int], column: str | int) -> int:
     if str(column).strip() in places:
         return places[str(column).strip()]
     if isinstance(column, int) and 0 <= column < len(places):
-        return column
+        return int(source.positions[column])
     labels = source.labels
     if labels and source.shape[0] <= 1_000_000 and str(column) in labels.load():
         raise InputError(

@@ -153,7 +153,11 @@ def _write_small(path: UPath, values: Any, dims: Iterable[str]) -> None:
     numeric = values.dtype.kind in "iuf"
     values = values if numeric else as_text(values.ravel()).reshape(values.shape)
     dtype, names = values.dtype if numeric else str, list(dims)
-    create_array(path, values.shape, dtype, values.shape, dimension_names=names)[...] = values
+    # A resumed job may find the array there already.
+    array = create_array(
+        path, values.shape, dtype, values.shape, dimension_names=names, overwrite=True
+    )
+    array[...] = values
 
 
 def _read(path: UPath) -> Any:

@@ -138,6 +138,12 @@ class Source:
         view._offsets = self._offsets
         return view
 
+    def widened(self) -> Source:
+        """The same rows, with every column of the table."""
+        view = Source(self.name, self.table, self._rows)
+        view._offsets = self._offsets
+        return view
+
     def described(self, name: str | None = None, **changes: Any) -> Source:
         """The same cells under another name, or with fields of the table replaced."""
         table = replace(self.table, **changes) if changes else self.table

@@ -11,6 +11,7 @@ from upath import UPath
 from scalehsic import InputError, open_data
 from scalehsic.data import batches, columns, deferred, text
 from scalehsic.data.open import as_source
+from scalehsic.data.request import Request, pick
 from scalehsic.data.tables import write_csv
 
 TABLE = pd.DataFrame(
@@ -185,6 +186,11 @@ def test_genes_in_rows_are_transposed(read, either_way):
     data = read(content, transpose=True, drop=["about", "MYC"])
     assert (list(data.columns), data.row_labels.tolist()) == (["TP53", "TP53.1"], ["s1", "s2"])
     assert data.read().tolist() == [[1, 5], [2, 6]]
+
+
+def test_columns_are_picked_from_a_view(read):
+    view = pick(Request(columns=("n", 0)), read(CLEAN))
+    np.testing.assert_array_equal(view.read(), VALUES[:, [2, 0]])
 
 
 def test_gzip_is_read_and_a_cut_file_is_refused(tmp_path):
