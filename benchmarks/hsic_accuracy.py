@@ -26,7 +26,8 @@ CASES = [
     *((m, d, 2000, list(TESTS)) for m in (20, 100) for d in (1, 5, 500)),
     (1000, 1, 2000, ["auto", "exact", *CHEAP]),
     (1000, 5, 1000, ["exact", *CHEAP]),
-    (600, 500, 600, ["exact", *CHEAP]),
+    (600, 500, 2000, ["exact"]),
+    (600, 500, 600, CHEAP),
     (100_000, 1, 600, ["auto", "nystrom", "fourier"]),
     (100_000, 5, 600, ["nystrom", "fourier"]),
 ]
