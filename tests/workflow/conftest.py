@@ -12,12 +12,11 @@ from scalehsic.cli import main
 def table(tmp_path, monkeypatch):
     """A table saved as table.csv in the current folder, which is otherwise empty."""
     monkeypatch.chdir(tmp_path)
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 4)), columns=list("abcd")).round(
-        6
-    )
-    frame["b"] += (frame.a**2).round(6)
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 4)), columns=list("abcd"))
+    frame["b"] += frame.a**2
+    frame = (frame * 1024).round() / 1024  # exact in text
     frame.to_csv("table.csv", index=False)
-    return pd.read_csv("table.csv", float_precision="round_trip")
+    return frame
 
 
 @pytest.fixture
