@@ -12,22 +12,23 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_copy_runs_the_starter_workflow(machine, route):
-    venv = machine.folder / "venv"
+def test_installed_copies_run_the_starter_workflow(machine):
+    venv, pip = machine.folder / "venv", [sys.executable, "-m", "pip", "--quiet"]
     machine.run(sys.executable, "-m", "venv", "--without-pip", venv)
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    target = f"git+{ROOT.as_uri()}"
-    if route == "wheel":
-        machine.run(*pip, "wheel", "--no-deps", ROOT)
-        (target,) = machine.folder.glob("*.whl")
-    # With no extras, so that a dependency that is not declared is missed.
-    machine.run(*pip, "--python", venv / "bin" / "python", "install", "--no-compile", target)
+    machine.run(*pip, "wheel", "--no-deps", ROOT)
+    (wheel,) = machine.folder.glob("*.whl")
+    pip += ["--python", venv / "bin" / "python"]
     program = venv / "bin" / "scalehsic"
-    assert machine.run(program, "--version").stdout == f"scalehsic {sh.__version__}\n"
-    assert list(venv.glob("lib/*/site-packages/scalehsic/py.typed"))
-    machine.run(program, "init", "study")
-    machine.run(program, "validate", "study/workflow.yaml", "--cluster", "study/cluster/slurm.yaml")
-    steps = json.loads(machine.run(program, "run", "study/workflow.yaml", "--json").stdout)["steps"]
-    assert steps["network"]["result"]["discoveries"] >= 12
-    assert (machine.folder / "study" / "results" / "report.html").exists()
+    for study, target in (("wheel", wheel), ("git", f"git+{ROOT.as_uri()}")):
+        # With no extras, so that a dependency that is not declared is missed.
+        machine.run(*pip, "install", "--no-compile", target)
+        assert machine.run(program, "--version").stdout == f"scalehsic {sh.__version__}\n"
+        assert list(venv.glob("lib/*/site-packages/scalehsic/py.typed"))
+        flow = f"{study}/workflow.yaml"
+        machine.run(program, "init", study)
+        machine.run(program, "validate", flow, "--cluster", f"{study}/cluster/slurm.yaml")
+        steps = json.loads(machine.run(program, "run", flow, "--json").stdout)["steps"]
+        assert steps["network"]["result"]["discoveries"] >= 12
+        assert (machine.folder / study / "results" / "report.html").exists()
+        machine.run(*pip, "uninstall", "--yes", "scalehsic")
+        assert not program.exists()
