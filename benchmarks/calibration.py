@@ -1,7 +1,6 @@
 """How often a default screen gives small p-values to independent pairs. 1.00 is exact."""
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -30,23 +29,22 @@ def main():
     parser.add_argument("--columns", type=int, default=3250)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--data", type=Path, help="a folder with the three public data sets")
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     print("| Table | Pairs | Null |", " | ".join(f"{level:g}" for level in LEVELS), "| Found |")
     for name, make in (TABLES | (real_tables(options.data) if options.data else {})).items():
         if options.names and not any(part in name for part in options.names):
             continue
-        table, began = (
-            make(np.random.default_rng(options.seed), options.columns),
-            time.process_time(),
-        )
-        result = sh.screen(table, runtime=sh.Runtime(workers=1, memory="4GB"))
+        table = make(np.random.default_rng(options.seed), options.columns)
+
+        result = sh.screen(table, runtime=sh.Runtime(device=options.device))
         p = result.matrix.pvalue.values
         ratios = " | ".join(
             f"{(p <= level).sum() / 2 / result.tests / level:.2f}" for level in LEVELS
         )
         print(
             f"| {name} | {result.tests / 1e6:.1f}M | {result.rows} | {ratios} |"
-            f" {result.discoveries} | ({time.process_time() - began:.1f} s)",
+            f" {result.discoveries} |",
             flush=True,
         )
 

@@ -45,13 +45,11 @@ class _Loop:
     def __init__(self, function: Callable[..., Any], signature: str, fastmath: Any) -> None:
         self.function, self.signature, self.fastmath = function, signature, fastmath
         self.dispatcher: Any = None
+        # numba's cache notices a change to a function's own file, but not to its helpers'.
+        function.__qualname__ = f"{function.__name__}_{_stamp(function.__module__):x}"
 
     def __call__(self, *arguments: Any) -> Any:
         if self.dispatcher is None:
-            # numba's cache notices a change to a function's own file, but not to its helpers'.
-            self.function.__qualname__ = (
-                f"{self.function.__name__}_{_stamp(self.function.__module__):x}"
-            )
             try:
                 self.dispatcher = self._compile(cache=True)
             except RuntimeError:  # a read-only install with no home has nowhere to cache
