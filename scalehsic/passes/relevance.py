@@ -20,7 +20,7 @@ from scalehsic.engine.job import Job, State
 from scalehsic.passes.columns import Columns
 from scalehsic.passes.moments import moments
 from scalehsic.passes.projection import fitted_scores
-from scalehsic.passes.views import View, flops, row_blocks
+from scalehsic.passes.views import View
 
 _TOLERANCE = 1e-3  # of the target's factor, as for a screen's
 _AXES = 512  # multiplied at once
@@ -44,7 +44,8 @@ def target_of(job: Job, view: View) -> Target | None:
     kept = left_out > _TOLERANCE * left_out[-1]
     norm = np.linalg.norm(spectrum[kept])
     axes = axes[:, kept][:, ::-1] / np.sqrt(norm)
-    blocks = row_blocks(job, [view.variable], flops([view]) + 4000 * axes.shape[1])
+    step = READ_ROWS * max(1, 16 // axes.shape[1])
+    blocks = [slice(start, min(start + step, total.m)) for start in range(0, total.m, step)]
     factor = job.array(
         "target", (axes.shape[1], total.m), np.float32, (axes.shape[1], blocks[0].stop)
     )

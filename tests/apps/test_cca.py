@@ -103,7 +103,7 @@ def test_finds_a_parabola_and_says_which_column():
 )
 def test_noise_is_not_a_discovery(shape, serial):
     random = np.random.default_rng(0)
-    draws = lfilter([1], [1, -serial], random.standard_normal((50, 2, *shape)), axis=2)
+    draws = lfilter([1], [1, -serial], random.standard_normal((100, 2, *shape)), axis=2)
     fits = [sh.kernel_cca(list(views), 1) for views in draws]
     p = np.array([fit.pvalue for fit in fits])
     assert (p <= 0.05).mean() <= 0.1
