@@ -10,9 +10,9 @@ import numpy as np
 from scalehsic import specs
 from scalehsic.analyses.estimate import Estimate
 from scalehsic.analyses.outcome import Shape
-from scalehsic.core import atoms, nulls, order, profiles, series, shuffles
-from scalehsic.core.combine import log_combined
 from scalehsic.core.kernels import Floats
+from scalehsic.core.pvalues import atoms, nulls, order, profiles, series, shuffles
+from scalehsic.core.pvalues.combine import log_combined
 from scalehsic.core.screen.summary import log_pvalue_within
 from scalehsic.core.statistic import Sums, gamma_moments
 from scalehsic.data.source import Source

@@ -11,16 +11,17 @@ from scalehsic.analyses import heldout
 from scalehsic.analyses.calibration import Ordering, as_pvalue, ordering
 from scalehsic.analyses.cca_result import CCAResult
 from scalehsic.analyses.model import filled, fit_views, method_name, variables_of
-from scalehsic.core import cca
-from scalehsic.core.folds import CrossValidation, units, without
 from scalehsic.core.kernels import Floats
+from scalehsic.core.models import cca
+from scalehsic.core.models.folds import CrossValidation, units, without
 from scalehsic.core.moments import Moments
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.passes import associations, moments
+from scalehsic.passes import moments
+from scalehsic.passes.models import associations
+from scalehsic.passes.models.projection import Projection, fitted_scores
 from scalehsic.passes.moments import Folds
-from scalehsic.passes.projection import Projection, fitted_scores
 from scalehsic.passes.variables import one_each, prepare
 from scalehsic.passes.views import View, require_memory
 

@@ -11,14 +11,15 @@ from scalehsic import specs
 from scalehsic.analyses import calibration, wording
 from scalehsic.analyses.estimate import estimate
 from scalehsic.analyses.model import Model, filled, fit_views, method_name, plotted, variables_of
-from scalehsic.core import cca, nulls, shuffles
 from scalehsic.core.kernels import Floats
+from scalehsic.core.models import cca
+from scalehsic.core.pvalues import nulls, shuffles
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.passes import moments
 from scalehsic.passes.factored import Factored
+from scalehsic.passes.models.projection import Projection
 from scalehsic.passes.permutations import permuted
-from scalehsic.passes.projection import Projection
 
 WHOLE = 1024  # "auto" is exact up to so many rows
 _AXES = 32  # of each factor, for the permutation test

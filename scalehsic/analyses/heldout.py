@@ -8,13 +8,13 @@ from itertools import combinations
 import numpy as np
 
 from scalehsic.analyses.calibration import Ordering
-from scalehsic.core import nulls, order, series
-from scalehsic.core.combine import log_combined
 from scalehsic.core.kernels import Floats
-from scalehsic.core.shuffles import Shuffler, pvalue, strip_products
+from scalehsic.core.pvalues import nulls, order, series
+from scalehsic.core.pvalues.combine import log_combined
+from scalehsic.core.pvalues.shuffles import Shuffler, pvalue, strip_products
 from scalehsic.engine.job import Job, State
+from scalehsic.passes.models.projection import fitted_scores
 from scalehsic.passes.moments import Folds
-from scalehsic.passes.projection import fitted_scores
 from scalehsic.passes.views import STRIDE, View, flops, row_blocks
 
 FEW = 200  # below this, a fold is too small to test

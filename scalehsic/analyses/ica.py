@@ -10,14 +10,16 @@ import numpy as np
 from scalehsic import specs
 from scalehsic.analyses import wording
 from scalehsic.analyses.model import Model, plotted, require_numbers, variables_of
-from scalehsic.core import cca, ica, maps
+from scalehsic.core import maps
 from scalehsic.core.kernels import PANEL, Floats
-from scalehsic.core.krylov import leading_eigenpairs
+from scalehsic.core.models import cca, ica
+from scalehsic.core.models.krylov import leading_eigenpairs
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
-from scalehsic.passes import features, linear, moments
-from scalehsic.passes.projection import Projection, fitted_scores
+from scalehsic.passes import features, moments
+from scalehsic.passes.models import linear
+from scalehsic.passes.models.projection import Projection, fitted_scores
 from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import View, require_memory, row_blocks
 

@@ -22,7 +22,7 @@ from scalehsic.analyses.estimate import (
     without_empty_columns,
 )
 from scalehsic.analyses.outcome import Outcome
-from scalehsic.core import nulls, series
+from scalehsic.core.pvalues import nulls, series
 from scalehsic.core.scaling import MULTISCALE
 from scalehsic.core.statistic import normalized
 from scalehsic.data.source import Source
@@ -221,6 +221,6 @@ def _from_screen(
     """For two single columns, the screen's own log p, so that the two tasks agree."""
     if any(s.shape[1] > 1 for s in sources) or any(isinstance(k, specs.Kernel) for k in kernels):
         return None
-    from scalehsic.passes.pairs import single_pair
+    from scalehsic.passes.screen.pairs import single_pair
 
     return single_pair(job, sources[0], sources[1], kernels, rows, groups)[0]

@@ -19,8 +19,8 @@ from scalehsic.analyses.calibration import (
 )
 from scalehsic.analyses.estimate import EXACT_ROWS, refuse_multiscale, without_empty_columns
 from scalehsic.analyses.outcome import Outcome
-from scalehsic.core import nulls, order, series, shuffles
 from scalehsic.core.kernels import Floats
+from scalehsic.core.pvalues import nulls, order, series, shuffles
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError

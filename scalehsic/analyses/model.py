@@ -21,8 +21,8 @@ from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import InputError
 from scalehsic.passes import features
 from scalehsic.passes.empty import filled_columns
+from scalehsic.passes.models.projection import Projection, fitted_scores, on_disk, project
 from scalehsic.passes.points import Lazy
-from scalehsic.passes.projection import Projection, fitted_scores, on_disk, project
 from scalehsic.passes.variables import Variable, one_each, prepare
 from scalehsic.passes.views import View
 from scalehsic.results.base import Result, load

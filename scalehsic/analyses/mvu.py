@@ -11,17 +11,17 @@ from scalehsic import specs
 from scalehsic.analyses import wording
 from scalehsic.analyses.model import as_frame, colouring, require_numbers, variables_of
 from scalehsic.analyses.stored import StoredTable
-from scalehsic.core.cca import signs
 from scalehsic.core.kernels import PANEL, Floats, panels
+from scalehsic.core.models.cca import signs
+from scalehsic.core.models.unfolding import Graph, flatten, spread_labels, unfold
 from scalehsic.core.scaling import sample_rows
-from scalehsic.core.unfolding import Graph, flatten, spread_labels, unfold
 from scalehsic.data.labels import Labels
 from scalehsic.data.source import Source, Table
 from scalehsic.data.tables import write_csv
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes import features
-from scalehsic.passes.neighbours import neighbour_graph
+from scalehsic.passes.models.neighbours import neighbour_graph
 from scalehsic.passes.views import require_memory
 
 MOST_ROWS = 10_000

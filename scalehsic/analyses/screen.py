@@ -11,16 +11,17 @@ from upath import UPath
 
 from scalehsic.analyses import screen_store
 from scalehsic.analyses.screen_result import ScreenResult
-from scalehsic.core import nulls, order, series
+from scalehsic.core.pvalues import nulls, order, series
 from scalehsic.core.scaling import resolve_scale, sample_rows
 from scalehsic.core.screen import fdr as grading
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.engine.shelf import Shelf
 from scalehsic.errors import InputError
-from scalehsic.passes import columns, discoveries
+from scalehsic.passes.blocks import BlockPairs
 from scalehsic.passes.groups import read_groups
-from scalehsic.passes.pairs import CANDIDATE, Pairing, ScoreTile, add_counts, pair_up
+from scalehsic.passes.screen import columns, discoveries
+from scalehsic.passes.screen.pairs import CANDIDATE, Pairing, ScoreTile, add_counts, pair_up
 from scalehsic.results.base import load
 from scalehsic.specs import AnyKernel, Delta, Gaussian, Kernel
 
@@ -56,9 +57,13 @@ def screen(
     with ExitStack() as outputs:
         folder = None if out is None else outputs.enter_context(job.output(out))
         rank = max(columns.likely_rank(k, m) for side in kernels for k in set(side))
+        size = columns.block_size(m, rank, 1, job)
+        down, across = (-(-count // size) for count in shape)
         job.expect(
             pairs * (2e-7 + 1e-11 * m * rank**2) + 3e-8 * m * sum(s.shape[1] for s in sources),
             method=f"{pairs:,} pairs of factors",
+            blocks=len(BlockPairs(down, None if y is None else across)),
+            memory=columns.block_memory(m, rank, min(size, max(shape))),
             disk=2 * m * sum(shape) + (48 * dense + 2) * pairs,
         )
         pairing = pair_up(job, sources, kernels, rows, labels, tolerance, seed)

@@ -13,19 +13,21 @@ from scalehsic.analyses import wording
 from scalehsic.analyses.estimate import refuse_multiscale
 from scalehsic.analyses.model import variables_of
 from scalehsic.analyses.stored import StoredTable
-from scalehsic.core import nulls
 from scalehsic.core.kernels import Floats
-from scalehsic.core.lasso import lasso_path
+from scalehsic.core.models.lasso import lasso_path
+from scalehsic.core.pvalues import nulls
 from scalehsic.core.scaling import sample_rows
 from scalehsic.data.saved import save_source
 from scalehsic.data.source import Source
 from scalehsic.data.tables import write_csv
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.passes import columns, features, greedy, relevance
-from scalehsic.passes.columns import Columns
+from scalehsic.passes import features
 from scalehsic.passes.complete import complete_rows
 from scalehsic.passes.empty import filled_columns
+from scalehsic.passes.models import greedy, relevance
+from scalehsic.passes.screen import columns
+from scalehsic.passes.screen.columns import Columns
 from scalehsic.passes.variables import one_each
 
 # Half the median distance between ranks, at which a curve scores nearly as well as a line.

@@ -16,14 +16,16 @@ from scalehsic.analyses.model import (
     plotted,
     variables_of,
 )
-from scalehsic.core import cca, maps
+from scalehsic.core import maps
 from scalehsic.core.kernels import PANEL, Floats
-from scalehsic.core.krylov import leading_eigenpairs
+from scalehsic.core.models import cca
+from scalehsic.core.models.krylov import leading_eigenpairs
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.passes import linear, moments
-from scalehsic.passes.projection import Projection
+from scalehsic.passes import moments
+from scalehsic.passes.models import linear
+from scalehsic.passes.models.projection import Projection
 from scalehsic.passes.variables import Variable, one_each
 from scalehsic.passes.views import View, require_memory
 

@@ -247,9 +247,8 @@ def entries(tile: Operands, i: int, j: int) -> Lanes:
         value = value - offset
     else:
         step = value = value * (1 / numbers)
-        for _ in range(
-            1, int(parameter)
-        ):  # (1 + step)^degree − 1, which keeps a small step's digits
+        # (1 + step)^degree − 1, which keeps a small step's digits
+        for _ in range(1, int(parameter)):
             value = value * step + value + step
         value = value + (1 - offset)
     if first_code < len(right):

@@ -149,7 +149,7 @@ def store(_: Any, array: Any, i: Any, j: Any, value: Any) -> Any:
 
 
 # (2^f − 1)/f for |f| ≤ ½, interpolated at Chebyshev nodes: the relative error is 2e-15.
-_EXP2 = (
+EXP2 = (
     7.070977663901907e-09, 1.0205905398109968e-07, 1.3215451633209518e-06, 1.5252672924953542e-05,
     0.00015403530424779253, 0.0013333558200794373, 0.009618129107618662, 0.05550410866465167,
     0.24022650695910075, 0.6931471805599462,
@@ -161,8 +161,8 @@ def exp2_less(x: Lanes, offset: float) -> Lanes:
     """2^x − offset for x ≤ 0. Like expm1, it keeps its digits when both are near 1."""
     x = maximum(x, -400.0)  # so that products of two values are never subnormal
     whole = rint(x)
-    fraction, series = x - whole, splat(_EXP2[0])
-    for k in range(1, len(_EXP2)):
-        series = series * fraction + _EXP2[k]
+    fraction, series = x - whole, splat(EXP2[0])
+    for k in range(1, len(EXP2)):
+        series = series * fraction + EXP2[k]
     power = power_of_two(whole)
     return power * (series * fraction) + (power - offset)

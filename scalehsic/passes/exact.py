@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic import specs
-from scalehsic.core import profiles
-from scalehsic.core.gaps import distance_sums
+from scalehsic.core.distances import distance_sums
 from scalehsic.core.kernels import Floats, Points, diagonal, gram
+from scalehsic.core.pvalues import profiles
 from scalehsic.core.statistic import Sums, sampling_variance
 from scalehsic.core.tiles import TILE
 from scalehsic.engine.job import Job, State
+from scalehsic.passes.blocks import BlockPairs, row_pairs
 from scalehsic.passes.complete import cells
 from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.points import at_hand
@@ -23,25 +24,7 @@ from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import require_memory
 
 
-class Triangle(Sequence[tuple[slice, slice]]):
-    """The pairs of row blocks on and above the diagonal. There may be too many to list."""
-
-    def __init__(self, m: int, step: int) -> None:
-        self.m, self.step, self.blocks = m, step, -(-m // step)
-
-    def __len__(self) -> int:
-        return self.blocks * (self.blocks + 1) // 2
-
-    def __getitem__(self, index: Any) -> Any:
-        index = range(len(self))[index]
-        if isinstance(index, range):
-            return [self[k] for k in index]
-        j = (math.isqrt(8 * index + 1) - 1) // 2
-        starts = (index - j * (j + 1) // 2) * self.step, j * self.step
-        return tuple(slice(start, min(start + self.step, self.m)) for start in starts)
-
-
-def triangle(job: Job, variables: Sequence[Variable]) -> tuple[Triangle, float, int]:
+def triangle(job: Job, variables: Sequence[Variable]) -> tuple[BlockPairs, float, int]:
     """The keys of an exact pass, with its core-seconds and a task's bytes."""
     m, width = variables[0].m, sum(variable.width for variable in variables)
     pair = sum(6e-10 + 2 * variable.d / FLOPS for variable in variables)
@@ -57,7 +40,7 @@ def triangle(job: Job, variables: Sequence[Variable]) -> tuple[Triangle, float, 
         memory = 32 * min(m, step) * width + 32 * min(m, TILE) ** 2
     memory += 32 * m * len(variables)
     require_memory(job, memory, f"The exact method on {m:,} rows")
-    return Triangle(m, step), m * m / 2 * pair, memory
+    return row_pairs(m, step), m * m / 2 * pair, memory
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from scalehsic.core import maps, profiles, statistic
+from scalehsic.core import maps, statistic
 from scalehsic.core.kernels import Floats
 from scalehsic.core.moments import Moments
+from scalehsic.core.pvalues import profiles
 from scalehsic.core.statistic import Sums
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.complete import Rows

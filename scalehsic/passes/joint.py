@@ -8,7 +8,7 @@ import numpy as np
 
 from scalehsic.core import dhsic
 from scalehsic.core.kernels import Floats, Points, gram
-from scalehsic.core.shuffles import Shuffler
+from scalehsic.core.pvalues.shuffles import Shuffler
 from scalehsic.core.tiles import TILE, tile_pairs
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.exact import place, triangle

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from scalehsic.core import atoms
 from scalehsic.core.kernels import Floats
+from scalehsic.core.pvalues import atoms
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import row_blocks

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import order
+from scalehsic.core.pvalues import order
 from scalehsic.core.screen import bins
 from scalehsic.core.screen.bins import Codes
 from scalehsic.data.source import Source

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.core.kernels import Floats
-from scalehsic.core.shuffles import Shuffler, strip_products
+from scalehsic.core.pvalues.shuffles import Shuffler, strip_products
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.exact import Exact
 from scalehsic.passes.factored import Factored

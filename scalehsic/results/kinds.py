@@ -28,7 +28,7 @@ KINDS = {
     "hsic": "analyses.hsic:HSICResult",
     "independence_test": "analyses.independence:IndependenceResult",
     "joint_test": "analyses.joint:JointResult",
-    "projection": "passes.projection:Projection",
+    "projection": "passes.models.projection:Projection",
     "kernel_cca": "analyses.cca_result:CCAResult",
     "coco": "analyses.coco:COCOResult",
     "transform": "analyses.model:Scores",

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier
 
 import scalehsic as sh
-from scalehsic.core import ica
+from scalehsic.core.models import ica
 
 
 def gaussian(a, bandwidth):

@@ -6,7 +6,7 @@ from pytest import approx
 from scipy import signal, stats
 
 import scalehsic as sh
-from scalehsic.core.shuffles import Shuffler
+from scalehsic.core.pvalues.shuffles import Shuffler
 from scalehsic.passes import permutations
 
 MULTISCALE = sh.Gaussian("multiscale")

@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 from scipy.spatial.distance import pdist
 
-from scalehsic.core import nulls, tails
 from scalehsic.core.median import median_gap
+from scalehsic.core.pvalues import nulls, tails
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -7,7 +7,7 @@ from scipy import stats
 
 import scalehsic as sh
 from scalehsic.core.screen import fdr
-from scalehsic.passes import discoveries
+from scalehsic.passes.screen import discoveries
 from tests.screen import dense
 
 SMALL = sh.Runtime(workers=1, memory="20MB")  # many blocks, all kept on disk

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import atoms, nulls, order, series
-from scalehsic.core.anomalies import inside_groups
+from scalehsic.core.pvalues import atoms, nulls, order, series
+from scalehsic.core.pvalues.anomalies import inside_groups
 from scalehsic.core.screen import gaps, scores, summary
 from scalehsic.core.screen.bins import Codes
 from scalehsic.core.screen.panel import Floats, Indices, Labels, Panel, moment_rows, runs

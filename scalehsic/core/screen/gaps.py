@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.core import nulls
 from scalehsic.core.jit import compiled, helper
-from scalehsic.core.nulls import NORM, PROFILE, S2, S3, T1, T2, T3, B, R, U
+from scalehsic.core.pvalues import nulls
+from scalehsic.core.pvalues.nulls import NORM, PROFILE, S2, S3, T1, T2, T3, B, R, U
 from scalehsic.core.screen import summary
 from scalehsic.core.screen.bins import Codes
 from scalehsic.core.screen.panel import SQUARED_AXES, Floats, Indices, Panel, Singles, moment_rows

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import atoms, nulls
 from scalehsic.core.jit import compiled
+from scalehsic.core.pvalues import atoms, nulls
 from scalehsic.core.screen import factor, summary
 from scalehsic.core.screen.bins import Codes
 

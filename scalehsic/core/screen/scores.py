@@ -5,8 +5,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import nulls
 from scalehsic.core.jit import compiled
+from scalehsic.core.pvalues import nulls
 from scalehsic.core.screen import summary
 from scalehsic.core.screen.panel import Floats, Indices, Panel, Singles
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import nulls
 from scalehsic.core.jit import compiled, helper
-from scalehsic.core.nulls import LEADING, MIN_ROWS, NORM, PROFILE, T1
+from scalehsic.core.pvalues import nulls
+from scalehsic.core.pvalues.nulls import LEADING, MIN_ROWS, NORM, PROFILE, T1
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
-from scalehsic.core import order
+from scalehsic.core.pvalues import order
 from scalehsic.core.screen import fdr
 from scalehsic.core.screen.panel import runs
 from scalehsic.engine.shelf import Shelf
-from scalehsic.passes.pairs import CANDIDATE, Pairing, Tile
+from scalehsic.passes.screen.pairs import CANDIDATE, Pairing, Tile
 
 Floats = NDArray[np.float64]
 # The grades from low up to but not including high, and the most pairs to take from them.

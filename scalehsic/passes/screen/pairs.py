@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.core import order
-from scalehsic.core.combine import log_combined
+from scalehsic.core.pvalues import order
+from scalehsic.core.pvalues.combine import log_combined
 from scalehsic.core.screen import block, fdr
 from scalehsic.core.screen.block import Rows, Scores
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job, State
 from scalehsic.engine.shelf import Shelf
-from scalehsic.passes import columns
-from scalehsic.passes.columns import Columns
-from scalehsic.passes.seasons import adjust
+from scalehsic.passes.blocks import BlockPairs
+from scalehsic.passes.screen import columns
+from scalehsic.passes.screen.columns import Columns
+from scalehsic.passes.screen.seasons import adjust
 from scalehsic.specs import AnyKernel
 
 Tile = tuple[int, int]
@@ -26,26 +27,6 @@ CANDIDATE = np.dtype([
     ("grade", "u4"), ("a", "i4"), ("b", "i4"), ("normalized", "f4"),
     ("statistic", "f8"), ("spearman", "f4"), ("n", "u4"),
 ])  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Tiles(Sequence[Tile]):
-    """The pairs of blocks: all of them, or the upper triangle if there is one table."""
-
-    down: int
-    across: int | None
-
-    def __len__(self) -> int:
-        return self.down * (self.down + 1) // 2 if self.across is None else self.down * self.across
-
-    def __getitem__(self, k: Any) -> Any:
-        if isinstance(k, slice):
-            return [self[i] for i in range(len(self))[k]]
-        k = range(len(self))[k]
-        if self.across is not None:
-            return divmod(k, self.across)
-        j = (math.isqrt(8 * k + 1) - 1) // 2
-        return k - j * (j + 1) // 2, j
 
 
 @dataclass(frozen=True)
@@ -66,8 +47,8 @@ class Pairing:
         return self.x is self.y
 
     @property
-    def tiles(self) -> Tiles:
-        return Tiles(self.x.blocks, None if self.symmetric else self.y.blocks)
+    def tiles(self) -> BlockPairs:
+        return BlockPairs(self.x.blocks, None if self.symmetric else self.y.blocks)
 
     def score(self, tile: Tile, level: float) -> Scores:
         """One tile, with NaN where a pair is not tested. A diagonal tile has its upper triangle."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import nulls, order
-from scalehsic.core.anomalies import adjustable_values
+from scalehsic.core.pvalues import nulls, order
+from scalehsic.core.pvalues.anomalies import adjustable_values
 from scalehsic.core.scaling import MULTISCALE, resolve_scale
 from scalehsic.core.screen import bins, factor, panel, summary
 from scalehsic.core.screen.bins import Codes
@@ -21,8 +21,8 @@ from scalehsic.data.source import Source
 from scalehsic.data.store import retile
 from scalehsic.engine.job import Job, State
 from scalehsic.engine.shelf import Shelf
-from scalehsic.passes.coding import MAX_CODE, code_columns
 from scalehsic.passes.order import OrderTally
+from scalehsic.passes.screen.coding import MAX_CODE, code_columns
 from scalehsic.specs import AnyKernel, Delta, Distance, Gaussian, Laplace
 
 MAX_LEVELS = 1000
@@ -84,10 +84,20 @@ def likely_rank(kernel: AnyKernel, m: int) -> int:
     return min(rank, m) * (20 if _is_multiscale(kernel) else 1)
 
 
+def _feature_bytes(m: int, rank: int, groups: int = 1) -> int:
+    """For a feature's rows as read, and its tables."""
+    levels = m if m <= bins.EXACT_ROWS else 10_000
+    return 20 * min(m, READ_ROWS) + 16 * levels * (rank + 4) + 2000 * groups
+
+
+def block_memory(m: int, rank: int, size: int) -> int:
+    """About the most bytes that a task holds, for blocks of `size` features."""
+    return size * _feature_bytes(m, rank) + 300 * size**2
+
+
 def block_size(m: int, rank: int, groups: int, job: Job) -> int:
     """Features in a block: enough for a pair block to be worth a task, and few enough to fit."""
-    levels = m if m <= bins.EXACT_ROWS else 10_000
-    feature = 20 * min(m, READ_ROWS) + 16 * levels * (rank + 4) + 2000 * groups
+    feature = _feature_bytes(m, rank, groups)
     wanted = min(512, max(64, int(math.sqrt(2e9 / m)))) * (2 if job.device == "gpu" else 1)
     size = min(wanted, job.budget // (2 * feature), int(math.sqrt(job.budget / 600)))
     return size // 16 * 16 or max(1, size)

@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalehsic.core import nulls, subsets
 from scalehsic.core.kernels import Floats
+from scalehsic.core.models import subsets
+from scalehsic.core.pvalues import nulls
 from scalehsic.core.screen.block import Side
 from scalehsic.core.screen.panel import Indices, runs
 from scalehsic.core.statistic import normalized
 from scalehsic.engine.job import Job, State
-from scalehsic.passes.columns import Columns
-from scalehsic.passes.relevance import sides
+from scalehsic.passes.models.relevance import sides
+from scalehsic.passes.screen.columns import Columns
 
 ROWS = 2**14  # a longer table is searched on a sample of this many
 BATCH = 512

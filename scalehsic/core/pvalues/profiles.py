@@ -1,4 +1,4 @@
-"""The profile that `core.nulls` needs of a variable, when its Gram matrix is too large to cube.
+"""The profile that `nulls` needs of a variable, when its Gram matrix is too large to cube.
 
 The mean and variance of the null are always exact. Only its skewness rests on a sample of rows,
 each weighted by the rows it stands for; where the sample is every row, so is that.
@@ -9,9 +9,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import nulls
 from scalehsic.core.jit import compiled
 from scalehsic.core.kernels import Floats
+from scalehsic.core.pvalues import nulls
 from scalehsic.core.statistic import Sums
 
 PROBES = 256  # rows of a Gram matrix that are looked at in full

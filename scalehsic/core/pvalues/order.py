@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import tails
 from scalehsic.core.jit import compiled, helper
+from scalehsic.core.pvalues import tails
 
 Floats = NDArray[np.float64]
 Kinds = NDArray[np.int8]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh, lapack
 
 from scalehsic.core.kernels import Floats
-from scalehsic.core.krylov import leading_eigenpairs
+from scalehsic.core.models.krylov import leading_eigenpairs
 from scalehsic.core.moments import Moments
 
 _DEPENDENT = 1e-12  # a feature with less of its variance unexplained repeats the others

@@ -4,8 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scalehsic.core.cca import Covariances, Solution, eigensolve, mean_correlations, ridge_path
 from scalehsic.core.kernels import Floats
+from scalehsic.core.models.cca import (
+    Covariances,
+    Solution,
+    eigensolve,
+    mean_correlations,
+    ridge_path,
+)
 from scalehsic.core.moments import Moments
 
 Subset = tuple[int, ...]

@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from scalehsic.core.kernels import Floats, diagonal, gram, panels
-from scalehsic.core.unfolding import Graph
+from scalehsic.core.models.unfolding import Graph
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.variables import Variable
 

@@ -10,8 +10,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import nulls
 from scalehsic.core.jit import compiled, lean
+from scalehsic.core.pvalues import nulls
 
 Floats = NDArray[np.float64]
 

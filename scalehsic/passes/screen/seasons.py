@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.core import order, series
-from scalehsic.core.anomalies import adjusted_codes
+from scalehsic.core.pvalues import order, series
+from scalehsic.core.pvalues.anomalies import adjusted_codes
 from scalehsic.core.screen.panel import runs
 from scalehsic.engine.job import Job
-from scalehsic.passes.columns import Columns
+from scalehsic.passes.screen.columns import Columns
 
 
 def adjust(job: Job, table: Columns, name: str, groups: Any) -> Columns:

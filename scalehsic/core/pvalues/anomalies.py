@@ -13,8 +13,8 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-from scalehsic.core.atoms import LUMP
 from scalehsic.core.jit import compiled
+from scalehsic.core.pvalues.atoms import LUMP
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.core import nulls
 from scalehsic.core.kernels import Floats
+from scalehsic.core.pvalues import nulls
 from scalehsic.core.screen.block import READ_ROWS, Side
 from scalehsic.core.screen.panel import Indices, runs
 from scalehsic.core.screen.products import ROWS
 from scalehsic.engine.job import Job, State
-from scalehsic.passes.columns import Columns
+from scalehsic.passes.models.projection import fitted_scores
 from scalehsic.passes.moments import moments
-from scalehsic.passes.projection import fitted_scores
+from scalehsic.passes.screen.columns import Columns
 from scalehsic.passes.views import View
 
 _TOLERANCE = 1e-3  # of the target's factor, as for a screen's

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import autoregression, nulls, order
-from scalehsic.core.anomalies import anomalies
 from scalehsic.core.jit import compiled, helper, inlined
+from scalehsic.core.pvalues import autoregression, nulls, order
+from scalehsic.core.pvalues.anomalies import anomalies
 from scalehsic.core.screen.summary import fill_spectrum, variance_along
 
 Floats = NDArray[np.float64]

@@ -10,8 +10,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core import tails
 from scalehsic.core.jit import compiled, helper, lean
+from scalehsic.core.pvalues import tails
 
 Floats = NDArray[np.float64]
 

@@ -1,0 +1,1 @@
+"""The solvers behind CCA, ICA, feature selection and MVU."""

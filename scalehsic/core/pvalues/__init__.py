@@ -1,0 +1,1 @@
+"""The nulls, and the judgement of which one applies."""

@@ -1,0 +1,1 @@
+"""The passes that fit and apply models."""

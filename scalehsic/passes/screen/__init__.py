@@ -1,0 +1,1 @@
+"""A screen's passes: columns, then pairs, then discoveries."""
