@@ -25,7 +25,6 @@ from scalehsic.core.lanes import EXP2
 from scalehsic.errors import InputError
 
 _WARP, _WARPS = 32, 4
-_WARM = True
 _ROWS = 4 * _WARP  # of one warp's patch
 _SLAB = 16_384  # rows in one launch, which bounds the partial sums kept for each column
 _COLUMNS = 256  # that one warp goes through
@@ -233,36 +232,21 @@ def _filler(shape: tuple[int, int, int]) -> Any:
 
 
 @_inlined
-def _dot(a: Any, b: Any) -> Any:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+def _down_the_warp(values: Any, real: Any) -> float:
+    total = values[0] * real[0] + values[1] * real[1] + values[2] * real[2] + values[3] * real[3]
+    for step in (16, 8, 4, 2, 1):
+        total += thread.shfl_xor_sync(0xFFFFFFFF, total, step)
+    return float(total)
 
 
 @_inlined
-def _exchange(low: float, high: float, bit: int) -> Any:
-    """Two lanes `bit` apart sum two values: the lower lane gets `low`'s sum, the other `high`'s."""
-    upper = thread.threadIdx.x & bit
-    return (high if upper else low) + thread.shfl_xor_sync(0xFFFFFFFF, low if upper else high, bit)
-
-
-@_inlined
-def _write_columns(u: Any, v: Any, real: Any, out: Any, first: int) -> None:
-    """Sum four columns of both kernels down the warp, halving the values at every exchange."""
-    a = _exchange(_dot(u[0], real), _dot(v[0], real), 16)
-    b = _exchange(_dot(u[1], real), _dot(v[1], real), 16)
-    c = _exchange(_dot(u[2], real), _dot(v[2], real), 16)
-    d = _exchange(_dot(u[3], real), _dot(v[3], real), 16)
-    total = _exchange(_exchange(a, c, 8), _exchange(b, d, 8), 4)
-    total = _exchange(total, total, 2)
-    total, lane = _exchange(total, total, 1), thread.threadIdx.x
-    if lane % 4 == 0 and first + (lane >> 2 & 3) < out.shape[1]:
-        out[lane >> 4, first + (lane >> 2 & 3)] = total
-
-
-@_inlined
-def _take(u: Any, v: Any, sums: Any, real: bool) -> Any:
-    """Add one column of both kernels to the sums by row, unless it is padding."""
-    if not real:
+def _take(u: Any, v: Any, real: Any, sums: Any, out: Any, j: int) -> Any:
+    """Add one column of both kernels to the sums by row, and write its own sums."""
+    if j >= out.shape[1]:
         return sums
+    by_column = _down_the_warp(u, real), _down_the_warp(v, real)
+    if thread.threadIdx.x == 0:
+        out[0, j], out[1, j] = by_column
     squares = _add_products(sums[2], u, u), _add_products(sums[4], v, v)
     return _add(sums[0], u), _add(sums[1], v), squares[0], _add_products(sums[3], u, v), squares[1]
 
@@ -271,7 +255,6 @@ def _take(u: Any, v: Any, sums: Any, real: bool) -> Any:
 def _summer(shape_x: tuple[int, int, int], shape_y: tuple[int, int, int]) -> Any:
     """Partial sums go to places of their own, not through atomics, so that reruns are identical."""
     patch_x, patch_y = _patch(*shape_x), _patch(*shape_y)
-    rows_x, rows_y = (shape[2] + 1 if shape[2] <= 64 else 0 for shape in (shape_x, shape_y))
 
     def sweep(
         xa: Any, ya: Any, xb: Any, yb: Any, parameters: Any, offsets: Any,
@@ -282,26 +265,15 @@ def _summer(shape_x: tuple[int, int, int], shape_y: tuple[int, int, int]) -> Any
         i, zero = top + row, (0.0, 0.0, 0.0, 0.0)
         left, sums = end - i, (zero, zero, zero, zero, zero)
         real = 1.0 * (left > 0), 1.0 * (left > 32), 1.0 * (left > 64), 1.0 * (left > 96)
-        warmth = 0.0
         for place in range(warp * _COLUMNS, min((warp + 1) * _COLUMNS, out.shape[1]), 4):
             # Masking shows the compiler that no index is negative, so it adds no wrap-around.
             at, j = i & 0x3FFFFFFF, (first + place) & 0x3FFFFFFC
-            if _WARM and place % _WARP == 0:
-                # One wait for the next 32 points to reach the cache, in place of one a load.
-                ahead = j + thread.threadIdx.x
-                for c in range(rows_x):
-                    warmth += xb[c, ahead]
-                for c in range(rows_y):
-                    warmth += yb[c, ahead]
             u = patch_x(xa, xb, at, j, parameters[0], offsets[0])
             v = patch_y(ya, yb, at, j, parameters[1], offsets[1])
-            _write_columns(u, v, real, out, place)
-            sums = _take(u[0], v[0], sums, True)
-            sums = _take(u[1], v[1], sums, place + 1 < out.shape[1])
-            sums = _take(u[2], v[2], sums, place + 2 < out.shape[1])
-            sums = _take(u[3], v[3], sums, place + 3 < out.shape[1])
-        if warmth == 1e-300:  # never, but the loads must seem to matter
-            return
+            sums = _take(u[0], v[0], real, sums, out, place)
+            sums = _take(u[1], v[1], real, sums, out, place + 1)
+            sums = _take(u[2], v[2], real, sums, out, place + 2)
+            sums = _take(u[3], v[3], real, sums, out, place + 3)
         for n in range(5):
             _store(by_row[warp], n, row, sums[n])
 
