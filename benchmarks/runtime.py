@@ -77,7 +77,7 @@ def checkpoints() -> None:
 
 
 def scaling() -> None:
-    _exact(160_000)
+    _exact(250_000)
     command = ["run", "flow.yaml", "--force=pair", "-q"]
     one, two = (run_scalehsic(*command, f"--workers={n}") for n in (1, 2))
     print(f"One worker: {one}\nTwo workers: {two}\nSpeed-up: {one.seconds / two.seconds:.2f}")
