@@ -35,7 +35,7 @@ def triangle(job: Job, variables: Sequence[Variable]) -> tuple[BlockPairs, float
         step = -(-m // -(-m // max(step, 32)))
         memory = 32 * step * (step + 2 * width)
     else:
-        wanted = min(max(m / 4, 4 * TILE), math.sqrt(0.5 / pair), 98_000, cells(job) / (2 * width))
+        wanted = min(max(m / 4, 4 * TILE), math.sqrt(2 / pair), 98_000, cells(job) / (2 * width))
         step = max(1, int(wanted) // TILE) * TILE
         memory = 32 * min(m, step) * width + 32 * min(m, TILE) ** 2
     memory += 32 * m * len(variables)
