@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from scalehsic import specs
+from scalehsic.core.scaling import is_multiscale
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
@@ -31,10 +32,6 @@ def without_empty_columns(sources: Sequence[Source]) -> tuple[list[Source], int]
         for source in sources
     ]
     return kept, sum(a.shape[1] - b.shape[1] for a, b in zip(sources, kept, strict=True))
-
-
-def is_multiscale(kernel: Any) -> bool:
-    return getattr(kernel, "bandwidth", None) == "multiscale"
 
 
 def refuse_multiscale(kernel: Any) -> None:

@@ -16,14 +16,13 @@ from scalehsic.analyses.estimate import (
     announce,
     choose,
     estimate,
-    is_multiscale,
     method_of,
     ranks_of,
     without_empty_columns,
 )
 from scalehsic.analyses.outcome import Outcome
 from scalehsic.core.pvalues import nulls, series
-from scalehsic.core.scaling import MULTISCALE
+from scalehsic.core.scaling import MULTISCALE, is_multiscale
 from scalehsic.core.statistic import normalized
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
@@ -223,4 +222,4 @@ def _from_screen(
         return None
     from scalehsic.passes.screen.pairs import single_pair
 
-    return single_pair(job, sources[0], sources[1], kernels, rows, groups)[0]
+    return single_pair(job, sources[0], sources[1], kernels, rows, groups)

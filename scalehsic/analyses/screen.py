@@ -189,7 +189,7 @@ def _null_used(pairing: Pairing) -> str:
         np.bincount(t.kinds[t.facts["reason"] == 0], minlength=4) for t in (pairing.x, pairing.y)
     )
     pairs = np.outer(x, y) - np.diag(x) * pairing.symmetric
-    serial = pairs[order.needs_series(*[np.arange(4, dtype=np.int8)] * 2)].sum()
+    serial = pairs[order.SERIES_BY_KINDS].sum()
     return "independent" if serial == 0 else "series" if serial == pairs.sum() else "mixed"
 
 

@@ -15,6 +15,10 @@ Floats = NDArray[np.float64]
 MULTISCALE = (1.0, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
 
 
+def is_multiscale(kernel: object) -> bool:
+    return getattr(kernel, "bandwidth", None) == "multiscale"
+
+
 def resolve_scale(kernel: AnyKernel, default: Scale = "standard") -> Scale:
     """The kernel's scale. A numeric bandwidth and a distance are in the data's own units."""
     if isinstance(kernel, Delta):

@@ -37,6 +37,10 @@ def needs_series(x: Kinds, y: Kinds) -> NDArray[np.bool_]:
     return needed
 
 
+_EVERY_KIND = np.arange(CLOCK + 1, dtype=np.int8)
+SERIES_BY_KINDS = needs_series(_EVERY_KIND, _EVERY_KIND)
+
+
 @compiled("f8[:, ::1](u2[:, ::1], i4[::1], f8[:, ::1], i8[::1], f8[:, ::1])", fastmath=False)
 def deviations(
     codes: NDArray[np.uint16],

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from scalehsic.core.pvalues import nulls, order
 from scalehsic.core.pvalues.anomalies import adjustable_values
-from scalehsic.core.scaling import MULTISCALE, resolve_scale
+from scalehsic.core.scaling import MULTISCALE, is_multiscale, resolve_scale
 from scalehsic.core.screen import bins, factor, panel, summary
 from scalehsic.core.screen.bins import Codes
 from scalehsic.core.screen.block import READ_ROWS, Side
@@ -73,7 +73,7 @@ class Columns:
 
 def zooms(kernels: Sequence[AnyKernel]) -> Sequence[float]:
     """The multiples of the bandwidth that the screen goes through."""
-    return MULTISCALE if any(map(_is_multiscale, set(kernels))) else (1.0,)
+    return MULTISCALE if any(map(is_multiscale, set(kernels))) else (1.0,)
 
 
 def likely_rank(kernel: AnyKernel, m: int) -> int:
@@ -81,7 +81,7 @@ def likely_rank(kernel: AnyKernel, m: int) -> int:
     rank = 128 if isinstance(kernel, Laplace | Distance) else 6
     if isinstance(kernel, Gaussian) and resolve_scale(kernel, "rank") != "rank":
         rank = 24
-    return min(rank, m) * (20 if _is_multiscale(kernel) else 1)
+    return min(rank, m) * (20 if is_multiscale(kernel) else 1)
 
 
 def _feature_bytes(m: int, rank: int, groups: int = 1) -> int:
@@ -138,10 +138,6 @@ def prepare(
 
 def _retile(source: Source, target: Any, budget: int, _: int) -> None:
     retile(source, target, budget)
-
-
-def _is_multiscale(kernel: AnyKernel) -> bool:
-    return isinstance(kernel, Gaussian) and kernel.bandwidth == "multiscale"
 
 
 @dataclass(frozen=True)
@@ -223,7 +219,7 @@ class _Task:
             reason = _IDENTIFIER
         elif len(used) > 1:
             points = factor.scaled(values[used], weights, resolve_scale(kernel, "rank"))
-            scales = self.scales if _is_multiscale(kernel) else (1.0,)
+            scales = self.scales if is_multiscale(kernel) else (1.0,)
             fits = [factor.fit(points, weights, kernel, self.tolerance, zoom) for zoom in scales]
         if not reason and not len(fits[0].table):
             reason = _CONSTANT

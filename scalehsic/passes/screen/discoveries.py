@@ -75,8 +75,9 @@ class ListBand:
         merit = records["grade"].astype(np.uint64) << 32 | records["normalized"].view(np.uint32)
         records = records.take(np.argsort(~merit, kind="stable")[:most])
         a, b, grades = records["a"].copy(), records["b"].copy(), records["grade"].copy()
-        serial = order.needs_series(*[np.arange(4, dtype=np.int8)] * 2)
-        serial = serial[self.pairing.x.kinds[a], self.pairing.y.kinds[b]].astype(np.int8)
+        serial = order.SERIES_BY_KINDS[self.pairing.x.kinds[a], self.pairing.y.kinds[b]].astype(
+            np.int8
+        )
 
         def words(codes: NDArray[Any], names: Sequence[str]) -> Any:
             return pa.array(names, pa.large_string()).take(codes)

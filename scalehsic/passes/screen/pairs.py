@@ -121,12 +121,11 @@ def pair_up(
 
 def single_pair(
     job: Job, x: Source, y: Source, kernels: Sequence[AnyKernel], rows: str, groups: Any
-) -> tuple[float | None, bool]:
-    """A screen's log p for two single columns (None if left out), and if it is a series's."""
+) -> float | None:
+    """A screen's log p for two single columns, or None if it would leave the pair out."""
     pairing = pair_up(job, [x, y], [[k] for k in kernels], rows, groups, 1e-3, 0)
     log_p = float(pairing.score((0, 0), -math.inf).log_p[0, 0])
-    serial = bool(order.needs_series(pairing.x.kinds, pairing.y.kinds)[0, 0])
-    return None if math.isnan(log_p) else log_p, serial
+    return None if math.isnan(log_p) else log_p
 
 
 def _judge(tables: Sequence[Columns], rows: str, timed: bool) -> order.Verdict:
