@@ -26,6 +26,8 @@ STEPS = {
 }
 FAULTS = ("kill -9", "SIGTERM", "worker")
 SHAPES = {"wide": (1500, 3000), "x": (30_000, 80), "tall_x": (200_000, 10)}
+# These jobs are short, and would otherwise finish without starting a worker to kill.
+EAGER = "import scalehsic.cli as c, scalehsic.engine.dispatch as d; d.START = 0; c.main()"
 
 
 @dataclass
@@ -52,7 +54,7 @@ def prepare(folder: Path) -> None:
 
 def attempt(workflow: Path, output: str, workers: int, fault=None, block=0, delay=0.0) -> Attempt:
     """Run the workflow. A fault strikes `delay` seconds after that many blocks are done."""
-    command = [sys.executable, "-m", "scalehsic", "run", workflow, f"--set=output={output}"]
+    command = [sys.executable, "-c", EAGER, "run", workflow, f"--set=output={output}"]
     command += [f"--workers={workers}", "--memory=1GB", "--verbose"]
     blocks, lines, ended = [], [], None
     with subprocess.Popen(
@@ -68,6 +70,7 @@ def attempt(workflow: Path, output: str, workers: int, fault=None, block=0, dela
                 victim = children[0].pid if fault == "worker" else driver.pid
                 os.kill(victim, signal.SIGTERM if fault == "SIGTERM" else signal.SIGKILL)
                 fault, ended = None, time.monotonic()
+    assert fault is None, f"the run ended before the fault: {fault}"
     return Attempt(driver.returncode, blocks, ended or time.monotonic(), "".join(lines))
 
 

@@ -20,6 +20,7 @@ MANY_BLOCKS = """
 import numpy as np, scalehsic as sh
 from scalehsic.engine.job import start
 with start(sh.Runtime(workers=2, workdir="work")) as job:
+    job.expect(30)
     total = job.fold("count", lambda key: {"n": np.ones(100)}, range(100_000))
 assert total["n"][0] == 100_000
 """

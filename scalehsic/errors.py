@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable
 
 
@@ -24,6 +25,11 @@ def suggest(name: object, choices: Iterable[str]) -> str:
         return f"Did you mean {near[0]!r}?"
     more = f", and {len(names) - 20:,} more" if len(names) > 20 else ""
     return f"Choose from: {', '.join(names[:20])}{more}." if names else "None is defined."
+
+
+def public(text: str) -> str:
+    """A path or URL without the password or signed query that it may carry."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", text) if "://" in text else text
 
 
 def explain(error: Exception) -> tuple[str, bool]:

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import scalehsic as sh
+from scalehsic.engine.job import start
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,4 +21,6 @@ def shared():
 def two_workers():
     """A runtime whose two worker processes are started once for all tests."""
     with sh.Runtime(workers=2) as runtime:
+        with start(runtime) as job:
+            assert job.dispatcher.cluster  # short jobs would not start them
         yield runtime

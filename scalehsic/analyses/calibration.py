@@ -10,7 +10,7 @@ import numpy as np
 from scalehsic import specs
 from scalehsic.analyses.estimate import Estimate
 from scalehsic.analyses.outcome import Shape
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats, Groups, Rows
 from scalehsic.core.pvalues import atoms, nulls, order, profiles, series, shuffles
 from scalehsic.core.pvalues.combine import log_combined
 from scalehsic.core.screen.summary import log_pvalue_within
@@ -19,10 +19,9 @@ from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes import features, lumps
-from scalehsic.passes.complete import Rows
 from scalehsic.passes.factored import Factored, factored
 from scalehsic.passes.order import judge_order
-from scalehsic.passes.permutations import Groups, centred, permuted
+from scalehsic.passes.permutations import centred, permuted
 
 PERMUTATIONS = 999
 SKETCH = specs.Cholesky(tolerance=1e-5, max_rank=128)  # enough for a factor's leading axes

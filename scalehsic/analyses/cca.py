@@ -10,8 +10,8 @@ import numpy as np
 from scalehsic.analyses import heldout
 from scalehsic.analyses.calibration import Ordering, as_pvalue, ordering
 from scalehsic.analyses.cca_result import CCAResult
-from scalehsic.analyses.model import filled, fit_views, method_name, variables_of
-from scalehsic.core.kernels import Floats
+from scalehsic.analyses.fitting import PLOTTED, filled, fit_views, method_name, variables_of
+from scalehsic.arrays import Floats
 from scalehsic.core.models import cca
 from scalehsic.core.models.folds import CrossValidation, units, without
 from scalehsic.core.moments import Moments
@@ -23,12 +23,11 @@ from scalehsic.passes.models import associations
 from scalehsic.passes.models.projection import Projection, fitted_scores
 from scalehsic.passes.moments import Folds
 from scalehsic.passes.variables import one_each, prepare
-from scalehsic.passes.views import View, require_memory
+from scalehsic.passes.views import View
 
 FOLDS = 5
 WHOLE, RANK = 512, 256  # "auto" is exact up to so many rows, and has at most this rank beyond
 _TESTED = 20  # an update with fewer rows adds no test
-_PLOTTED = 2000
 
 
 def fit(
@@ -68,7 +67,7 @@ def fit(
         Projection.of(job, sources[k], view, weights[k] * flips, total.mean(k))
         for k, view in enumerate(views)
     ]
-    shown = slice(None, None, -(-len(sample) // _PLOTTED))
+    shown = slice(None, None, -(-len(sample) // PLOTTED))
     return CCAResult(
         projections,
         **parts,
@@ -132,7 +131,7 @@ def update(job: Job, model: CCAResult, views: Any, align: Any) -> CCAResult:
 
 def _sum(job: Job, views: Sequence[View], folds: Folds) -> list[Moments]:
     rank = sum(view.rank for view in views)
-    require_memory(job, 8 * (2 * FOLDS + 6) * rank**2, f"CCA with a total rank of {rank:,}")
+    job.require(8 * (2 * FOLDS + 6) * rank**2, f"CCA with a total rank of {rank:,}")
     moments.expect(job, views)
     with np.errstate(over="ignore", invalid="ignore"):
         sums = moments.fold_moments(job, views, folds)[0]

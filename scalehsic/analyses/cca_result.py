@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.analyses import wording
 from scalehsic.analyses.model import Model
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 from scalehsic.core.moments import Moments
 from scalehsic.engine.runtime import Runtime
+from scalehsic.report import wording
 
 
 @dataclass(frozen=True, eq=False)

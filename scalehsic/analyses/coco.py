@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.analyses import calibration, wording
+from scalehsic.analyses import calibration
 from scalehsic.analyses.estimate import estimate
-from scalehsic.analyses.model import Model, filled, fit_views, method_name, plotted, variables_of
-from scalehsic.core.kernels import Floats
+from scalehsic.analyses.fitting import filled, fit_views, method_name, plotted, variables_of
+from scalehsic.analyses.model import Model
+from scalehsic.arrays import Floats
 from scalehsic.core.models import cca
 from scalehsic.core.pvalues import nulls, shuffles
 from scalehsic.data.source import Source
@@ -20,6 +21,7 @@ from scalehsic.passes import moments
 from scalehsic.passes.factored import Factored
 from scalehsic.passes.models.projection import Projection
 from scalehsic.passes.permutations import permuted
+from scalehsic.report import wording
 
 WHOLE = 1024  # "auto" is exact up to so many rows
 _AXES = 32  # of each factor, for the permutation test

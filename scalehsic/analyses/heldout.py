@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from scalehsic.analyses.calibration import Ordering
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats, cut
 from scalehsic.core.pvalues import nulls, order, series
 from scalehsic.core.pvalues.combine import log_combined
 from scalehsic.core.pvalues.shuffles import Shuffler, pvalue, strip_products
@@ -65,8 +65,7 @@ def log_fisher(log_ps: Sequence[float]) -> float:
 def _scores(
     views: Sequence[View], weights: list[Floats], folds: Folds, fold: int, last: int, block: slice
 ) -> State:
-    starts = range(block.start, min(block.stop, last), STRIDE)
-    strides = [slice(start, min(start + STRIDE, block.stop)) for start in starts]
+    strides = [stride for stride in cut(block, STRIDE) if stride.start < last]
     rows = np.concatenate([s.start + np.flatnonzero(folds.of(s) == fold) for s in strides])
     if not len(rows):
         return {"scores": np.empty((len(views), 0))}

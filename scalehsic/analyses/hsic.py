@@ -7,7 +7,6 @@ from statistics import NormalDist
 from typing import Any, ClassVar
 
 from scalehsic import specs
-from scalehsic.analyses import wording
 from scalehsic.analyses.calibration import ordering
 from scalehsic.analyses.estimate import (
     announce,
@@ -23,6 +22,7 @@ from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes.variables import prepare
+from scalehsic.report import wording
 from scalehsic.results.base import Result
 
 _JUDGED = 2**15  # rows enough to see serial dependence that would narrow an interval

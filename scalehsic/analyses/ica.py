@@ -8,10 +8,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.analyses import wording
-from scalehsic.analyses.model import Model, plotted, require_numbers, variables_of
+from scalehsic.analyses.fitting import plotted, require_numbers, variables_of
+from scalehsic.analyses.model import Model
+from scalehsic.arrays import Floats
 from scalehsic.core import maps
-from scalehsic.core.kernels import PANEL, Floats
+from scalehsic.core.kernels import PANEL
 from scalehsic.core.models import cca, ica
 from scalehsic.core.models.krylov import leading_eigenpairs
 from scalehsic.data.source import Source
@@ -21,7 +22,8 @@ from scalehsic.passes import features, moments
 from scalehsic.passes.models import linear
 from scalehsic.passes.models.projection import Projection, fitted_scores
 from scalehsic.passes.variables import Variable
-from scalehsic.passes.views import View, require_memory, row_blocks
+from scalehsic.passes.views import View, row_blocks
+from scalehsic.report import wording
 
 MOST_SOURCES = 32
 _SEARCHED = 2000  # rows
@@ -167,7 +169,7 @@ def _axes(job: Job, view: View) -> _Axes:
 def _leading_axes(job: Job, x: Variable, count: int | None, seed: int) -> _Axes:
     """For a wide table: as many as are wanted, or enough to see that there are too many."""
     count = min(count or x.d, MOST_SOURCES + 1)
-    require_memory(job, 32 * x.d * max(32, 6 * count), f"Whitening {x.d:,} columns")
+    job.require(32 * x.d * max(32, 6 * count), f"Whitening {x.d:,} columns")
     mean, start = linear.mean(job, x), np.random.default_rng(seed).standard_normal((x.d, count))
     spectrum, axes, _ = leading_eigenpairs(
         partial(linear.covariance_times, job, x, mean), start, 1e-5, max(32, 6 * count)

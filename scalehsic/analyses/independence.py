@@ -9,7 +9,6 @@ import numpy as np
 
 from scalehsic import specs
 from scalehsic.analyses import calibration as calibrate
-from scalehsic.analyses import wording
 from scalehsic.analyses.calibration import Calibration, Null, Ordering
 from scalehsic.analyses.estimate import (
     Estimate,
@@ -21,6 +20,7 @@ from scalehsic.analyses.estimate import (
     without_empty_columns,
 )
 from scalehsic.analyses.outcome import Outcome
+from scalehsic.arrays import Groups
 from scalehsic.core.pvalues import nulls, series
 from scalehsic.core.scaling import MULTISCALE, is_multiscale
 from scalehsic.core.statistic import normalized
@@ -30,10 +30,10 @@ from scalehsic.errors import InputError
 from scalehsic.passes import features
 from scalehsic.passes.factored import Factored
 from scalehsic.passes.groups import read_groups
-from scalehsic.passes.permutations import Groups
 from scalehsic.passes.variables import Variable, one_each, prepare
 from scalehsic.passes.views import View
 from scalehsic.passes.within import within_products
+from scalehsic.report import wording
 
 _SMOOTH_ROWS = 20  # below this, there are too few distinct permutations for a smooth null
 

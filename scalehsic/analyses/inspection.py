@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scalehsic.arrays import pack
 from scalehsic.data.source import Source
 from scalehsic.data.store import tiles
 from scalehsic.data.words import LABELS
@@ -67,9 +68,7 @@ def survey(job: Job, source: Source) -> Inspection:
         tiles((m, d), source.chunks, source.chunks if not source.in_memory else (1, 1), 2**27)
     )
     if source.sparse:
-        from scalehsic.data.sparse import spans
-
-        blocks = [(slice(None), span) for span in spans(source.nonzeros(), 2**22)]
+        blocks = [(slice(None), span) for span in pack(source.nonzeros(), 2**22)]
     job.expect(m * d * 5e-9, blocks=len(blocks))
     start = {"missing": np.zeros(d, int), "least": np.full(d, np.nan), "most": np.full(d, np.nan)}
     found = job.fold("inspect", partial(_measure, source), blocks if m else [], _merge, start)

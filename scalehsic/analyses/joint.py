@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.analyses import wording
 from scalehsic.analyses.calibration import (
     PERMUTATIONS,
     SKETCH,
@@ -19,7 +18,7 @@ from scalehsic.analyses.calibration import (
 )
 from scalehsic.analyses.estimate import EXACT_ROWS, refuse_multiscale, without_empty_columns
 from scalehsic.analyses.outcome import Outcome
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 from scalehsic.core.pvalues import nulls, order, series, shuffles
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
@@ -28,6 +27,7 @@ from scalehsic.passes import features, joint, lumps
 from scalehsic.passes.exact import triangle
 from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.variables import Variable, prepare
+from scalehsic.report import wording
 
 _PERMUTED_ROWS = 1000  # up to here "auto" permutes
 _DENSE_ROWS = 2500  # and up to here permutations are of the exact statistic

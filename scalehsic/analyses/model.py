@@ -7,28 +7,16 @@ from typing import Any, Self
 import numpy as np
 from upath import UPath
 
-from scalehsic import specs
-from scalehsic.analyses.estimate import refuse_multiscale
-from scalehsic.analyses.stored import StoredTable
-from scalehsic.core.kernels import Floats
 from scalehsic.data import saved
 from scalehsic.data.deferred import BUDGET
 from scalehsic.data.source import Source
-from scalehsic.data.store import create_array, open_array
-from scalehsic.engine.files import remove
+from scalehsic.data.store import open_array
 from scalehsic.engine.job import Job, start
 from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import InputError
-from scalehsic.passes import features
-from scalehsic.passes.empty import filled_columns
-from scalehsic.passes.models.projection import Projection, fitted_scores, on_disk, project
+from scalehsic.passes.models.projection import Projection, on_disk, project
 from scalehsic.passes.points import Lazy
-from scalehsic.passes.variables import Variable, one_each, prepare
-from scalehsic.passes.views import View
-from scalehsic.results.base import Result, load
-
-_PLOTTED = 2000
-_CSV_CELLS = 10**6
+from scalehsic.results.base import Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,124 +95,8 @@ class Model(Result):
         return model
 
 
-@dataclass(frozen=True, eq=False)
-class Scores(StoredTable):
-    """A model's scores of new rows. `data` reads them."""
-
-    kind = "transform"
-    model: str
-
-    def describe(self) -> list[Any]:
-        first = self.data.select(slice(0, 5), slice(0, 8))
-        return [
-            f"Scored {self.rows:,} rows with a {self.model} model. The first {first.shape[0]}:",
-            as_frame(first),
-        ]
-
-
-def as_frame(source: Source) -> Any:
-    """A small numeric source as a DataFrame, with any row labels as its first column."""
-    import pandas as pd
-
-    frame = pd.DataFrame(source.read(), columns=list(source.columns))
-    if source.labels is not None:
-        frame.insert(0, source.labels.name or "row", source.row_labels, allow_duplicates=True)
-    return frame
-
-
-def as_model(model: Any) -> Model:
-    found = model if isinstance(model, Result) else load(model)
-    if not isinstance(found, Model):
-        raise InputError(
-            f"The result of {found.kind} cannot score new rows. Give a model from kernel_cca, "
-            "coco, supervised_pca or kernel_ica."
-        )
-    return found
-
-
-def apply(job: Job, model: Model, views: Any, view: int | None, align: Any, out: Any) -> Scores:
-    """Store all the scores as one table, whose columns are named view1.1, view1.2, view2.1, ..."""
-    pairs = model.matched(job, views, view, align)
-    names = [
-        f"view{k}.{j + 1}" if len(model._projections) > 1 else f"component{j + 1}"
-        for k, (projection, _) in enumerate(pairs, 1 + (view or 0))
-        for j in range(projection.weights.shape[1])
-    ]
-    m = pairs[0][1].shape[0]
-    labels = next((s.labels for _, s in pairs if s.labels is not None), None)
-    if m == 0:
-        raise InputError(f"{pairs[0][1].name} has no rows.")
-    with job.output(out) as folder:
-        project(job, pairs, _target(folder / "values", m, len(names)))
-        for part in ("row", "column"):  # an interrupted run may have begun them
-            remove(folder / part)
-        record = labels and saved.write_labels(folder, [labels.load()], labels.timed, labels.name)
-        data = saved.finish(folder, "scores", names, labels=record)
-        if m * len(names) <= _CSV_CELLS:
-            from scalehsic.data.tables import write_csv
-
-            write_csv(as_frame(data), folder / "scores.csv")
-        Scores(m, len(names), data, model.kind).write(folder)
-    result: Scores = load(folder if out is None else out)
-    return result
-
-
 def open_views(job: Job, views: Sequence[Any], align: Any, first: int = 0) -> list[Source]:
     return job.open({f"view {k}": view for k, view in enumerate(views, first + 1)}, align)
-
-
-def variables_of(
-    job: Job, sources: Sequence[Source], kernel: Any, seed: int, least: int = 4
-) -> list[Variable]:
-    """The variables, less any columns that are wholly empty."""
-    refuse_multiscale(kernel)
-    used = [filled_columns(source) for source in sources]
-    filled = [source.select(columns=columns) for source, columns in zip(sources, used, strict=True)]
-    variables = prepare(job, filled, kernel, seed, least)
-    return [replace(v, order=columns[v.order]) for v, columns in zip(variables, used, strict=True)]
-
-
-def require_numbers(source: Source, why: str) -> None:
-    if source.categorical.any():
-        column = source.columns[int(source.categorical.argmax())]
-        raise InputError(f"{why}, and column {column!r} of {source.name} is a category. Drop it.")
-
-
-def filled(sources: Sequence[Source], variables: Sequence[Variable]) -> list[Source]:
-    """The columns of each source that its variable took."""
-    return [s.select(columns=np.sort(v.order)) for s, v in zip(sources, variables, strict=True)]
-
-
-def fit_views(
-    job: Job, variables: Sequence[Variable], method: Any, seed: int, whole: int, rank: int = 512
-) -> list[View]:
-    """Each variable's map. "auto" is exact up to `whole` rows, and of at most `rank` beyond."""
-    auto: specs.AnyMethod = "exact" if variables[0].m <= whole else specs.Cholesky(max_rank=rank)
-    methods = one_each(method, len(variables), "method")
-    return [
-        features.fit(job, variable, auto if each == "auto" else each, seed, k)
-        for k, (variable, each) in enumerate(zip(variables, methods, strict=True))
-    ]
-
-
-def method_name(views: Sequence[View]) -> str:
-    rough = [view.method for view in views if not view.precise]
-    return " and ".join(dict.fromkeys(rough)) or "exact"
-
-
-def plotted(view: View, projection: Projection, seed: int) -> tuple[Any, Floats]:
-    """A sample of the fitted rows, and their scores."""
-    rows = view.variable.sample(_PLOTTED, seed)
-    return rows, fitted_scores(view, projection.weights, rows) - projection.origin
-
-
-def colouring(source: Source, variable: Variable, rows: Any) -> dict[str, Any]:
-    """What a plot needs to colour some rows by a variable's first column."""
-    j, scaler = int(variable.order[0]), variable.scaler
-    values = variable.block(rows)[:, :1][:, 0] * scaler.spread[0] + scaler.centre[0]
-    levels = list(source.levels(j)) if source.categorical[j] else None
-    label = source.name if source.table.names is None else source.columns[j]
-    return {"colour": values, "levels": levels, "label": label}
 
 
 def _array(job: Job, pair: tuple[Projection, Source]) -> Any:
@@ -233,15 +105,12 @@ def _array(job: Job, pair: tuple[Projection, Source]) -> Any:
         project(job, [pair], scores := np.empty(shape))
         return scores
     with job.output(None) as folder:
-        project(job, [pair], _target(folder / "values", *shape))
+        project(job, [pair], new_scores(folder, *shape))
     return open_array(folder / "values")
 
 
-def _target(path: UPath, m: int, width: int) -> Any:
-    if (path / "zarr.json").exists():  # a resumed run keeps the chunks that it has written
-        return open_array(path, writable=True)
-    chunks = min(m, max(1, saved.CHUNK // width)), width
-    return create_array(path, (m, width), "f8", chunks, compress=False, dimension_names=saved.DIMS)
+def new_scores(folder: UPath, m: int, width: int) -> Any:
+    return saved.new_values(folder, (m, width), (min(m, max(1, saved.CHUNK // width)), width))
 
 
 def _with_points(projection: Projection, points: Any) -> Projection:

@@ -8,10 +8,10 @@ import numpy as np
 from upath import UPath
 
 from scalehsic import specs
-from scalehsic.analyses import wording
-from scalehsic.analyses.model import as_frame, colouring, require_numbers, variables_of
-from scalehsic.analyses.stored import StoredTable
-from scalehsic.core.kernels import PANEL, Floats, panels
+from scalehsic.analyses.fitting import PLOTTED, colouring, require_numbers, variables_of
+from scalehsic.analyses.stored import StoredTable, as_frame
+from scalehsic.arrays import Floats
+from scalehsic.core.kernels import PANEL, panels
 from scalehsic.core.models.cca import signs
 from scalehsic.core.models.unfolding import Graph, flatten, spread_labels, unfold
 from scalehsic.core.scaling import sample_rows
@@ -22,13 +22,12 @@ from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes import features
 from scalehsic.passes.models.neighbours import neighbour_graph
-from scalehsic.passes.views import require_memory
+from scalehsic.report import wording
 
 MOST_ROWS = 10_000
 _LABELS = specs.Cholesky(tolerance=1e-4, max_rank=128)
 _SMALL = 100
 _FLAT = 0.95
-_PLOTTED = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +105,7 @@ def embed(
     (x,) = variables_of(job, [source], specs.Linear(scale="none"), seed, max(4, count + 1))
     m, neighbours = x.m, min(neighbours, x.m - 1)
     rank = min(m - 1, max(12, neighbours + 4, count + 4))
-    require_memory(job, 8 * m * (1536 + min(x.d, PANEL) + 4 * neighbours * rank), "Unfolding")
+    job.require(8 * m * (1536 + min(x.d, PANEL) + 4 * neighbours * rank), "Unfolding")
     job.expect(m * m * x.d / 2e10 + 5e-4 * m * neighbours)
     graph, pieces = neighbour_graph(job, x, neighbours)
     if not 0 < graph.lengths.max() < 1e150:
@@ -126,7 +125,7 @@ def embed(
     coordinates[rows], embedding = points, np.full((total, count), np.nan)
     flat = variances[:count].sum() >= _FLAT * variances.sum()
     embedding[rows] = flatten(graph, points[:, :count]) if flat else points[:, :count]
-    shown, names = sample_rows(m, _PLOTTED, seed), [f"component{j + 1}" for j in range(count)]
+    shown, names = sample_rows(m, PLOTTED, seed), [f"component{j + 1}" for j in range(count)]
     if colours["colour"] is not None:
         colours["colour"] = colours["colour"][shown]
     labels = source.labels and Labels.of(source.row_labels, source.labels.name)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.analyses import wording
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
+from scalehsic.report import wording
 from scalehsic.results.base import Result
 
 Shape = tuple[float, float, float]  # the mean, standard deviation and skewness of a null

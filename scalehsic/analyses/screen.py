@@ -11,6 +11,7 @@ from upath import UPath
 
 from scalehsic.analyses import screen_store
 from scalehsic.analyses.screen_result import ScreenResult
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core.pvalues import nulls, order, series
 from scalehsic.core.scaling import resolve_scale, sample_rows
 from scalehsic.core.screen import fdr as grading
@@ -125,7 +126,7 @@ def _matrix(
     folder: UPath | None,
     pairing: Pairing,
     cells: Shelf,
-    qvalues: NDArray[np.float64],
+    qvalues: Floats,
     coordinates: screen_store.Coordinates,
 ) -> dict[str, Any]:
     """Have the job write the matrix to `folder`; or, with neither, make it here in memory."""
@@ -199,7 +200,7 @@ def _window_note(pairing: Pairing) -> str:
     return f"; series are tested on their first {series.WINDOW:,} rows"
 
 
-def _histogram(counts: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+def _histogram(counts: Indices) -> dict[str, NDArray[Any]]:
     """At most 400 points: how many pairs have each log10 p-value, from the smallest."""
     grades = np.flatnonzero(counts[1:])[::-1] + 1
     ranks = np.cumsum(counts[grades])
@@ -270,6 +271,6 @@ def _samples(
         samples[side] = {
             "names": [known[j] for j in places],
             "levels": [list(source.levels(j)) if source.categorical[j] else None for j in places],
-            "values": source.take(rows, places) if places else np.empty((0, 0)),
+            "values": source.read(rows, places) if places else np.empty((0, 0)),
         }
     return samples

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from scalehsic.analyses.screen_store import Coordinates, Store, missed_by_correlation
-from scalehsic.analyses.wording import pvalue_text
 from scalehsic.data.labels import Grid
 from scalehsic.data.tables import write_csv, write_parquet
-from scalehsic.engine.files import locate
+from scalehsic.files import locate
+from scalehsic.report.wording import pvalue_text
 from scalehsic.results.base import Result
 
 if TYPE_CHECKING:

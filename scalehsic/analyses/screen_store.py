@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from scalehsic.data.store import create_array, location, open_array
-from scalehsic.engine.files import make_folder
+from scalehsic.files import make_folder
 
 Coordinates = Mapping[str, tuple[str, NDArray[Any]]]
 

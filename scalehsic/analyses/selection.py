@@ -9,11 +9,10 @@ import pandas as pd
 from upath import UPath
 
 from scalehsic import specs
-from scalehsic.analyses import wording
 from scalehsic.analyses.estimate import refuse_multiscale
-from scalehsic.analyses.model import variables_of
+from scalehsic.analyses.fitting import variables_of
 from scalehsic.analyses.stored import StoredTable
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 from scalehsic.core.models.lasso import lasso_path
 from scalehsic.core.pvalues import nulls
 from scalehsic.core.scaling import sample_rows
@@ -29,6 +28,7 @@ from scalehsic.passes.models import greedy, relevance
 from scalehsic.passes.screen import columns
 from scalehsic.passes.screen.columns import Columns
 from scalehsic.passes.variables import one_each
+from scalehsic.report import wording
 
 # Half the median distance between ranks, at which a curve scores nearly as well as a line.
 KERNEL = specs.Gaussian(0.15, "rank")

@@ -8,29 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from scalehsic.analyses.stored import StoredTable
+from scalehsic.arrays import Floats
 from scalehsic.data import saved
-from scalehsic.data.store import create_array, open_array
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.results.base import load
-
-Column = NDArray[np.float64]
 
 _TILES_A_TASK = 32
 _ROOT3 = 3**0.5
 _WAVE = 4.493409  # tan x = x, which leaves this sine uncorrelated with its argument
 
 
-def _circle(u: Column, random: Generator) -> tuple[Column, Column]:
+def _circle(u: Floats, random: Generator) -> tuple[Floats, Floats]:
     angle = np.pi * u / _ROOT3
     return 2**0.5 * np.cos(angle), 2**0.5 * np.sin(angle)
 
 
 # From u, uniform with variance 1, to a pair. Only the first has any correlation.
-RELATIONS: dict[str, Callable[[Column, Generator], tuple[Column, Column]]] = {
+RELATIONS: dict[str, Callable[[Floats, Generator], tuple[Floats, Floats]]] = {
     "linear": lambda u, random: (u, u),
     "parabola": lambda u, random: (u, (u**2 - 1) / 0.8**0.5),
     "wave": lambda u, random: (u, 1.45 * np.sin(_WAVE * u / _ROOT3)),
@@ -76,7 +73,7 @@ def generate(
     tasks = range(0, tiles, _TILES_A_TASK)
     job.expect(m * d * 2e-8, blocks=len(tasks), disk=8 * m * d)
     with job.output(out) as folder:
-        values = _values(folder / "values", shape, (height, width))
+        values = saved.new_values(folder, shape, (height, width))
         job.run("simulate", partial(_fill, values, planted, noise, seed), tasks)
         names = [f"x{j}" for j in range(d)]
         pairs = [(names[2 * k], names[2 * k + 1], _NAMES[k % len(_NAMES)]) for k in range(planted)]
@@ -84,12 +81,6 @@ def generate(
         Simulation(m, d, saved.finish(folder, "simulation", names), noise, table).write(folder)
     result: Simulation = load(folder if out is None else out)
     return result
-
-
-def _values(path: Any, shape: tuple[int, int], chunks: tuple[int, int]) -> Any:
-    if (path / "zarr.json").exists():  # a resumed run keeps the chunks that it has written
-        return open_array(path, writable=True)
-    return create_array(path, shape, "f8", chunks, compress=False, dimension_names=saved.DIMS)
 
 
 def _fill(values: Any, planted: int, noise: float, seed: int, first: int) -> None:

@@ -7,17 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.analyses import wording
-from scalehsic.analyses.model import (
-    Model,
-    colouring,
-    fit_views,
-    method_name,
-    plotted,
-    variables_of,
-)
+from scalehsic.analyses.fitting import colouring, fit_views, method_name, plotted, variables_of
+from scalehsic.analyses.model import Model
+from scalehsic.arrays import Floats
 from scalehsic.core import maps
-from scalehsic.core.kernels import PANEL, Floats
+from scalehsic.core.kernels import PANEL
 from scalehsic.core.models import cca
 from scalehsic.core.models.krylov import leading_eigenpairs
 from scalehsic.data.source import Source
@@ -27,7 +21,8 @@ from scalehsic.passes import moments
 from scalehsic.passes.models import linear
 from scalehsic.passes.models.projection import Projection
 from scalehsic.passes.variables import Variable, one_each
-from scalehsic.passes.views import View, require_memory
+from scalehsic.passes.views import View
+from scalehsic.report import wording
 
 WHOLE = 2048  # "auto" is exact up to so many rows
 _BASIS = 64  # vectors that the iteration on a long and wide table holds
@@ -157,7 +152,7 @@ def _by_moments(job: Job, views: Sequence[View]) -> _Problem:
 
 
 def _by_products(job: Job, x: Variable, y: View) -> _Problem:
-    require_memory(job, 32 * x.d * (y.rank + _BASIS), f"Supervised PCA of {x.d:,} columns")
+    job.require(32 * x.d * (y.rank + _BASIS), f"Supervised PCA of {x.d:,} columns")
     job.expect(x.m * x.d * (1e-8 + 2 * y.rank / moments.FLOPS), method=y.method)
     mean, cross = linear.covariance_with(job, x, y)
     view = View(x, maps.Coordinates(np.zeros(x.d)), "exact")

@@ -11,6 +11,7 @@ from scalehsic.data.request import Request, pick
 from scalehsic.data.saved import open_saved, record_of, save_source
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
+from scalehsic.files import remove
 from scalehsic.results.base import Result, load
 
 
@@ -42,6 +43,16 @@ class Ingested(StoredTable):
         return [f"Stored {self.rows:,} rows × {self.columns:,} columns in {self.data.name}."]
 
 
+def as_frame(source: Source) -> Any:
+    """A small numeric source as a DataFrame, with any row labels as its first column."""
+    import pandas as pd
+
+    frame = pd.DataFrame(source.read(), columns=list(source.columns))
+    if source.labels is not None:
+        frame.insert(0, source.labels.name or "row", source.row_labels, allow_duplicates=True)
+    return frame
+
+
 def store(job: Job, data: Any, out: Any) -> Ingested:
     source = opened(data, "x")
     direct = isinstance(source, Deferred) and source.whole  # then one copy is enough
@@ -52,7 +63,7 @@ def store(job: Job, data: Any, out: Any) -> Ingested:
     job.expect(0.0)
     with job.output(out) as folder:
         for left in list(folder.glob("[!.]*")):  # by an interrupted copy, which cannot be continued
-            left.fs.rm(left.path, recursive=True)
+            remove(left)
         if isinstance(source, Deferred):
             copy = source.view(source.copy(folder, job.budget))
         else:

@@ -189,8 +189,8 @@ def _run(task: Task, /, **options: Any) -> None:
             _show(task.run(values | {"runtime": runtime}, Call()), options)
             return
 
-        from scalehsic.engine.files import locate
         from scalehsic.engine.output import refuse_unsafe, workdir_beside
+        from scalehsic.files import locate
 
         out = locate(FOLDER.check("--out", options["out"]))
         refuse_unsafe(out, [source.origin for source in sources if source.origin])

@@ -115,7 +115,8 @@ def status(**options: Any) -> None:
 def submit(**options: Any) -> None:
     """Send a workflow's driver to Slurm, to be requeued at its time limit."""
     with as_process(options):
-        from scalehsic.engine import files, slurm
+        from scalehsic import files
+        from scalehsic.engine import slurm
         from scalehsic.engine.profile import read_profile
         from scalehsic.workflow.load import missing_inputs
         from scalehsic.workflow.run import STATE, Runner

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core import lanes
 from scalehsic.core.jit import compiled
-from scalehsic.core.kernels import OPERANDS, Floats, Form, Operands, Points, fill_rows, operands
+from scalehsic.core.kernels import OPERANDS, Form, Operands, Points, fill_rows, operands
 from scalehsic.core.lanes import WIDTH, padded
 
 # Added to each pivot, as a share of its kernel value. It outweighs rounding, so that the factor
@@ -21,7 +21,7 @@ _DRAWN = 1e-5
 
 def pivoted(
     form: Form, pool: Points, diagonal: Floats, weights: Floats, target: float, rank: int, seed: Any
-) -> tuple[Floats, NDArray[np.int64], Floats, float]:
+) -> tuple[Floats, Indices, Floats, float]:
     """Add pivots until the weighted residual trace is at most `target`, or there are `rank`.
 
     Returns the factor (pivots × pool), the pivots, the lower Cholesky factor of their own Gram
@@ -49,7 +49,7 @@ def _eliminate(
     draws: Floats,
     residual: Floats,
     factor: Floats,
-    pivots: NDArray[np.int64],
+    pivots: Indices,
     roots: Floats,
 ) -> int:
     n = len(residual)

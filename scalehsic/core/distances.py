@@ -1,10 +1,9 @@
 """Sums of |xᵢ − xⱼ| for single columns, by sorting (Huo and Székely 2016)."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core.jit import compiled
-from scalehsic.core.kernels import Floats
 
 
 def distance_sums(x: Floats, y: Floats) -> tuple[Floats, Floats]:
@@ -20,7 +19,7 @@ def distance_sums(x: Floats, y: Floats) -> tuple[Floats, Floats]:
 
 
 @compiled("f8[::1](f8[::1], f8[::1], i8[::1])")
-def _products(x: Floats, y: Floats, ranks: NDArray[np.int64]) -> Floats:
+def _products(x: Floats, y: Floats, ranks: Indices) -> Floats:
     """Σ (xᵢ − xⱼ)|yᵢ − yⱼ| over j < i for sorted x, with a Fenwick tree of 1, x, y and xy."""
     m = len(x)
     tree, totals = np.zeros((m + 1, 4)), np.empty(m)

@@ -5,7 +5,6 @@ and column slices will do, so points with very many columns can stay in a store.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic import specs
+from scalehsic.arrays import Floats, Singles, cut
 from scalehsic.core import lanes
 from scalehsic.core.jit import compiled, helper
 from scalehsic.core.lanes import WIDTH, Lanes, lanewise, padded
 from scalehsic.errors import InputError
 
-Floats = NDArray[np.float64]
 Points = Any
 # All that a compiled loop needs to give entries of a tile: see `operands`.
 Operands = tuple[Any, ...]
@@ -63,8 +62,8 @@ class Form:
         return PLAIN, 0.0
 
 
-def panels(columns: int) -> Iterator[slice]:
-    return (slice(start, min(start + PANEL, columns)) for start in range(0, columns, PANEL))
+def panels(columns: int) -> list[slice]:
+    return cut(columns, PANEL)
 
 
 def gram(form: Form, a: Points, b: Points, offset: Floats | float = 0.0) -> Floats:
@@ -272,7 +271,7 @@ def _fill_double(tile: Operands, out: Floats) -> None:
 
 
 @compiled(f"void({OPERANDS}, f4[:, ::1])")
-def _fill_single(tile: Operands, out: NDArray[np.float32]) -> None:
+def _fill_single(tile: Operands, out: Singles) -> None:
     fill_rows(tile, 0, out)
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic import specs
+from scalehsic.arrays import Floats, Singles
 from scalehsic.core import lanes
 from scalehsic.core.jit import compiled, helper
-from scalehsic.core.kernels import Floats, Form, Points, fill_gram, panels
+from scalehsic.core.kernels import Form, Points, fill_gram, panels
 from scalehsic.core.lanes import WIDTH, padded
 
 
@@ -164,5 +165,5 @@ def _waves_double(turns: Floats, offset: Floats, out: Floats) -> None:
 
 
 @compiled("void(f8[:, ::1], f8[::1], f4[:, ::1])")
-def _waves_single(turns: Floats, offset: Floats, out: NDArray[np.float32]) -> None:
+def _waves_single(turns: Floats, offset: Floats, out: Singles) -> None:
     _waves(turns, offset, out)

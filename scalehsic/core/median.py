@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats
 from scalehsic.core.jit import compiled, helper
-
-Floats = NDArray[np.float64]
 
 
 def median_gap(values: Floats, counts: NDArray[np.integer] | Floats) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 
 
 def complete(stack: NDArray[Any], ranks: tuple[int, ...]) -> None:
@@ -25,16 +25,13 @@ def complete(stack: NDArray[Any], ranks: tuple[int, ...]) -> None:
 
 @dataclass(frozen=True)
 class Moments:
-    """SSᵀ for a completed stack S. Moments of the same maps can be added and subtracted."""
+    """SSᵀ for a completed stack S. Moments of the same maps can be added."""
 
     ranks: tuple[int, ...]
     products: Floats
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(self.ranks, self.products + other.products)
-
-    def __sub__(self, other: "Moments") -> "Moments":
-        return Moments(self.ranks, self.products - other.products)
 
     @property
     def m(self) -> int:

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core.jit import compiled, helper
 from scalehsic.specs import AnyKernel, Delta, Distance, Gaussian, Laplace, Scale
-
-Floats = NDArray[np.float64]
 
 # Multiples of the median bandwidth that "multiscale" tries. The narrowest resolves about ten
 # oscillations across a variable's range.
@@ -41,7 +39,7 @@ def standard(values: Floats) -> tuple[Floats, Floats]:
     return centre, spread
 
 
-def sample_rows(m: int, size: int, seed: int) -> NDArray[np.int64]:
+def sample_rows(m: int, size: int, seed: int) -> Indices:
     """`size` distinct rows from the whole table, in order; every row if there are no more."""
     if m <= size:
         return np.arange(m)

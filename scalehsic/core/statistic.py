@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats, Mask
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Sums:
         """`products` less their means over all permutations."""
         return self.products - self.traces[:, None] * self.traces / (self.m - 1)
 
-    def without(self, flat: NDArray[np.bool_]) -> "Sums":
+    def without(self, flat: Mask) -> "Sums":
         """With exact zeros for the variables marked `flat`, in place of rounding noise."""
         if not flat.any():
             return self

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from scalehsic.arrays import Floats
 from scalehsic.core import lanes
 from scalehsic.core.jit import compiled
-from scalehsic.core.kernels import OPERANDS, Floats, Form, Operands, Points, entries, operands
+from scalehsic.core.kernels import OPERANDS, Form, Operands, Points, entries, operands
 from scalehsic.core.lanes import WIDTH, padded
 
 TILE = 480  # rows of a cache tile: whole lanes, and no power of two, which would alias in the cache

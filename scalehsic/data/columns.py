@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats
 from scalehsic.data import words
 from scalehsic.data.dates import are_dates
 from scalehsic.data.numerals import Cells, Numerals, cleaned
@@ -55,7 +55,7 @@ class Columns:
         self.notes: set[str] = set()
         self.rows = 0
 
-    def convert(self, table: Any, locate: Locate) -> NDArray[np.float64]:
+    def convert(self, table: Any, locate: Locate) -> Floats:
         """A batch, whose columns are strings or numbers, as a column-major block."""
         block = np.empty((len(self.names), len(table)))
         wide = isinstance(table, Cells)

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import atexit
 import hashlib
-import shutil
-import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 from scalehsic.data.request import Request, pick
 from scalehsic.data.source import Source
+from scalehsic.files import is_local, make_folder, remove, temporary, unique
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -67,16 +64,13 @@ class Deferred(Source):
         from filelock import FileLock
 
         from scalehsic.data.saved import open_saved, record_of
-        from scalehsic.data.store import remote
 
         folder = workdir() if callable(workdir) else workdir or temporary()
         path = folder / "ingested" / f"{self.key}.zarr"
-        if not remote(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with nullcontext() if remote(path) else FileLock(f"{path.path}.lock"):
+        make_folder(path.parent)
+        with FileLock(f"{path.path}.lock") if is_local(path) else nullcontext():
             if record_of(path) is None:
-                if path.exists():  # left by an interrupted copy
-                    path.fs.rm(path.path, recursive=True)
+                remove(path)  # what an interrupted copy left
                 self.copy(path, budget or BUDGET)
         source = open_saved(path, self.name)
         source = source.described(origin=self._origin, identity=partial(str, self.key))
@@ -89,15 +83,6 @@ class Deferred(Source):
         return view
 
 
-@cache
-def temporary() -> UPath:
-    from upath import UPath
-
-    folder = tempfile.mkdtemp(prefix="scalehsic-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return UPath(folder)
-
-
 def settle(source: Source, key: str | None = None) -> Source:
     """A source that only this process can read, as one in memory or one to be copied.
 
@@ -108,9 +93,7 @@ def settle(source: Source, key: str | None = None) -> Source:
 
     values = source.table.values
     if (values.data.shape[0] if source.sparse else source.shape[0] * source.shape[1]) > SMALL:
-        return Deferred(
-            source.name, key or uuid4().hex, partial(save_source, source), source.origin
-        )
+        return Deferred(source.name, key or unique(), partial(save_source, source), source.origin)
     if source.sparse:
         values = values.whole()
     else:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats
 from scalehsic.data import words
 from scalehsic.data.labels import ISO_DATE, Labels, as_text, distinct
 from scalehsic.data.source import EXACT, Source, Table
@@ -97,7 +97,7 @@ def _typed(column: pd.Series[Any], source: str, name: str) -> pd.Series[Any]:
     return column
 
 
-def _encode(column: pd.Series[Any], where: str) -> tuple[NDArray[np.float64], list[str] | None]:
+def _encode(column: pd.Series[Any], where: str) -> tuple[Floats, list[str] | None]:
     """A column as float64, and its levels if it is categorical. Times become days."""
     kind = column.dtype.kind
     if kind == "c":

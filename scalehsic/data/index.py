@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Mask
+
 Index = range | NDArray[np.intp]
-Key = slice | range | NDArray[np.integer] | NDArray[np.bool_] | Sequence[int]
+Key = slice | range | NDArray[np.integer] | Mask | Sequence[int]
 
 ALL = slice(None)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Mask
 from scalehsic.data import words
 
 _MISSING = pa.array(words.MISSING)
@@ -34,7 +35,7 @@ class Numerals:
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
         return cells
 
-    def parse(self, cells: Any) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    def parse(self, cells: Any) -> tuple[Floats, Mask]:
         """The cells as numbers, and which of them are words."""
         cells = self.plain(cells)
         numbers = _floats(cells)

@@ -88,7 +88,7 @@ def _names(picks: Picks) -> Columns:
 
 def _open(data: Any, name: str, request: Request) -> Source:
     if isinstance(data, str | os.PathLike) or hasattr(data, "storage_options"):
-        from scalehsic.data.files import open_path
+        from scalehsic.data.formats import open_path
 
         source, request = open_path(data, request)
     else:
@@ -116,7 +116,7 @@ def _from_object(data: Any, name: str, request: Request) -> tuple[Source, Reques
         source, request = from_cells(slots(data), name, request)
         return source if source.in_memory else settle(source), request
     if "zarr" in library:
-        from scalehsic.data.files import from_zarr
+        from scalehsic.data.formats import from_zarr
 
         return from_zarr(data, name, request)
     if request is not _WHOLE:

@@ -19,8 +19,9 @@ from scalehsic.data.labels import distinct
 from scalehsic.data.numerals import Numerals
 from scalehsic.data.request import Request
 from scalehsic.data.source import Source
-from scalehsic.data.store import remote, stamp
+from scalehsic.data.store import stamp
 from scalehsic.errors import InputError
+from scalehsic.files import is_local
 
 _BATCH = 2**21  # cells
 
@@ -31,7 +32,7 @@ def open_parquet(path: UPath, name: str, request: Request) -> Source:
             path.path,
             format="parquet",
             partitioning="hive",
-            filesystem=path.fs if remote(path) else None,
+            filesystem=None if is_local(path) else path.fs,
         )
         fragments = sorted(dataset.get_fragments(), key=lambda part: _natural(part.path))
         cells = dataset.count_rows() * len(dataset.schema)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from scalehsic.arrays import cut
 from scalehsic.data.labels import Labels, as_text, distinct, is_clock
 from scalehsic.data.readers import Turned
 from scalehsic.data.source import PIECE, Source, Table
@@ -115,8 +116,7 @@ def _checked(source: Source) -> Source:
 
 
 def _coded(source: Source, j: int) -> Source:
-    starts = range(0, source.shape[0], PIECE)
-    found = [np.unique(source.read(slice(row, row + PIECE), [j])) for row in starts]
+    found = [np.unique(source.read(rows, [j])) for rows in cut(source.shape[0], PIECE)]
     codes = np.unique(np.concatenate([[np.nan], *found]))[:-1]
     table = source.table
     return source.described(

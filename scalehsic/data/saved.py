@@ -16,10 +16,19 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
+from scalehsic.arrays import pack
 from scalehsic.data.labels import Grid, Labels, Names, Text, as_text
 from scalehsic.data.readers import Flattened
 from scalehsic.data.source import Source, Table
-from scalehsic.data.store import Growing, create_array, listing, open_array, retile, stamp
+from scalehsic.data.store import (
+    Growing,
+    create_array,
+    listing,
+    open_array,
+    resumable_array,
+    retile,
+    stamp,
+)
 from scalehsic.errors import InputError
 
 FORMAT = 1
@@ -44,13 +53,13 @@ def save_source(source: Source, path: UPath, budget: int) -> Source:
     dtype = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
     edges = None
     if source.sparse:
-        from scalehsic.data.sparse import Compressed, spans, write_bands
+        from scalehsic.data.sparse import Compressed, write_bands
 
         entries = min(max(1, budget // 64), 2**25)
         if isinstance(values, Compressed):
             bands = values.bands(entries)
         else:
-            bands = [(source.read_sparse(columns=s) for s in spans(source.nonzeros(), entries))]
+            bands = [(source.read_sparse(columns=s) for s in pack(source.nonzeros(), entries))]
         edges = write_bands(path, bands, dtype)
     else:
         # A row of our chunks is held whole, or nearly, lest the input's be decoded many times over.
@@ -75,6 +84,12 @@ def save_source(source: Source, path: UPath, budget: int) -> Source:
         faults=moved(table.faults),
         notes=table.notes,
     ).described(origin=source.origin)
+
+
+def new_values(path: UPath, shape: tuple[int, int], chunks: tuple[int, int]) -> Any:
+    """The values of a table that a job's blocks are to write, before `finish`."""
+    options: Any = {"compress": False, "dimension_names": DIMS}
+    return resumable_array(path / "values", shape, "f8", chunks, **options)
 
 
 def write_labels(path: UPath, parts: Iterable[Text], timed: bool, name: str) -> dict[str, Any]:

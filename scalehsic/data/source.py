@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices, Mask
 from scalehsic.data.index import ALL, Index, Key, as_indexer, narrow, runs
 from scalehsic.data.labels import Grid, Labels, Names, Text
 from scalehsic.data.words import remark
 from scalehsic.errors import InputError
-
-Block = NDArray[np.float64]
 
 PIECE = 2**20  # cells asked of a store at a time, unless one of its chunks is larger
 EXACT = 2**52  # integers beyond this lose their differences as float64
@@ -31,7 +30,7 @@ class Table:
     names: Sequence[str] | None = None
     levels: Mapping[int, Sequence[str]] = field(default_factory=dict)
     # For categories that are stored as arbitrary numbers: those numbers, sorted.
-    codes: Mapping[int, NDArray[np.float64]] = field(default_factory=dict)
+    codes: Mapping[int, Floats] = field(default_factory=dict)
     labels: Labels | None = None
     grid: Grid | None = None
     sparse: bool = False
@@ -87,7 +86,7 @@ class Source:
         return Names(str if names is None else names.__getitem__, self._columns)
 
     @cached_property
-    def categorical(self) -> NDArray[np.bool_]:
+    def categorical(self) -> Mask:
         mask = np.zeros(self.table.values.shape[1], dtype=bool)
         if self.table.levels:
             mask[list(self.table.levels)] = True
@@ -151,7 +150,7 @@ class Source:
         view._offsets = self._offsets
         return view
 
-    def read(self, rows: Key = ALL, columns: Key = ALL) -> Block:
+    def read(self, rows: Key = ALL, columns: Key = ALL) -> Floats:
         """A float64 block, possibly a view of the caller's array: never write to it.
 
         Missing values are NaN and categories are codes from 0.
@@ -166,10 +165,6 @@ class Source:
                 raise self._infinite(row_index[row], column_index[column])
         return self._recoded(block, column_index) if self.table.codes else block
 
-    def take(self, rows: NDArray[np.integer], columns: Key = ALL) -> Block:
-        """Scattered rows, fetched in bounded memory."""
-        return self.read(rows, columns)
-
     def read_sparse(self, rows: Key = ALL, columns: Key = ALL) -> Any:
         """A block of a sparse source as a float64 `csc_array` with sorted indices."""
         if self.table.codes:
@@ -178,10 +173,10 @@ class Source:
             return csc_array(self.read(rows, columns))
         return self._read_sparse(narrow(self._rows, rows), narrow(self._columns, columns))
 
-    def nonzeros(self) -> NDArray[np.int64]:
+    def nonzeros(self) -> Indices:
         """For a sparse source, each column's stored entries, over all the table's rows."""
         values = self.table.values
-        counts: NDArray[np.int64] = np.diff(values.indptr) if self.in_memory else values.counts()
+        counts: Indices = np.diff(values.indptr) if self.in_memory else values.counts()
         return counts[as_indexer(self._columns)]
 
     def fingerprint(self) -> str:
@@ -254,14 +249,14 @@ class Source:
         least = np.min([values[start : start + step, :].min(axis=0) for start in starts], axis=0)
         return np.where(huge, least, 0).astype(np.uint64)
 
-    def _as_float(self, block: NDArray[Any], columns: Index) -> Block:
+    def _as_float(self, block: NDArray[Any], columns: Index) -> Floats:
         if self._offsets is None:
             return block.astype(np.float64, copy=False)
         offsets = self._offsets[as_indexer(columns)]
         # Unsigned differences wrap, and so are exact even across the whole range of int64.
         return np.where(offsets != 0, block.astype(np.uint64) - offsets, block.astype(np.float64))
 
-    def _recoded(self, block: Block, columns: Index) -> Block:
+    def _recoded(self, block: Floats, columns: Index) -> Floats:
         block = block.copy()
         for place in np.flatnonzero(np.isin(columns, list(self.table.codes))):
             column = block[:, place]

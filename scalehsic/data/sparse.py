@@ -6,7 +6,7 @@ short run of each band.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from upath import UPath
 
+from scalehsic.arrays import Indices, pack
 from scalehsic.data.index import Index, runs
 from scalehsic.data.store import Growing, create_array, open_array
 from scalehsic.errors import InputError
@@ -35,7 +36,7 @@ class Bands:
         width = CHUNK * self.shape[1] * (len(edges) - 1) // max(1, self.data.shape[0])
         self.chunks = (int(np.diff(edges).max()), max(1, width))
 
-    def counts(self) -> NDArray[np.int64]:
+    def counts(self) -> Indices:
         return np.asarray(np.diff(self.indptr[...]).sum(axis=0))
 
     def block(self, rows: Index, columns: Index) -> Any:
@@ -77,7 +78,7 @@ class Compressed:
         self.shape, self.chunks, self.by_row, self.dtype = shape, shape, by_row, self.data.dtype
 
     def bands(self, entries: int) -> Iterable[Iterable[Any]]:
-        parts = (self._part(span) for span in spans(np.diff(self.indptr), entries))
+        parts = (self._part(span) for span in pack(np.diff(self.indptr), entries))
         return ([part] for part in parts) if self.by_row else [parts]
 
     def whole(self) -> Any:
@@ -99,16 +100,6 @@ class Compressed:
         part = part.tocsc()
         part.sum_duplicates()
         return part
-
-
-def spans(counts: NDArray[Any], limit: int) -> Iterator[slice]:
-    """Consecutive slices whose counts add up to at most `limit`, or that hold one item."""
-    totals = np.concatenate([[0], np.cumsum(counts)])
-    start = 0
-    while start < len(counts):
-        stop = max(start + 1, int(np.searchsorted(totals, totals[start] + limit, "right")) - 1)
-        yield slice(start, stop)
-        start = stop
 
 
 def write_bands(path: UPath, bands: Iterable[Iterable[Any]], dtype: Any) -> list[int]:

@@ -9,13 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from scalehsic.data.source import Source
+from scalehsic.files import is_local
 
 if TYPE_CHECKING:
     from upath import UPath
-
-
-def remote(path: UPath | str) -> bool:
-    return getattr(path, "protocol", "") not in ("", "file", "local")
 
 
 def location(path: UPath | str, read_only: bool = False) -> Any:
@@ -24,7 +21,7 @@ def location(path: UPath | str, read_only: bool = False) -> Any:
 
     if isinstance(path, str):
         return path
-    if not remote(path):
+    if is_local(path):
         return LocalStore(path.path, read_only=read_only)
     return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=read_only)
 
@@ -60,6 +57,15 @@ def open_array(path: UPath | str, writable: bool = False) -> Any:
 
     array = zarr.open_array(location(path, not writable), mode="r+" if writable else "r")
     return array.with_config({"write_empty_chunks": True}) if writable else array
+
+
+def resumable_array(
+    path: UPath, shape: tuple[int, ...], dtype: Any, chunks: tuple[int, ...], **options: Any
+) -> Any:
+    """`create_array`, or the array that an interrupted run left, with the chunks that it wrote."""
+    if (path / "zarr.json").exists():
+        return open_array(path, writable=True)
+    return create_array(path, shape, dtype, chunks, **options)
 
 
 def listing(path: UPath) -> list[tuple[str, int, str]]:

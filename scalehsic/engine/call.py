@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+
+from scalehsic.errors import public
 
 _LIBRARIES = ("scalehsic", "numpy", "scipy", "numba", "zarr", "pandas", "xarray", "distributed")
 
@@ -101,14 +102,6 @@ def peak_memory() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def public(text: str) -> str:
-    """A path or URL without the password or signed query that it may carry."""
-    if "://" not in text:
-        return text
-    url = urlsplit(text)
-    return url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
 
 
 def plain(value: Any) -> Any:

@@ -4,10 +4,10 @@ import logging
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from scalehsic.engine.call import algorithm, public
+from scalehsic.engine.call import algorithm
 from scalehsic.engine.local import Processes
 from scalehsic.engine.runtime import Runtime
-from scalehsic.errors import RunError
+from scalehsic.errors import RunError, public
 
 if TYPE_CHECKING:
     from scalehsic.engine.remote import Cluster

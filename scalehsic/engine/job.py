@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,18 +12,20 @@ from typing import Any, Self
 import numpy as np
 from upath import UPath
 
+from scalehsic import files
 from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source, opened
 from scalehsic.data.source import Source
-from scalehsic.engine import files
+from scalehsic.data.store import resumable_array
 from scalehsic.engine.call import Call, Estimate, Planned, algorithm, current, digest
+from scalehsic.engine.dispatch import Dispatcher
 from scalehsic.engine.journal import Journal
 from scalehsic.engine.journal import State as State
 from scalehsic.engine.locks import Lock
 from scalehsic.engine.output import Output, refuse_unsafe
 from scalehsic.engine.progress import Progress, duration
 from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, budget, parse_memory
-from scalehsic.engine.threads import default_threads, one_blas_thread, ordered_map
+from scalehsic.engine.threads import one_blas_thread
 from scalehsic.errors import InputError
 
 log = logging.getLogger("scalehsic")
@@ -44,16 +45,6 @@ def _quietly(function: Callable[[Any], object], key: Any) -> State:
     return {}
 
 
-def _active_client() -> Any:
-    if (distributed := sys.modules.get("distributed")) is None:
-        return None
-    with suppress(ValueError):
-        distributed.get_worker()
-        return None  # inside a task, waiting on other tasks could take the cluster's last thread
-    with suppress(ValueError):
-        return distributed.default_client()
-
-
 class Job:
     """The engine, as one call of a task sees it.
 
@@ -64,15 +55,13 @@ class Job:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime = runtime.settled()
         self.call = current.get() or Call(repeatable=False)
-        self.client = runtime.client
-        if self.client is None and runtime.workers is None and runtime.cluster is None:
-            self.client = _active_client()
-        self.remote = bool(self.client or runtime.cluster or (runtime.workers or 1) > 1)
+        self.dispatcher = Dispatcher(runtime, self.call)
+        self.remote = self.dispatcher.remote
         self.checkpointing = runtime.workdir is not None and not self.call.dry_run
         self.local = not self.remote and not self.checkpointing
         self.device = runtime.device
-        memory = runtime.memory or (self.client and self._cluster.memory()) or DEFAULT_MEMORY
-        self.budget = budget(parse_memory(memory))
+        memory = runtime.memory or (self.dispatcher.client and self.dispatcher.cluster.memory())
+        self.budget = budget(parse_memory(memory or DEFAULT_MEMORY))
         self._exits = ExitStack()
         self._stamps: list[tuple[Source, str]] = []
         self._numbered = self._loose = 0
@@ -84,7 +73,7 @@ class Job:
             if self.device == "gpu":
                 from scalehsic.core.gpu import task_memory
 
-                there = self._cluster.call(task_memory) if self.remote else task_memory()
+                there = self.dispatcher.cluster.call(task_memory) if self.remote else task_memory()
                 self.budget = min(self.budget, there)
             self._exits = entered.pop_all()
         return self
@@ -127,11 +116,21 @@ class Job:
         estimate = Estimate(seconds, **details)
         if self.call.dry_run:
             raise Planned(estimate)
+        self.dispatcher.expected = seconds
         if seconds > _LONG:
             level = logging.WARNING if seconds > 60 * _LONG else logging.INFO
             how = f" ({estimate.method})" if estimate.method else ""
             facts = {"facts": asdict(estimate)}
             log.log(level, "Expect about %s on one core%s.", duration(seconds), how, extra=facts)
+
+    def require(self, needed: float, what: str) -> None:
+        """The answer never depends on memory, so too little is an error and not a lower rank."""
+        if needed > self.budget:
+            raise InputError(
+                f"{what} needs {needed / 1e6:,.0f} MB of working memory, and the memory setting "
+                f"leaves {self.budget / 1e6:,.0f} MB. Raise memory, or choose a method with a "
+                "lower rank."
+            )
 
     def fold(
         self,
@@ -186,13 +185,9 @@ class Job:
         """Scratch that blocks read and write by slices: NumPy if that is enough, else zarr."""
         if self.local and math.prod(shape) * np.dtype(dtype).itemsize < self.budget / 4:
             return np.zeros(shape, dtype)
-        from scalehsic.data.store import create_array, open_array
-
-        path = self.folder(name)
-        if (path / "zarr.json").exists():
-            return open_array(path, writable=True)
-        shape, chunks = tuple(map(int, shape)), tuple(chunks)
-        return create_array(path, shape, dtype, chunks, compress=compress, fill_value=0)
+        lengths = tuple(map(int, shape))
+        options: Any = {"compress": compress, "fill_value": 0}
+        return resumable_array(self.folder(name), lengths, dtype, tuple(chunks), **options)
 
     def folder(self, name: str) -> UPath:
         """A new scratch folder, which a resumed job finds as it was left."""
@@ -254,20 +249,10 @@ class Job:
     def _journal(self) -> Journal:
         return Journal(self._scratch / "journal")
 
-    @cached_property
-    def _cluster(self) -> Any:
-        from scalehsic.engine.clusters import connect
-
-        held = self.runtime.held
-        if self.client is not None:
-            return connect(self.runtime, self.client)
-        held.cluster = held.cluster or connect(self.runtime)
-        return held.cluster
-
     def _visible(self, folder: UPath) -> UPath:
         """Workers on other machines would otherwise write to their own disks, unnoticed."""
-        if (self.client or self.runtime.cluster) and files.is_local(folder):
-            self._cluster.check_sees(files.make_folder(folder))
+        if self.dispatcher.elsewhere and files.is_local(folder):
+            self.dispatcher.cluster.check_sees(files.make_folder(folder))
         return folder
 
     def _shared(self, source: Source) -> Source:
@@ -304,15 +289,7 @@ class Job:
         began, count = time.perf_counter(), len(keys)
         if 0 < done < count:
             log.info("%s: carrying on from block %s of %s", label, f"{done:,}", f"{count:,}")
-        one_blas_thread.apply()
-        left = (keys[i] for i in range(done, count)) if done else keys
-        # Local workers are not worth starting for one block; a cluster's driver may be too small.
-        if done < count and self.remote and (count > 1 or self.client or self.runtime.cluster):
-            parts = self._cluster.map(function, left, count - done, self.call)
-        elif count - done < 2 or self.runtime.workers == 1 or self.runtime.memory:
-            parts = (function(key) for key in left)
-        else:
-            parts = ordered_map(function, left, default_threads())
+        parts = self.dispatcher.map(function, keys, done)
         with closing(parts), Progress(label, count, done) as progress:
             for part in parts:
                 yield part

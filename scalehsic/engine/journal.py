@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
-from scalehsic.engine.files import names_in, remove, write_whole
+from scalehsic.files import names_in, remove, write_whole
 
 State = dict[str, Any]
 

@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from scalehsic.engine.files import temporary
+from scalehsic.files import temporary
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Without it, glibc keeps freed blocks and a worker's memory creeps past its plan.

@@ -10,8 +10,8 @@ from typing import Self
 
 from upath import UPath
 
-from scalehsic.engine.files import is_local, make_folder, names_in, remove, unique
 from scalehsic.errors import BusyError
+from scalehsic.files import is_local, make_folder, names_in, remove, unique
 
 LOCK = ".lock"
 LEASE = 60.0  # seconds without renewal after which a lock in an object store is free

@@ -6,8 +6,8 @@ from typing import Any
 
 from upath import UPath
 
-from scalehsic.engine.files import write_whole
 from scalehsic.errors import InputError
+from scalehsic.files import write_whole
 
 MARKER = "result.json"
 FORMAT = 1

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from upath import UPath
 
-from scalehsic.engine.files import is_local, locate, make_folder, names_in, remove
 from scalehsic.engine.locks import LOCK, Lock
 from scalehsic.engine.marker import MARKER, read_marker, write_marker
 from scalehsic.errors import InputError
+from scalehsic.files import is_local, locate, make_folder, names_in, remove
 
 _RUN = ".run-"
 _LITTER = {".DS_Store", "Thumbs.db", f".{MARKER}.draft", LOCK, MARKER}

@@ -10,7 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from scalehsic.engine import files, slurm, tls
+from scalehsic import files
+from scalehsic.engine import slurm, tls
 from scalehsic.engine.call import digest
 from scalehsic.engine.local import ONE_THREAD, TRIM
 from scalehsic.engine.profile import Profile

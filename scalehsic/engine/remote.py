@@ -17,10 +17,10 @@ from distributed import KilledWorker
 from upath import UPath
 
 from scalehsic.engine.call import Call
-from scalehsic.engine.files import unique
 from scalehsic.engine.progress import duration
 from scalehsic.engine.worker import run_blocks
 from scalehsic.errors import InputError, RunError
+from scalehsic.files import unique
 
 log = logging.getLogger("scalehsic")
 

@@ -40,6 +40,7 @@ class Held:
 
     users: int = 0
     cluster: Any = None
+    seconds: float = 0.0  # spent on blocks in this process, with no worker started yet
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,9 @@ class Runtime:
 
     Args:
         client: A `distributed.Client` to run on.
-        workers: Worker processes to start. 1 runs in this process, on one core. Unset, an active
-            client is used, or else threads of this process (one thread, if `memory` is set).
+        workers: Worker processes to start, once a job proves long enough to gain by them. 1 runs
+            in this process, on one core. Unset, an active client is used, or else threads of this
+            process (one thread, if `memory` is set).
         memory: The most that each worker process may use, such as "2GB" (the default).
         workdir: A folder or URL, visible to every worker, for checkpoints and working copies of
             the data. With one, a call that was killed carries on when it is made again.
@@ -103,9 +105,10 @@ class Runtime:
 
     def __exit__(self, *_: object) -> None:
         self.held.users -= 1
-        if self.held.users == 0 and self.held.cluster is not None:
-            cluster, self.held.cluster = self.held.cluster, None
-            cluster.close()
+        if self.held.users == 0:
+            cluster, self.held.cluster, self.held.seconds = self.held.cluster, None, 0.0
+            if cluster is not None:
+                cluster.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # scikit-learn copies an estimator's parameters, and a running cluster cannot be copied.

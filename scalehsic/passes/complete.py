@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core.kernels import PANEL, Floats
+from scalehsic.arrays import Floats, Indices, Rows
+from scalehsic.core.kernels import PANEL
 from scalehsic.data.source import Source, Table
 from scalehsic.data.store import tiles
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
-
-Rows = slice | NDArray[np.int64]
 
 _RUN = 2**16  # rows between the running counts of a `Kept`
 
@@ -29,7 +28,7 @@ class Kept:
     """Which rows are complete, at a bit a row."""
 
     bits: NDArray[np.uint8]
-    before: NDArray[np.int64]  # how many are kept before each run of rows, and in all
+    before: Indices  # how many are kept before each run of rows, and in all
 
     @classmethod
     def of(cls, bits: NDArray[np.uint8]) -> "Kept":
@@ -40,7 +39,7 @@ class Kept:
     def __len__(self) -> int:
         return int(self.before[-1])
 
-    def positions(self, rows: Rows) -> NDArray[np.int64]:
+    def positions(self, rows: Rows) -> Indices:
         """Where the given complete rows lie among all rows."""
         wanted = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         runs, found = np.searchsorted(self.before, wanted, "right") - 1, np.empty_like(wanted)

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scalehsic import specs
+from scalehsic.arrays import Floats, Indices, cut
 from scalehsic.core.distances import distance_sums
-from scalehsic.core.kernels import Floats, Points, diagonal, gram
+from scalehsic.core.kernels import Points, diagonal, gram
 from scalehsic.core.pvalues import profiles
 from scalehsic.core.statistic import Sums, sampling_variance
 from scalehsic.core.tiles import TILE
@@ -21,7 +21,6 @@ from scalehsic.passes.complete import cells
 from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.points import at_hand
 from scalehsic.passes.variables import Variable
-from scalehsic.passes.views import require_memory
 
 
 def triangle(job: Job, variables: Sequence[Variable]) -> tuple[BlockPairs, float, int]:
@@ -39,7 +38,7 @@ def triangle(job: Job, variables: Sequence[Variable]) -> tuple[BlockPairs, float
         step = max(1, int(wanted) // TILE) * TILE
         memory = 32 * min(m, step) * width + 32 * min(m, TILE) ** 2
     memory += 32 * m * len(variables)
-    require_memory(job, memory, f"The exact method on {m:,} rows")
+    job.require(memory, f"The exact method on {m:,} rows")
     return row_pairs(m, step), m * m / 2 * pair, memory
 
 
@@ -91,7 +90,7 @@ class Exact:
         points = [at_hand(job, variable.block(rows)) for variable in self.variables]
         width = sum(variable.width for variable in self.variables)
         step = max(1, min(2**17, cells(job) // width) // TILE) * TILE
-        blocks = [slice(start, min(start + step, m)) for start in range(0, m, step)]
+        blocks = cut(m, step)
         return (
             rows,
             weights,
@@ -108,7 +107,7 @@ def sortable(variables: Sequence[Variable]) -> bool:
 def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
     m, lengths = variables[0].m, np.zeros(1)
     if sortable(variables):
-        require_memory(job, 128 * m, f"The exact method on {m:,} rows")
+        job.require(128 * m, f"The exact method on {m:,} rows")
         x, y = (variable.block(slice(0, m))[:, 0] for variable in variables)
         (xx, xy, yy), rows = distance_sums(x, y)
         # Those sums leave out the kernel's (|x| + |y|)/2, which centring removes.
@@ -167,9 +166,7 @@ def place(total: State, part: State) -> State:
     return total
 
 
-def _probes(
-    fit: Exact, rows: NDArray[np.int64], points: list[Points], shape: bool, block: slice
-) -> State:
+def _probes(fit: Exact, rows: Indices, points: list[Points], shape: bool, block: slice) -> State:
     n, wide = len(rows), any(variable.wide for variable in fit.variables)
     state = {"influences": np.zeros(n)}
     if shape:
@@ -178,8 +175,8 @@ def _probes(
     # A store is read once for the block; points in memory go by tiles that stay in the cache.
     held = not wide and all(isinstance(variable.points, np.ndarray) for variable in fit.variables)
     step = TILE if held else 16 * TILE
-    for start in range(block.start, block.stop, step):
-        columns = slice(start, min(start + step, block.stop))
+    for columns in cut(block, step):
+        start = columns.start
         inside = np.arange(*rows.searchsorted([columns.start, columns.stop]))
         tiles = [fit.tile(side, rows, points[side], columns) for side in (0, 1)]
         for side, tile in enumerate(tiles):

@@ -7,13 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from scalehsic.arrays import Floats, Rows
 from scalehsic.core import maps, statistic
-from scalehsic.core.kernels import Floats
 from scalehsic.core.moments import Moments
 from scalehsic.core.pvalues import profiles
 from scalehsic.core.statistic import Sums
 from scalehsic.engine.job import Job, State
-from scalehsic.passes.complete import Rows
 from scalehsic.passes.moments import moments
 from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import View, flops, row_blocks, stacks

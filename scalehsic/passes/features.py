@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from scalehsic import specs
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core import maps
 from scalehsic.core.cholesky import pivoted
-from scalehsic.core.kernels import PANEL, Floats, diagonal, gram
+from scalehsic.core.kernels import PANEL, diagonal, gram
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
 from scalehsic.passes.points import at_hand
 from scalehsic.passes.variables import POOL, Variable
-from scalehsic.passes.views import STRIDE, View, require_memory, row_blocks
+from scalehsic.passes.views import STRIDE, View, row_blocks
 
 _PILOT = 256  # rows from which a map's rough mean and residual are taken
 _LEVELS = 1024  # the most categories that get a feature each
@@ -26,8 +26,6 @@ _CANDIDATES = 512  # new rows that a pass offers as pivots
 _PASSES = 8
 _SINGLE_ROWS = 2**15  # below this, single precision saves too little time to be worth its rounding
 _AUTO = specs.Cholesky()
-
-Index = NDArray[np.int64]
 
 
 def fit(job: Job, variable: Variable, method: specs.AnyMethod, seed: int, side: int = 0) -> View:
@@ -89,7 +87,7 @@ def _generator(variable: Variable, seed: int, side: int) -> Generator:
     return np.random.default_rng([seed, side, zlib.crc32(ranks.astype(np.uint8).tobytes())])
 
 
-def _draw(m: int, size: int, rng: Generator) -> Index:
+def _draw(m: int, size: int, rng: Generator) -> Indices:
     return np.arange(m) if size >= m else np.sort(rng.choice(m, size, replace=False))
 
 
@@ -103,7 +101,7 @@ def _fourier(job: Job, variable: Variable, rank: int, rng: Generator) -> View:
             f"Random Fourier features exist for the Gaussian and Laplace kernels, and "
             f"{variable.name} has a {variable.form.kernel.name} kernel. Use Nystrom or Cholesky."
         )
-    require_memory(job, 8 * rank * (variable.d + STRIDE), f"Rank {rank} on {variable.name}")
+    job.require(8 * rank * (variable.d + STRIDE), f"Rank {rank} on {variable.name}")
     features = maps.Fourier.draw(variable.form, variable.d, rank, rng)
     single = variable.m >= _SINGLE_ROWS
     return View(variable, maps.recentred(features, _pilot(variable)), "random_fourier", single)
@@ -160,7 +158,7 @@ def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, rng: Generat
 def _from_pool(
     job: Job,
     variable: Variable,
-    rows: Index,
+    rows: Indices,
     weights: Floats,
     method: specs.Cholesky,
     rng: Generator,
@@ -170,7 +168,7 @@ def _from_pool(
     rank, what = min(method.max_rank, n), f"Rank {min(method.max_rank, n):,} on {variable.name}"
     fixed = 8 * n * (2 * variable.width + (not form.direct) * n * (1 + variable.wide))
     each = 8 * (n + 3 * min(rank, 1024))
-    require_memory(job, fixed + each, what)
+    job.require(fixed + each, what)
     affordable = min(rank, (job.budget - fixed) // each)  # often all that the tolerance asks for
     pool = variable.block(rows)
     with np.errstate(over="ignore"):
@@ -182,7 +180,7 @@ def _from_pool(
     seed = rng.integers(2**63)
     factor, pivots, lower, residual = pivoted(form, pool, values, weights, target, affordable, seed)
     if len(pivots) == affordable and residual > target:
-        require_memory(job, fixed + each * rank, what)
+        job.require(fixed + each * rank, what)
     if residual < -1e-6 * trace or values.min() < 0:
         raise InputError(f"The kernel on {variable.name} is not positive definite.")
     if not len(pivots):  # the kernel is zero, or the tolerance asks for nothing

@@ -6,8 +6,9 @@ from functools import partial, reduce
 
 import numpy as np
 
+from scalehsic.arrays import Floats, cut
 from scalehsic.core import dhsic
-from scalehsic.core.kernels import Floats, Points, gram
+from scalehsic.core.kernels import Points, gram
 from scalehsic.core.pvalues.shuffles import Shuffler
 from scalehsic.core.tiles import TILE, tile_pairs
 from scalehsic.engine.job import Job, State
@@ -15,7 +16,7 @@ from scalehsic.passes.exact import place, triangle
 from scalehsic.passes.permutations import batches, gather
 from scalehsic.passes.points import at_hand
 from scalehsic.passes.variables import Variable
-from scalehsic.passes.views import STRIDE, require_memory, row_blocks
+from scalehsic.passes.views import STRIDE, row_blocks
 
 
 def exact(job: Job, variables: Sequence[Variable]) -> float:
@@ -28,7 +29,7 @@ def exact(job: Job, variables: Sequence[Variable]) -> float:
 def exact_permuted(job: Job, variables: Sequence[Variable], count: int, seed: int) -> Floats:
     """dHSIC, and its value under `count` permutations of each variable on its own."""
     m = variables[0].m
-    require_memory(job, 16 * m * m * len(variables), f"Permuting {m:,} rows exactly")
+    job.require(16 * m * m * len(variables), f"Permuting {m:,} rows exactly")
     blocks = [variable.block(slice(0, m)) for variable in variables]
     grams = np.array([gram(v.form, b, b) for v, b in zip(variables, blocks, strict=True)])
     shuffles = [Shuffler(m, [seed, k]) for k in range(1, len(variables))]
@@ -50,7 +51,7 @@ class Projected:
     def run(self, job: Job) -> tuple[float, Floats]:
         """The statistic, and the weights of the χ² mixture that it tends to under independence."""
         m, rank, count = self.variables[0].m, self.projection.shape[1], len(self.variables)
-        require_memory(job, 8 * count * rank * (4 * rank + 2 * STRIDE), f"Rank {rank:,}")
+        job.require(8 * count * rank * (4 * rank + 2 * STRIDE), f"Rank {rank:,}")
         blocks = row_blocks(job, self.variables, count * rank * (rank + 100))
         state = job.fold("Summing features", partial(_moments, self), blocks)
         means = state["sums"] / m
@@ -61,7 +62,7 @@ class Projected:
     def permuted(self, job: Job, count: int, seed: int) -> Floats:
         m, rank = self.variables[0].m, self.projection.shape[1]
         needed = 8 * m * rank * (len(self.variables) + 2)
-        require_memory(job, needed, f"Permuting {m:,} rows at rank {rank}")
+        job.require(needed, f"Permuting {m:,} rows at rank {rank}")
         values = np.empty((len(self.variables), m, rank))
         for k, variable in enumerate(self.variables):
             values[k] = gram(variable.form, variable.block(slice(0, m)), self.landmarks[k])
@@ -125,7 +126,7 @@ def _permuted_values(
     m, means, statistics = values.shape[1], values.mean(axis=1), []
     for k in range(len(numbers)):
         orders, product = [shuffle(numbers[k : k + 1])[0] for shuffle in shuffles], 0.0
-        for rows in (slice(start, start + TILE // 4) for start in range(0, m, TILE // 4)):
+        for rows in cut(m, TILE // 4):
             moved = (each[order[rows]] for each, order in zip(values[1:], orders, strict=True))
             product += np.einsum("ij,ij->j", reduce(np.multiply, moved), values[0, rows])
         statistics.append(fit.statistic(np.divide(product, m), means))

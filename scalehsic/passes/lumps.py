@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 from scalehsic.core.pvalues import atoms
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.variables import Variable

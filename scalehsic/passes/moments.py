@@ -7,15 +7,15 @@ from typing import Any, cast
 
 import numpy as np
 
+from scalehsic.arrays import Floats, cut
 from scalehsic.core import maps
-from scalehsic.core.kernels import Floats, diagonal
+from scalehsic.core.kernels import diagonal
 from scalehsic.core.moments import Moments
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.views import (
     STRIDE,
     View,
     flops,
-    require_memory,
     row_blocks,
     stacks,
     working_memory,
@@ -67,7 +67,7 @@ def fold_moments(
 ) -> tuple[list[Moments], Floats]:
     """The moments of each fold, and the residual traces over all rows."""
     ranks, count = tuple(view.rank for view in views), folds.count if folds else 1
-    require_memory(job, working_memory(views, 2 * count), f"A total rank of {sum(ranks):,}")
+    job.require(working_memory(views, 2 * count), f"A total rank of {sum(ranks):,}")
     gpu = job.device == "gpu"
     blocks = row_blocks(job, [view.variable for view in views], flops(views) / (16 if gpu else 1))
     single = _single(views) and not gpu
@@ -114,8 +114,7 @@ def _on_gpu(budget: int, views: Sequence[View], folds: Folds | None, rows: slice
 
     labels = np.zeros(rows.stop - rows.start, np.int64)
     if folds:
-        starts = range(rows.start, rows.stop, STRIDE)
-        labels = np.concatenate([folds.of(slice(s, min(s + STRIDE, rows.stop))) for s in starts])
+        labels = np.concatenate([folds.of(stride) for stride in cut(rows, STRIDE)])
     features, blocks = [v.features for v in views], [v.variable.block(rows) for v in views]
     count = folds.count if folds else 1
     return moments.products(features, blocks, labels, count, min(budget, task_memory()))

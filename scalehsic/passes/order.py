@@ -4,15 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Floats, Groups, cut
 from scalehsic.core.pvalues import order
 from scalehsic.core.screen import bins
-from scalehsic.core.screen.bins import Codes
 from scalehsic.data.source import Source
-
-Floats = NDArray[np.float64]
-Labels = NDArray[np.int32] | None
 
 _COLUMNS = 8  # of a wide variable, this many stand for the rest
 _SAMPLED_BLOCKS = 64
@@ -21,7 +17,7 @@ _SAMPLED_BLOCKS = 64
 class OrderTally:
     """Looks at the first rows one by one, and at the whole table in outline."""
 
-    def __init__(self, features: int, m: int, labels: Labels) -> None:
+    def __init__(self, features: int, m: int, labels: Groups) -> None:
         self.m, self.labels = m, labels
         self.found = np.zeros((features, 3))
         self.pooled = np.zeros((2, min(m, order.HEAD) // 2 + 1))
@@ -40,8 +36,7 @@ class OrderTally:
         points = np.arange(rows.start, rows.stop) * len(self.rows) // self.m
         self.rows += np.bincount(points, minlength=len(self.rows))
         step = max(1, 2**18 // codes.shape[1])
-        for first in range(0, len(codes), step):
-            some = slice(first, first + step)
+        for some in cut(len(codes), step):
             centred = order.deviations(
                 codes[some], groups, self.means[some], points, self.sums[some]
             )
@@ -66,7 +61,7 @@ class OrderTally:
         return self.found, outlines
 
 
-def judge_order(sources: Sequence[Source], groups: Labels = None) -> order.Verdict:
+def judge_order(sources: Sequence[Source], groups: Groups = None) -> order.Verdict:
     """One kind for each variable; of two, both are UNORDERED if either plainly is.
 
     A tall table is judged on evenly spread runs of rows.
@@ -88,7 +83,7 @@ def judge_order(sources: Sequence[Source], groups: Labels = None) -> order.Verdi
     return order.judge(table, None, np.array(outlines)[asked] if len(asked) else None, timed)
 
 
-def _look(source: Source, blocks: list[slice], groups: Labels) -> tuple[Floats, Floats]:
+def _look(source: Source, blocks: list[slice], groups: Groups) -> tuple[Floats, Floats]:
     """The evidence and the outlines of some of a variable's columns."""
     m, columns = source.shape[0], slice(None, None, -(-source.shape[1] // _COLUMNS))
     tally = OrderTally(len(range(source.shape[1])[columns]), m, groups)

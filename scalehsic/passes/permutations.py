@@ -6,17 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats, Groups, cut
 from scalehsic.core.pvalues.shuffles import Shuffler, strip_products
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.exact import Exact
 from scalehsic.passes.factored import Factored
 from scalehsic.passes.moments import FLOPS
-from scalehsic.passes.views import require_memory
 
-Groups = NDArray[np.int32] | None
 Measure = Callable[[Floats], float]
 Strips = Callable[[int, slice], Floats]
 
@@ -45,8 +42,8 @@ def permuted(
     axes = [found.axes(side, 1e-9)[:, :most] for side in (0, 1)]
     ranks = [each.shape[1] for each in axes]
     slab = m if m * max(ranks) <= _HELD else min(max(m // 256, _SLAB), 4096)
-    slabs = [slice(start, min(start + slab, m)) for start in range(0, m, slab)]
-    require_memory(job, 24 * slab * sum(ranks), f"Permuting factors of rank {max(ranks)}")
+    slabs = cut(m, slab)
+    job.require(24 * slab * sum(ranks), f"Permuting factors of rank {max(ranks)}")
     if len(slabs) == 1:
         factors = [centred(found.along(k, axes[k], slabs[0]), groups) for k in (0, 1)]
         if measure is None and m * _GATHER < 2 * math.prod(ranks) / FLOPS:
@@ -88,7 +85,7 @@ def centred(factor: Floats, groups: Groups) -> Floats:
 
 def _by_strips(job: Job, strips: Strips, m: int, groups: Groups, count: int, seed: int) -> Floats:
     """Each task holds some rows of A and some of B, which is all of both when they fit."""
-    require_memory(job, 64 * 32 * m, f"Permuting {m:,} rows exactly")
+    job.require(64 * 32 * m, f"Permuting {m:,} rows exactly")
     parts = -(-m // min(job.budget // (64 * m), 2**24 // m + 1))
     rows = [slice(m * k // parts, m * (k + 1) // parts) for k in range(parts)]
     # A batch is long enough that forming the strips is a small part of it.
@@ -101,8 +98,7 @@ def _exact_strip(found: Exact, side: int, rows: slice) -> Floats:
     """Rows of the trace-free A − cH."""
     m, variable = found.sums.m, found.variables[side]
     strip, points = np.empty((rows.stop - rows.start, m)), variable.block(rows)
-    for start in range(0, m, 1024):
-        columns = slice(start, min(start + 1024, m))
+    for columns in cut(m, 1024):
         strip[:, columns] = found.tile(side, rows, points, columns)
     np.fill_diagonal(strip[:, rows], found.deltas[side, rows])
     return strip

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.core.kernels import PANEL, Floats, Points, panels
+from scalehsic.arrays import Floats, Rows
+from scalehsic.core.kernels import PANEL, Points, panels
 from scalehsic.core.scaling import Scaler
 from scalehsic.engine.job import Job
-from scalehsic.passes.complete import Complete, Rows
+from scalehsic.passes.complete import Complete
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def at_hand(job: Job, points: Points) -> Points:
         return points
     n, d = points.shape
     copy = job.array("points", (n, d), np.float64, (n, PANEL))
-    job.run("Fetching rows", partial(_copy, points, copy), list(panels(d)))
+    job.run("Fetching rows", partial(_copy, points, copy), panels(d))
     return Lazy(copy, slice(0, n))
 
 

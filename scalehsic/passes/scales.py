@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.core.kernels import PANEL, Floats, Form
+from scalehsic.arrays import Floats, Rows, cut
+from scalehsic.core.kernels import PANEL, Form
 from scalehsic.core.scaling import Scaler, mid_ranks, resolve_scale, standard
 from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
-from scalehsic.passes.complete import Complete, Rows, cells
+from scalehsic.passes.complete import Complete, cells
 from scalehsic.passes.points import Lazy, scaled
 
 _RANKED = 2**21  # up to this many rows, ranks are exact; beyond, they are ranks in a sample
@@ -50,7 +51,7 @@ def fit_scale(
 def _column_groups(job: Job, rows: int, columns: int) -> list[slice]:
     step = max(1, min(cells(job), 2**23) // rows)
     step -= step % PANEL if step > PANEL else 0
-    return [slice(start, min(start + step, columns)) for start in range(0, columns, step)]
+    return cut(columns, step)
 
 
 def _standard(table: Any, rows: Rows, columns: slice) -> State:

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic import specs
-from scalehsic.core.kernels import PANEL, Floats, Form, Points, squared_distances
+from scalehsic.arrays import Floats, Indices, Rows
+from scalehsic.core.kernels import PANEL, Form, Points, squared_distances
 from scalehsic.core.median import median_gap
 from scalehsic.core.scaling import Scaler, resolve_scale, sample_rows
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.passes.complete import Kept, Rows, complete_rows
+from scalehsic.passes.complete import Kept, complete_rows
 from scalehsic.passes.points import Lazy, Scaled, scaled
 from scalehsic.passes.scales import fit_scale
 
@@ -35,7 +36,7 @@ class Variable:
     scaler: Scaler
     order: NDArray[np.intp]  # the source's columns, numbers first
     points: Any  # m × d, indexed by (rows, columns): an array, or a table that is read on demand
-    pool: NDArray[np.int64]  # a sorted sample of rows, the same for all of a job's variables
+    pool: Indices  # a sorted sample of rows, the same for all of a job's variables
     pooled: Floats | None  # their points, where fetching them again would cost a pass
     kept: Kept | None
     chunk_rows: int
@@ -67,7 +68,7 @@ class Variable:
                 return self.pooled[places]
         return Lazy(self.points, rows) if self.wide else self.points[rows, _ALL]
 
-    def sample(self, size: int, seed: int) -> NDArray[np.int64]:
+    def sample(self, size: int, seed: int) -> Indices:
         """At most `size` rows of the pool, in order."""
         return self.pool[sample_rows(len(self.pool), size, seed)]
 

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic import specs
+from scalehsic.arrays import Floats, Indices, Rows, cut
 from scalehsic.core import maps
-from scalehsic.core.kernels import Floats, Points
+from scalehsic.core.kernels import Points
 from scalehsic.core.lanes import padded
 from scalehsic.core.moments import complete
 from scalehsic.core.scaling import Scaler
 from scalehsic.engine.job import Job
-from scalehsic.errors import InputError
-from scalehsic.passes.complete import Rows, cells
+from scalehsic.passes.complete import cells
 from scalehsic.passes.points import Lazy, part_of
 from scalehsic.passes.variables import Variable
 
@@ -37,17 +37,6 @@ class FeatureMap:
     def rank(self) -> int:
         return len(self.features.offset)
 
-    def transform(self, raw: Floats) -> Floats:
-        """Factor rows (rows × rank) of a block that has the fitted columns and category codes.
-
-        They are roughly centred: `Moments.mean` is the rest. A row with a gap gives NaN.
-        """
-        gaps = np.isnan(raw).any(axis=1)
-        points = self.scaler.apply(np.nan_to_num(raw[:, self.order], copy=False))
-        factor = maps.apply(self.features, points).T
-        factor[gaps] = np.nan
-        return factor
-
 
 @dataclass(frozen=True)
 class View:
@@ -59,7 +48,7 @@ class View:
     single: bool = False  # whether the map's own error dwarfs single-precision rounding
     precise: bool = False  # whether it reproduces the kernel to near machine precision
     stored: Floats | None = None  # the factor, rank × m, if it is small and was at hand
-    landmarks: NDArray[np.int64] | None = None  # their rows
+    landmarks: Indices | None = None  # their rows
     residual: float = 0.0  # a sample's share of the kernel's trace that the map misses
 
     @property
@@ -113,15 +102,6 @@ def working_memory(views: Sequence[View], copies: int = 1) -> int:
     return 8 * (2 * STRIDE * (rank + width) + (2 + copies) * rank**2)
 
 
-def require_memory(job: Job, needed: int, what: str) -> None:
-    """The answer never depends on memory, so too little is an error and not a lower rank."""
-    if needed > job.budget:
-        raise InputError(
-            f"{what} needs {needed / 1e6:,.0f} MB of working memory, and the memory setting leaves "
-            f"{job.budget / 1e6:,.0f} MB. Raise memory, or choose a method with a lower rank."
-        )
-
-
 def flops(views: Sequence[View]) -> float:
     """The cost of a row in a pass over the views."""
     mapping = sum(v.rank * (v.rank + 2 * v.variable.d + 60) for v in views if v.stored is None)
@@ -133,4 +113,4 @@ def row_blocks(job: Job, variables: Sequence[Variable], cost: float) -> list[sli
     m, width = variables[0].m, sum(variable.width for variable in variables)
     wanted = max(2e10 / cost, 4 * max(variable.chunk_rows for variable in variables))
     step = max(1, int(min(wanted, cells(job) / width)) // STRIDE) * STRIDE
-    return [slice(start, min(start + step, m)) for start in range(0, m, step)]
+    return cut(m, step)

@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.factored import Factored
-from scalehsic.passes.views import flops, require_memory, row_blocks, stacks
+from scalehsic.passes.views import flops, row_blocks, stacks
 
 
 def within_products(job: Job, found: Factored, groups: NDArray[np.int32]) -> Floats:
     """tr A², tr AB and tr B², as a 2 × 2 matrix, once the part between groups is taken out."""
     total, counts = found.moments, np.bincount(groups)
     rank = sum(total.ranks)
-    require_memory(job, 32 * len(counts) * rank, f"Rank {rank} in {len(counts):,} groups")
+    job.require(32 * len(counts) * rank, f"Rank {rank} in {len(counts):,} groups")
     blocks = row_blocks(job, [view.variable for view in found.views], flops(found.views))
     start = {"sums": np.zeros((len(counts), rank))}
     sums = job.fold("Summing groups", partial(_block, found, groups), blocks, _place, start)["sums"]

@@ -1,1 +1,1 @@
-"""Figures and self-contained HTML pages."""
+"""What people read: sentences, figures and self-contained HTML pages."""

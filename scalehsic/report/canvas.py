@@ -105,10 +105,3 @@ def points(axes: Any, x: Any, y: Any, **style: Any) -> Any:
 
 def name_ticks(axis: Any, names: Sequence[object], limit: int = 24, **style: Any) -> None:
     axis.set_ticks(range(len(names)), [label(name, limit) for name in names], **style)
-
-
-def pvalue_text(log10: float) -> str:
-    if log10 > -3:
-        return f"{10**log10:.2g}"
-    exponent = math.floor(log10)
-    return f"{min(10 ** (log10 - exponent), 9.9):.1f}e{exponent}"

@@ -21,8 +21,8 @@ from scalehsic.report.canvas import (
     name_ticks,
     panels,
     points,
-    pvalue_text,
 )
+from scalehsic.report.wording import pvalue_text
 
 _SHOWN = 30  # features in a bar chart
 

@@ -21,8 +21,8 @@ from scalehsic.report.canvas import (
     name_ticks,
     panels,
     points,
-    pvalue_text,
 )
+from scalehsic.report.wording import pvalue_text
 
 if TYPE_CHECKING:
     from scalehsic.analyses.screen_result import ScreenResult

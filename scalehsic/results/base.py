@@ -10,10 +10,10 @@ import numpy as np
 from upath import UPath
 
 from scalehsic.engine.call import plain
-from scalehsic.engine.files import locate, make_folder
 from scalehsic.engine.job import start
 from scalehsic.engine.marker import FORMAT, files_of, read_marker, write_marker
 from scalehsic.errors import InputError
+from scalehsic.files import locate, make_folder
 from scalehsic.results import codec, views
 from scalehsic.results.kinds import class_of
 

@@ -31,7 +31,7 @@ KINDS = {
     "projection": "passes.models.projection:Projection",
     "kernel_cca": "analyses.cca_result:CCAResult",
     "coco": "analyses.coco:COCOResult",
-    "transform": "analyses.model:Scores",
+    "transform": "analyses.transform:Scores",
     "select_features": "analyses.selection:Selection",
     "kernel_ica": "analyses.ica:ICAResult",
     "coloured_mvu": "analyses.mvu:Embedding",

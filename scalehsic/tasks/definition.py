@@ -48,7 +48,6 @@ Rows = Literal["auto", "independent", "series"]
 Align = Literal["inner", "position", "day", "month", "year"] | None
 Probability = Annotated[float, _PROBABILITY]
 Fraction = Annotated[float, number("a number from 0 to 1", minimum=0, maximum=1)]
-Positive = Annotated[float, number("a positive number", exclusiveMinimum=0)]
 NonNegative = Annotated[float, number("a number, 0 or more", minimum=0)]
 Count = Annotated[int, number("a positive whole number", whole=True, minimum=1)]
 Whole = Annotated[int, number("a whole number, 0 or more", whole=True, minimum=0)]
@@ -150,7 +149,7 @@ class Task:
         """Run, and leave the result in `out` with its provenance."""
         if "out" in self.parameters:
             return self.run({**values, "out": out}, call)
-        from scalehsic.engine.files import remove
+        from scalehsic.files import remove
 
         call.unsaved = []
         result = self.run(values, call)

@@ -7,7 +7,7 @@ from scalehsic.tasks.definition import Align, Folder, Model, Runtime, Views, Who
 
 if TYPE_CHECKING:
     from scalehsic.analyses.cca_result import CCAResult
-    from scalehsic.analyses.model import Scores
+    from scalehsic.analyses.transform import Scores
 
 
 @task("transform")
@@ -30,7 +30,7 @@ def transform(
         view: To score one table alone, which view it is, counting from 0.
         out: The zarr store to write, which every task reads as data.
     """
-    from scalehsic.analyses.model import apply, as_model
+    from scalehsic.analyses.transform import apply, as_model
     from scalehsic.engine.job import start
 
     with start(runtime) as job:
@@ -50,7 +50,7 @@ def update(
         views: The new rows: a table for each of the model's views.
     """
     from scalehsic.analyses.cca_result import CCAResult
-    from scalehsic.analyses.model import as_model
+    from scalehsic.analyses.transform import as_model
 
     fitted = as_model(model)
     if not isinstance(fitted, CCAResult):

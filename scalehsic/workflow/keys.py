@@ -7,9 +7,9 @@ from upath import UPath
 
 from scalehsic.data.store import listing
 from scalehsic.engine.call import algorithm, digest
-from scalehsic.engine.files import is_local, locate, names_in
 from scalehsic.engine.marker import files_of, read_marker
 from scalehsic.errors import InputError
+from scalehsic.files import is_local, locate, names_in
 from scalehsic.workflow.steps import Reference, Step, Workflow
 
 _READ = 2**26  # bytes. Up to this, the content is hashed, so a fresh copy of a file is no change.
@@ -41,7 +41,7 @@ class Keys:
         return self.known[step.name]
 
     def _reference(self, reference: Reference) -> object:
-        if reference.kind == "step":
+        if reference.kind in ("step", "model"):
             return self.of(self.workflow.steps[reference.name])
         if reference.kind == "saved":
             return self.content(reference.name)

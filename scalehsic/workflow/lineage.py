@@ -78,7 +78,7 @@ def refuse_circular_tests(workflow: Workflow) -> None:
             looked = traced[1:] if "y" in step.task.parameters else traced
             chosen |= {(name, columns) for lineage in looked for columns in lineage.holds}
         model = step.data.get("model")
-        if isinstance(model, Reference) and model.kind == "step":
+        if isinstance(model, Reference) and model.kind == "model":
             seen = fitted[model.name]
             if any(_meet(holds, lineage.holds) for lineage in seen):  # applied to its own rows
                 others = [lineage for lineage in seen if not _meet(holds, lineage.holds)]

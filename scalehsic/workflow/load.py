@@ -178,19 +178,19 @@ def _reference(text: Any, steps: dict[str, Section], inputs: dict[str, Input]) -
     name, colon, picked = text.partition(":")
     columns = tuple(picked.split(",")) if colon else None
     if name in inputs:
-        return Reference("input", name, None, columns)
+        return Reference("input", name, columns)
     step, attribute = (name, "data") if name in steps else name.rpartition(".")[::2]
     if step not in steps or attribute != "data":
         choices = [*inputs, *(f"{known}.data" for known in steps)]
         raise InputError(f"there is no input or step output {name!r}. {suggest(name, choices)}")
     if (task := str(steps[step].get("task"))) in tasks.TASKS and task not in tasks.GIVE_DATA:
         raise InputError(f"step {step!r} has no data for later steps: {task} gives none.")
-    return Reference("step", step, attribute, columns)
+    return Reference("step", step, columns)
 
 
 def _model(text: str, steps: dict[str, Section], file: Path) -> Reference:
     if text in steps:
-        return Reference("step", text)
+        return Reference("model", text)
     if "://" not in text and not Path(beside(file, text)).exists():
         raise InputError(f"there is no step or saved model {text!r}. {suggest(text, steps)}")
     return Reference("saved", beside(file, text))

@@ -11,7 +11,7 @@ from typing import Any
 
 from upath import UPath
 
-from scalehsic.engine import files
+from scalehsic import files
 from scalehsic.engine.call import Call, Planned, digest, plain
 from scalehsic.engine.locks import Lock
 from scalehsic.engine.marker import read_marker
@@ -219,13 +219,10 @@ class Runner:
         from scalehsic.results.base import load
 
         name, columns = reference.name, reference.columns
-        if reference.kind == "saved":
-            return load(name)
+        if reference.kind in ("saved", "model"):
+            return load(name if reference.kind == "saved" else self.output / name)
         if reference.kind == "step":
-            result = load(self.output / name)
-            if reference.attribute is None:
-                return result
-            source = opened(result.data, name).described(f"{name}.data")
+            source = opened(load(self.output / name).data, name).described(f"{name}.data")
             return pick(Request(columns=columns), source) if columns else source
         if (name, columns) not in self.sources:
             given = self.workflow.inputs[name]

@@ -18,11 +18,10 @@ class Input:
 
 @dataclass(frozen=True)
 class Reference:
-    """`genes`, `markers.data` or `markers.data:a,b`; for a model, a step or a saved folder."""
+    """An input (`genes`), a step's data (`markers.data:a,b`), a step's model, or a saved one."""
 
-    kind: Literal["input", "step", "saved"]
+    kind: Literal["input", "step", "model", "saved"]
     name: str
-    attribute: str | None = None
     columns: tuple[str, ...] | None = None
 
 
@@ -41,7 +40,7 @@ class Step:
 
     @property
     def upstream(self) -> list[str]:
-        return [reference.name for _, reference in self.references() if reference.kind == "step"]
+        return [r.name for _, r in self.references() if r.kind in ("step", "model")]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import zarr
 
 import scalehsic as sh
 from scalehsic.engine import locks
-from scalehsic.engine.files import locate
+from scalehsic.files import locate
 
 pytestmark = pytest.mark.slow
 

@@ -110,7 +110,7 @@ def test_a_file_of_another_kind_is_refused(suffix, tmp_path):
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "netCDF4", None)
     (tmp_path / "f.nc").touch()
-    with pytest.raises(InputError, match=r"pip install 'scalehsic\[netcdf\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[netcdf\]'"):
         open_data(tmp_path / "f.nc")
 
 

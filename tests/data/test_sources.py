@@ -67,7 +67,7 @@ def test_every_form_reads_the_same_blocks(form, large, tmp_path, monkeypatch):
     assert data.read().dtype == np.float64
     np.testing.assert_array_equal(data.read(), X)
     np.testing.assert_array_equal(data.read(slice(9, 99), slice(2, 11)), X[9:, 2:11])
-    np.testing.assert_array_equal(data.take(np.sort(rows), columns), X[np.sort(rows)][:, columns])
+    np.testing.assert_array_equal(data.read(np.sort(rows), columns), X[np.sort(rows)][:, columns])
     view = data.select(rows, columns).select(slice(0, 3), [2, 0])
     np.testing.assert_array_equal(view.read(), X[rows[:3]][:, [7, 16]])
     assert view.columns == ["7", "16"]

@@ -13,7 +13,7 @@ import threadpoolctl
 import zarr
 
 import scalehsic as sh
-from scalehsic.engine import journal
+from scalehsic.engine import dispatch, journal
 from scalehsic.engine.job import start
 from scalehsic.engine.runtime import parse_memory
 from scalehsic.engine.threads import ordered_map
@@ -69,6 +69,20 @@ def test_a_local_cluster_listens_on_loopback_only(two_workers):
     assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
 
 
+@pytest.mark.parametrize(("start_up", "here"), [(1e9, 12), (0.1, 2)])
+def test_workers_start_only_once_the_work_outweighs_starting_them(monkeypatch, start_up, here):
+    def block(key):
+        time.sleep(0.05)
+        return {"key": key, "pid": os.getpid()}
+
+    monkeypatch.setattr(dispatch, "START", start_up)
+    with start(sh.Runtime(workers=2)) as job:
+        states = job.collect("pids", block, range(12))
+    assert [state["key"] for state in states] == list(range(12))
+    assert 1 <= sum(state["pid"] == os.getpid() for state in states) <= here
+    assert (states[-1]["pid"] == os.getpid()) == (here == 12)
+
+
 def test_an_active_client_is_used():
     from distributed import Client, get_worker
 
@@ -82,7 +96,8 @@ def test_a_script_with_no_main_guard_runs_once(tmp_path):
     script.write_text(
         "import scalehsic as sh\nfrom scalehsic.engine.job import start\nprint('begun')\n"
         "def one(key): return {'n': key}\n"
-        "with start(sh.Runtime(workers=2)) as job: print(job.fold('sum', one, range(5)))"
+        "with start(sh.Runtime(workers=2)) as job:\n"
+        "    job.expect(30)\n    print(job.fold('sum', one, range(5)))"
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("begun\n{'n': 10}\n", "")

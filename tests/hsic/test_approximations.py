@@ -148,7 +148,7 @@ def test_a_stored_map_and_folds_give_the_streamed_moments(pair, method):
         views = [fit(job, v, method, 0, k) for k, v in enumerate(variables)]
         total, _ = moments(job, views)
         (first, second), _ = fold_moments(job, views, Folds(2, 5000, contiguous=True))
-    f, g = (view.feature_map().transform(raw) for view, raw in zip(views, (x, y), strict=True))
+    f, g = (view.factor(slice(0, 5000)).T for view in views)
     assert (f - total.mean(0)).T @ g == approx(total.cross(0, 1), abs=1e-5)
     assert (f[:2500] - first.mean(0)).T @ g[:2500] == approx(first.cross(0, 1), abs=1e-5)
     assert (first + second).products == approx(total.products, abs=1e-8)

@@ -8,10 +8,11 @@ import cupy as cp
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats
 from scalehsic.core import maps
 from scalehsic.core.gpu import tiles
 from scalehsic.core.gpu.device import own_stream
-from scalehsic.core.kernels import Floats, Points
+from scalehsic.core.kernels import Points
 
 
 def products(

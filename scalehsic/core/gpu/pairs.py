@@ -5,10 +5,10 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from scalehsic.arrays import Codes, Floats, Indices
 from scalehsic.core.gpu.device import jit, launch, thread
 from scalehsic.core.pvalues import atoms, nulls
-from scalehsic.core.screen.bins import Codes
-from scalehsic.core.screen.panel import SQUARED_AXES, Floats, Indices, Panel
+from scalehsic.core.screen.panel import SQUARED_AXES, Panel
 
 _BLOCK = (32, 4)
 _PROFILE = nulls.PROFILE

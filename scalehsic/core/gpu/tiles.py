@@ -9,6 +9,7 @@ import cupy as cp
 import numpy as np
 
 from scalehsic import specs
+from scalehsic.arrays import Floats
 from scalehsic.core.gpu.device import jit, launch, own_stream, thread
 from scalehsic.core.kernels import (
     DELTA,
@@ -16,7 +17,6 @@ from scalehsic.core.kernels import (
     GAUSSIAN,
     LAPLACE,
     POLYNOMIAL,
-    Floats,
     Form,
     Points,
     panels,

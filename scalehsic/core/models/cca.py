@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh, lapack
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 from scalehsic.core.models.krylov import leading_eigenpairs
 from scalehsic.core.moments import Moments
 

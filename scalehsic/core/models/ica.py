@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalehsic.core.kernels import Floats, Form, gram
+from scalehsic.arrays import Floats
+from scalehsic.core.kernels import Form, gram
 from scalehsic.specs import Gaussian
 
 _REACH = 5.0  # standard deviations that the grid covers

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 
 
 def leading_eigenpairs(

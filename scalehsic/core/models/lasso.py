@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats
 
 _SPANNED = 1e-4  # a feature with less than this outside the active ones' span adds nothing
 _COPY = 0.8  # the lasso would split a weight between features this alike, and list both

@@ -6,11 +6,10 @@ categories alike. The statistic is Σ over a < b of that kernel times the target
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core import lanes
 from scalehsic.core.jit import compiled
-from scalehsic.core.kernels import Floats
 from scalehsic.core.lanes import WIDTH, padded
 
 _RIDGE = 1.0
@@ -47,7 +46,7 @@ def unexplained(kernel: Floats, target: Floats) -> Floats:
 
 
 def with_each(
-    base: Floats, weighting: Floats, factors: Floats, starts: NDArray[np.int64], change: float
+    base: Floats, weighting: Floats, factors: Floats, starts: Indices, change: float
 ) -> Floats:
     """For each feature, Σ W·2^(base + change × its squared distances)."""
     n = len(base)
@@ -58,7 +57,7 @@ def with_each(
 
 @compiled("f8[::1](f8[:, ::1], f8[:, ::1], f8[:, ::1], i8[::1], f8)")
 def _with_each(
-    base: Floats, weighting: Floats, axes: Floats, starts: NDArray[np.int64], change: float
+    base: Floats, weighting: Floats, axes: Floats, starts: Indices, change: float
 ) -> Floats:
     totals = np.zeros(len(starts) - 1)
     for first in range(0, base.shape[1], WIDTH):  # a strip of both tiles stays in cache

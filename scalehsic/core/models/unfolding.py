@@ -11,12 +11,11 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.sparse.linalg import cg, eigsh
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats, Indices
 
 _MODES = 40
 _ROUNDS = 40
@@ -28,7 +27,7 @@ class Graph:
     """A connected graph on m points."""
 
     m: int
-    edges: NDArray[np.int64]  # edges × 2
+    edges: Indices  # edges × 2
     lengths: Floats
 
     @cached_property
@@ -110,7 +109,7 @@ def unfold(
     return Unfolding(left * sizes, strain)
 
 
-def spread_labels(graph: Graph, rows: NDArray[np.int64], factor: Floats) -> Floats:
+def spread_labels(graph: Graph, rows: Indices, factor: Floats) -> Floats:
     """Give every other row the mean of its neighbours' factors, so that none is left behind.
 
     The whole is then centred, and scaled as `unfold` takes it.

@@ -13,15 +13,9 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Floats, Groups, Indices, Mask, Singles
 from scalehsic.core.jit import compiled
 from scalehsic.core.pvalues.atoms import LUMP
-
-Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
-Indices = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-Codes = NDArray[np.uint16]
-Labels = NDArray[np.int32] | None
 
 _DEGREE, _SEASONS, _FEW_VALUES = 10, 3, 10
 # A season's harmonics, each times a power of time, so that it may grow or drift. Likeliest first.
@@ -71,7 +65,7 @@ def adjustable_values(values: Floats, counts: Indices) -> Singles:
     return out
 
 
-def adjusted_codes(codes: Codes, values: Singles, groups: Labels) -> Codes:
+def adjusted_codes(codes: Codes, values: Singles, groups: Groups) -> Codes:
     """Each column's own codes, rearranged into the order of its values' anomalies."""
     present = codes > 0
     levels = np.take_along_axis(values, codes, axis=1)
@@ -86,7 +80,7 @@ def adjusted_codes(codes: Codes, values: Singles, groups: Labels) -> Codes:
     return np.where(needed[:, None], out, codes)
 
 
-def inside_groups(levels: Singles, starts: Indices, present: Mask, groups: Labels) -> Singles:
+def inside_groups(levels: Singles, starts: Indices, present: Mask, groups: Groups) -> Singles:
     """`levels`, centred in place inside each group."""
     if groups is not None:
         for low, high, rows in zip(starts, starts[1:], present, strict=False):
@@ -141,7 +135,7 @@ def _waves(seasons: Floats, first: int, count: int, m: int) -> Floats:
 
 
 @compiled("f8[::1](c8[:, :, ::1], i8)")
-def _peaks(transforms: NDArray[np.complex64], m: int) -> NDArray[np.float64]:
+def _peaks(transforms: NDArray[np.complex64], m: int) -> Floats:
     """The angular frequency of each variable's strongest spectral line, or 0 if it has none."""
     size = transforms.shape[2]
     found, power, total = np.zeros(len(transforms)), np.empty(size), np.zeros(size + 1)

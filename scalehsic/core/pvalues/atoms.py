@@ -8,12 +8,10 @@ falls short of the exact one on the two usual-or-not indicators.
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats
 from scalehsic.core.jit import compiled, lean
 from scalehsic.core.pvalues import nulls
-
-Floats = NDArray[np.float64]
 
 LUMP = 0.4  # a value is the usual one if this share of the rows have it
 # The correction fades in between these two p-values, so that it makes no jump.

@@ -3,13 +3,9 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Mask, Singles
 from scalehsic.core.jit import compiled, helper
-
-Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 
 _MAX_LAGS = 26  # two years of months, and a little over
 _FITTED_ROWS = 32_768

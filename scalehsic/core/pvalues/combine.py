@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from scalehsic.arrays import Floats
 
 
-def log_combined(log_p: NDArray[np.float64]) -> Any:
+def log_combined(log_p: Floats) -> Any:
     """The harmonic mean along axis 0, in logarithms, with a second-order correction.
 
     In the tail the harmonic mean h is a p-value whether the tests are independent, identical or in

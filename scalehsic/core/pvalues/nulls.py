@@ -8,12 +8,10 @@ matrix. A Pearson III curve with those moments places T on the scale of its limi
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats
 from scalehsic.core.jit import compiled, helper, lean
 from scalehsic.core.pvalues import tails
-
-Floats = NDArray[np.float64]
 
 # The third moment needs six distinct rows.
 MIN_ROWS = 6

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Floats, Indices, Mask
 from scalehsic.core.jit import compiled, helper
 from scalehsic.core.pvalues import tails
 
-Floats = NDArray[np.float64]
 Kinds = NDArray[np.int8]
 
 # A column's kind. One that is doubtful counts as serial beside a partner that is surely so.
@@ -30,10 +30,10 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def needs_series(x: Kinds, y: Kinds) -> NDArray[np.bool_]:
+def needs_series(x: Kinds, y: Kinds) -> Mask:
     """Which pairs take the series null. Of two clocks, neither has anything left to be serial."""
     low, high = np.minimum.outer(x, y), np.maximum.outer(x, y)
-    needed: NDArray[np.bool_] = (low >= DOUBTFUL) & (low < CLOCK) & (high >= SERIAL)
+    needed: Mask = (low >= DOUBTFUL) & (low < CLOCK) & (high >= SERIAL)
     return needed
 
 
@@ -43,10 +43,10 @@ SERIES_BY_KINDS = needs_series(_EVERY_KIND, _EVERY_KIND)
 
 @compiled("f8[:, ::1](u2[:, ::1], i4[::1], f8[:, ::1], i8[::1], f8[:, ::1])", fastmath=False)
 def deviations(
-    codes: NDArray[np.uint16],
+    codes: Codes,
     groups: NDArray[np.int32],
     means: Floats,
-    points: NDArray[np.int64],
+    points: Indices,
     outlines: Floats,
 ) -> Floats:
     """Codes less their groups' means, and 0 where missing; also added to `outlines` at `points`.
@@ -163,8 +163,8 @@ def is_grouped(outlines: Floats) -> bool:
         before, after = places - low, high - places
         lead = sums[:, :n] - sums[:, low] - (sums[:, high] - sums[:, low]) * before / (high - low)
         gains = lead**2 * (high - low) / np.maximum(before * after, 1)
-        cut = int(np.log(np.maximum(squares[:, None] - gains, 1e-6)).sum(0).argmin())
-        cuts, squares = np.union1d(cuts, [cut]), squares - gains[:, cut]
+        at = int(np.log(np.maximum(squares[:, None] - gains, 1e-6)).sum(0).argmin())
+        cuts, squares = np.union1d(cuts, [at]), squares - gains[:, at]
         # Where to cut is one more parameter, shared between the columns.
         best = min(best, cost(squares, shifts) + shifts * math.log(n))
     return best < min(rivals)
@@ -225,7 +225,7 @@ def _evidence(
 
 
 @compiled("b1[::1](u2[:, ::1])")
-def clocks(codes: NDArray[np.uint16]) -> NDArray[np.bool_]:
+def clocks(codes: Codes) -> Mask:
     found = np.empty(len(codes), np.bool_)
     for f in range(len(codes)):
         found[f] = _is_clock(codes[f])
@@ -233,7 +233,7 @@ def clocks(codes: NDArray[np.uint16]) -> NDArray[np.bool_]:
 
 
 @helper
-def _is_clock(codes: NDArray[np.uint16]) -> bool:
+def _is_clock(codes: Codes) -> bool:
     """Is the column sorted, a label that is constant in runs, or a count that restarts?"""
     top = 0
     for code in codes:

@@ -7,10 +7,9 @@ each weighted by the rows it stands for; where the sample is every row, so is th
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core.jit import compiled
-from scalehsic.core.kernels import Floats
 from scalehsic.core.pvalues import nulls
 from scalehsic.core.statistic import Sums
 
@@ -58,7 +57,7 @@ def of_probes(
     sums: Sums,
     side: int,
     delta: Floats,
-    rows: NDArray[np.int64],
+    rows: Indices,
     weights: Floats,
     probes: dict[str, Floats],
 ) -> Floats:

@@ -14,16 +14,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices, Mask, Singles
 from scalehsic.core.jit import compiled, helper, inlined
 from scalehsic.core.pvalues import autoregression, nulls, order
 from scalehsic.core.pvalues.anomalies import anomalies
 from scalehsic.core.screen.summary import fill_spectrum, variance_along
-
-Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
-Indices = NDArray[np.int64]
 
 WINDOW = 2**19  # a longer series is tested on this many consecutive rows
 AXES = 64  # and a longer factor on this many leading axes
@@ -51,7 +47,7 @@ class Series:
         levels: Singles,
         adjusted: Singles,
         starts: Indices,
-        present: NDArray[np.bool_],
+        present: Mask,
         kinds: order.Kinds,
     ) -> None:
         self.starts, self.present, self.kinds = starts, present, kinds
@@ -79,7 +75,7 @@ class Series:
         return _View(values, _periodogram(values), covs, profiles)
 
 
-def log_pvalues(x: Series, y: Series, wanted: NDArray[np.bool_], floor: Floats) -> Floats:
+def log_pvalues(x: Series, y: Series, wanted: Mask, floor: Floats) -> Floats:
     """log p for the wanted pairs. The anomalies cannot beat `floor`, their log p with no order."""
     log_p = np.zeros(wanted.shape)
     # Gaps that fall together leave more shared rows than shifted copies would have.
@@ -227,7 +223,7 @@ _SIDE = "Tuple((f4[:, ::1], f8[:, ::1], f8[:, ::1], i8[::1]))"
 @compiled(f"void(f8[:, ::1], b1[:, ::1], f8[:, ::1], i8, f4[:, ::1], f4[:, ::1], {_SIDE}, {_SIDE})")
 def _lower(
     log_p: Floats,
-    wanted: NDArray[np.bool_],
+    wanted: Mask,
     overlap: Floats,
     block: int,
     cross: Singles,

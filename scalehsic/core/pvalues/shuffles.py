@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats
 from scalehsic.core.jit import compiled
-from scalehsic.core.kernels import Floats
 
 Permutations = NDArray[np.uint32]
 

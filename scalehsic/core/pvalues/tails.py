@@ -2,12 +2,8 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
+from scalehsic.arrays import Floats
 from scalehsic.core.jit import lean
-
-Floats = NDArray[np.float64]
 
 _PRECISION = 1e-7
 

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Floats, Indices
 from scalehsic.core.jit import compiled, helper
-
-Floats = NDArray[np.float64]
-Codes = NDArray[np.uint16]
 
 EXACT_ROWS = 16_384  # up to here every distinct value has a code of its own
 _QUANTILES = 4096  # moves a rank by about 1e-4, and a statistic by about the square of that
@@ -28,8 +26,8 @@ class Levels(NamedTuple):
     """What some columns' codes stand for. The first two are columns × codes, padded."""
 
     values: Floats
-    counts: NDArray[np.int64]
-    sizes: NDArray[np.int64]  # each column's number of codes, 0 included
+    counts: Indices
+    sizes: Indices  # each column's number of codes, 0 included
 
 
 def by_column(block: Floats) -> Floats:
@@ -72,7 +70,7 @@ def sampled_bins(sample: Floats, keep_distances: bool) -> Bins:
 
 
 def encode_sparse(
-    stored: Floats, rows: NDArray[np.int32], edges: Floats, codes: Codes, counts: NDArray[np.int64]
+    stored: Floats, rows: NDArray[np.int32], edges: Floats, codes: Codes, counts: Indices
 ) -> None:
     """`encode` for a column that is 0 but for the values stored at `rows`."""
     zero, found = np.searchsorted(edges, 0, side="right") + 1, np.empty(len(rows), np.uint16)
@@ -83,7 +81,7 @@ def encode_sparse(
 
 
 @compiled("void(f8[::1], f8[::1], u2[::1], i8[::1])")
-def encode(column: Floats, edges: Floats, codes: Codes, counts: NDArray[np.int64]) -> None:
+def encode(column: Floats, edges: Floats, codes: Codes, counts: Indices) -> None:
     """Write each value's code, and add to that code's count."""
     _encode(column, edges, codes, counts)
 
@@ -103,7 +101,7 @@ def _exact_codes(
 
 
 @helper
-def _encode(column: Floats, edges: Floats, codes: Codes, counts: NDArray[np.int64]) -> None:
+def _encode(column: Floats, edges: Floats, codes: Codes, counts: Indices) -> None:
     # Searching for many values in step, without branches, hides the latency of each probe.
     place = np.zeros(64, np.uint64)
     for start in range(0, len(column), 64):

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Floats, Groups, Indices, Mask, cut, pack
 from scalehsic.core.pvalues import atoms, nulls, order, series
 from scalehsic.core.pvalues.anomalies import inside_groups
 from scalehsic.core.screen import gaps, scores, summary
-from scalehsic.core.screen.bins import Codes
-from scalehsic.core.screen.panel import Floats, Indices, Labels, Panel, moment_rows, runs
+from scalehsic.core.screen.panel import Panel, moment_rows
 from scalehsic.core.screen.products import ROWS, Sums, products
-from scalehsic.core.screen.scores import Mask
 
 READ_ROWS = 32 * ROWS
 
@@ -49,23 +48,23 @@ class Scores(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
+class Frame:
     """The table's rows, and where and in how much memory a block may work on them."""
 
     m: int
-    labels: Labels
+    labels: Groups
     budget: int
     device: str
 
     @cached_property
-    def groups(self) -> summary.Groups:
+    def groups(self) -> summary.Grouping:
         return summary.group_rows(self.labels, self.m)
 
-    def within(self, rows: slice) -> Labels:
+    def within(self, rows: slice) -> Groups:
         return None if self.labels is None else self.labels[rows]
 
 
-def score(x: Side, y: Side, wanted: Mask, rows: Rows, level: float) -> Scores:
+def score(x: Side, y: Side, wanted: Mask, rows: Frame, level: float) -> Scores:
     """Score the wanted pairs. Spearman's correlation is only sure where log p ≤ `level`."""
     missing = any((side.panel.rows.sum(1) < rows.m).any() for side in (x, y))
     widths = [moment_rows(s.panel.rank) / 2 if missing else s.panel.rank for s in (x, y)]
@@ -91,28 +90,26 @@ def score(x: Side, y: Side, wanted: Mask, rows: Rows, level: float) -> Scores:
 def _parts(
     x: Side, y: Side, wanted: Mask, costs: list[Any], limit: float
 ) -> Iterator[tuple[slice, slice, Side, Side]]:
-    for a in runs(costs[0], limit):
+    for a in pack(costs[0], limit):
         left = x[a]
-        for b in runs(costs[1], limit):
+        for b in pack(costs[1], limit):
             if wanted[a, b].any():
                 yield a, b, left, left if x is y and a == b else y[b]
 
 
-def _whole_columns(x: Side, y: Side, wanted: Mask, rows: Rows) -> Iterator[Any]:
+def _whole_columns(x: Side, y: Side, wanted: Mask, rows: Frame) -> Iterator[Any]:
     """The wanted pairs, in batches whose codes fit in memory together."""
     spans = [np.diff(side.places, prepend=side.places[0] - 1) for side in (x, y)]
     for a, b, left, right in _parts(x, y, wanted, spans, rows.budget // (16 * rows.m)):
         yield a, b, np.ascontiguousarray(np.argwhere(wanted[a, b])), left.codes(), right.codes()
 
 
-def _sum_rows(x: Side, y: Side, panels: list[Panel], rows: Rows, missing: bool) -> Sums:
+def _sum_rows(x: Side, y: Side, panels: list[Panel], rows: Frame, missing: bool) -> Sums:
     total: Sums = {}
-    for first in range(0, rows.m, READ_ROWS):
-        block = slice(first, first + READ_ROWS)
+    for block in cut(rows.m, READ_ROWS):
         cx, labels = x.codes(block), rows.within(block)
         cy = cx if x is y else y.codes(block)
-        for start in range(0, cx.shape[1], ROWS):
-            some = slice(start, start + ROWS)
+        for some in cut(cx.shape[1], ROWS):
             codes = np.ascontiguousarray(cx[:, some]), np.ascontiguousarray(cy[:, some])
             groups = None if labels is None else labels[some]
             for name, part in products(
@@ -126,7 +123,7 @@ def _sum_rows(x: Side, y: Side, panels: list[Panel], rows: Rows, missing: bool) 
     return total
 
 
-def _independent(left: Side, right: Side, wanted: Mask, rows: Rows, missing: bool) -> Scores:
+def _independent(left: Side, right: Side, wanted: Mask, rows: Frame, missing: bool) -> Scores:
     """The scores for rows in no order."""
     x, y = left.panel, right.panel
     n = np.broadcast_to(float(rows.m), wanted.shape)
@@ -143,7 +140,7 @@ def _independent(left: Side, right: Side, wanted: Mask, rows: Rows, missing: boo
 
 
 def _on_gpu(
-    x: Side, y: Side, wanted: Mask, rows: Rows, missing: bool
+    x: Side, y: Side, wanted: Mask, rows: Frame, missing: bool
 ) -> tuple[Sums, tuple[Floats, ...] | None]:
     """The sums, and the scores too unless groups or gaps need the CPU's branching loops."""
     from scalehsic.core.gpu import device, pairs
@@ -157,7 +154,7 @@ def _on_gpu(
 
 
 def _finish(
-    sums: Sums, left: Side, right: Side, n: Floats, wanted: Mask, rows: Rows, missing: bool
+    sums: Sums, left: Side, right: Side, n: Floats, wanted: Mask, rows: Frame, missing: bool
 ) -> tuple[Floats, ...]:
     x, y = left.panel, right.panel
     t, log_p = scores.squared_norms(sums["cross"], x, y), np.full(wanted.shape, np.nan)
@@ -180,7 +177,7 @@ def _finish(
     return t, normalized, log_p
 
 
-def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats, rows: Rows) -> None:
+def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats, rows: Frame) -> None:
     a, b = np.empty((2, *n.shape))
     a[:], b[:] = (
         sums.get("unusual_x", x.unusual.sum(1)[:, None]),
@@ -196,7 +193,7 @@ def _correct_atoms(log_p: Floats, sums: Sums, x: Panel, y: Panel, n: Floats, row
     atoms.correct(log_p, sums["unusual"].astype(np.float64), a, b, np.array(n))
 
 
-def _allow_for_order(x: Side, y: Side, wanted: Mask, rows: Rows, log_p: Floats) -> None:
+def _allow_for_order(x: Side, y: Side, wanted: Mask, rows: Frame, log_p: Floats) -> None:
     window = slice(0, series.WINDOW)
     on_left, on_right = np.flatnonzero(wanted.any(1)), np.flatnonzero(wanted.any(0))
     if x is y:
@@ -226,7 +223,7 @@ def _allow_for_order(x: Side, y: Side, wanted: Mask, rows: Rows, log_p: Floats) 
     log_p[pairs] = found
 
 
-def _rank_shared_rows(x: Side, y: Side, wanted: Mask, rows: Rows, out: NDArray[Any]) -> None:
+def _rank_shared_rows(x: Side, y: Side, wanted: Mask, rows: Frame, out: NDArray[Any]) -> None:
     size = max(x.panel.size.max(), y.panel.size.max())
     for a, b, pairs, cx, cy in _whole_columns(x, y, wanted, rows):
         out[a, b][wanted[a, b]] = gaps.spearman(pairs, cx, cy, size)

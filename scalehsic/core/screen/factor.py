@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scalehsic import specs
+from scalehsic.arrays import Floats
 from scalehsic.core.cholesky import pivoted
 from scalehsic.core.kernels import Form, diagonal
 from scalehsic.core.median import median_gap
-
-Floats = NDArray[np.float64]
 
 _MAX_PIVOTS = 400  # past this, what the rough kernels leave is spread too thin to matter
 

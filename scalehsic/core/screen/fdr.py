@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core.jit import compiled
 
-Floats = NDArray[np.float64]
 Grades = NDArray[np.uint32]
 
 # A grade is the leading bits of the float32 1 − log p. Grade 0 is a pair that was not tested.
@@ -46,7 +46,7 @@ def pvalues() -> Floats:
     return np.maximum(np.exp(log_pvalues(np.arange(GRADES))), SMALLEST)
 
 
-def qvalues(counts: NDArray[np.int64]) -> Floats:
+def qvalues(counts: Indices) -> Floats:
     """The q-value of each grade, from how many pairs have it."""
     held = np.flatnonzero(counts[1:]) + 1
     rank = np.cumsum(counts[held][::-1])[::-1]

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from scalehsic.arrays import Codes, Floats, Indices, Mask, Singles
 from scalehsic.core.jit import compiled, helper
 from scalehsic.core.pvalues import nulls
 from scalehsic.core.pvalues.nulls import NORM, PROFILE, S2, S3, T1, T2, T3, B, R, U
 from scalehsic.core.screen import summary
-from scalehsic.core.screen.bins import Codes
-from scalehsic.core.screen.panel import SQUARED_AXES, Floats, Indices, Panel, Singles, moment_rows
+from scalehsic.core.screen.panel import SQUARED_AXES, Panel, moment_rows
 from scalehsic.core.screen.products import Sums
-from scalehsic.core.screen.scores import Mask
 
 _MATTERS = math.log(0.08)
 _FEW_ROWS = 100
@@ -46,7 +45,7 @@ def refine(
     pairs: Indices,
     x: tuple[Panel, Codes, int],
     y: tuple[Panel, Codes, int],
-    groups: summary.Groups,
+    groups: summary.Grouping,
     out: tuple[Floats, Floats, Floats],
 ) -> None:
     """Work the listed pairs out from their shared rows. Codes start at the given feature."""

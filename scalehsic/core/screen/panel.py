@@ -1,21 +1,15 @@
 """Some features' factors, as tables indexed by their codes, and the rows that they expand to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Floats, Groups, Indices, Singles
 from scalehsic.core.jit import compiled
 from scalehsic.core.pvalues import atoms, nulls
 from scalehsic.core.screen import factor, summary
-from scalehsic.core.screen.bins import Codes
-
-Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
-Indices = NDArray[np.int64]
-Labels = NDArray[np.int32] | None
 
 # A feature's table has a column for each code, and these two rows after its factor's.
 RANKS, UNUSUAL = 0, 1
@@ -61,7 +55,7 @@ def feature(fitted: factor.Factor, counts: Indices, ordered: bool = True) -> Fea
     return Feature(table, means, fitted.unit, usual, rest, sums, spectrum, profile, *by_group)
 
 
-def within(whole: Feature, codes: Codes, groups: summary.Groups) -> Feature:
+def within(whole: Feature, codes: Codes, groups: summary.Grouping) -> Feature:
     """The feature centred inside each group."""
     sums, spectrum, rows, means, traces, covs = summary.summarise_column(
         whole.table[:-2], codes, *groups
@@ -133,7 +127,7 @@ class Panel:
         """Where each feature's axes begin among the expanded rows."""
         return _starts(self.rank)
 
-    def factors(self, codes: Codes, groups: Labels = None, sparse: bool = False) -> Singles:
+    def factors(self, codes: Codes, groups: Groups = None, sparse: bool = False) -> Singles:
         """Axes × rows, centred and 0 where missing; or, if `sparse`, 0 at the usual value."""
         owner = np.repeat(np.arange(len(self)), self.rank)
         axis = np.arange(len(owner)) - self.starts[owner]
@@ -173,15 +167,6 @@ def moment_rows(rank: Indices) -> Indices:
     axes = np.minimum(rank, SQUARED_AXES)
     rows: Indices = rank + axes * (axes + 1) // 2 + 1
     return rows
-
-
-def runs(costs: NDArray[Any], limit: float) -> Iterator[slice]:
-    """Cut into consecutive runs that each cost at most `limit`, or are a single item."""
-    total, start = _starts(costs), 0
-    while start < len(costs):
-        stop = max(start + 1, int(np.searchsorted(total, total[start] + limit, side="right")) - 1)
-        yield slice(start, stop)
-        start = stop
 
 
 def _starts(lengths: Any) -> Indices:

@@ -5,15 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Groups, Singles
 from scalehsic.core.jit import compiled
-from scalehsic.core.screen.bins import Codes
-from scalehsic.core.screen.panel import (
-    RANKS,
-    UNUSUAL,
-    Labels,
-    Panel,
-    Singles,
-)
+from scalehsic.core.screen.panel import RANKS, UNUSUAL, Panel
 
 Sums = dict[str, NDArray[Any]]
 
@@ -21,7 +15,7 @@ ROWS = 2048  # rows in one product: few enough for float32 sums to keep six digi
 _SPARSE = 0.08  # below this share of unusual rows, skipping the others beats BLAS
 
 
-def products(x: Panel, y: Panel, cx: Codes, cy: Codes, groups: Labels, gaps: bool) -> Sums:
+def products(x: Panel, y: Panel, cx: Codes, cy: Codes, groups: Groups, gaps: bool) -> Sums:
     """For these rows: FxᵀFy, the ranks' products, and what atoms and missing values need."""
     share = (np.where(x.usual > 0, x.unusual.sum(1), x.rows.sum(1)) @ x.rank) / x.rank.sum()
     sparse = x.skips_zeros and not gaps and groups is None and share < _SPARSE * x.rows.max()

@@ -3,14 +3,12 @@
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Indices, Mask, Singles
 from scalehsic.core.jit import compiled
 from scalehsic.core.pvalues import nulls
 from scalehsic.core.screen import summary
-from scalehsic.core.screen.panel import Floats, Indices, Panel, Singles
-
-Mask = NDArray[np.bool_]
+from scalehsic.core.screen.panel import Panel
 
 _NODES, _TABULATED_ROWS = 2**15, 10_000  # so that interpolation moves log p by about 1e-6
 

@@ -6,32 +6,29 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Floats, Indices, Singles
 from scalehsic.core.jit import compiled, helper
 from scalehsic.core.pvalues import nulls
 from scalehsic.core.pvalues.nulls import LEADING, MIN_ROWS, NORM, PROFILE, T1
 
-Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
-Codes = NDArray[np.uint16]
-Indices = NDArray[np.int64]
 Side = tuple[Floats, Floats, Floats, Floats]
 
 AXES = 8  # how many of a factor's axes have their covariance kept for each group
 SCRATCH = 2 * PROFILE + 2 * AXES * AXES
 
 
-class Groups(NamedTuple):
+class Grouping(NamedTuple):
     """Group g holds rows order[bounds[g] : bounds[g + 1]]. An empty order is the rows' own."""
 
     order: NDArray[np.int32]
     bounds: Indices
 
 
-def group_rows(labels: NDArray[np.int32] | None, m: int) -> Groups:
+def group_rows(labels: NDArray[np.int32] | None, m: int) -> Grouping:
     if labels is None:
-        return Groups(np.empty(0, np.int32), np.array([0, m]))
+        return Grouping(np.empty(0, np.int32), np.array([0, m]))
     order = np.argsort(labels, kind="stable").astype(np.int32)
-    return Groups(order, np.concatenate([[0], np.cumsum(np.bincount(labels))]))
+    return Grouping(order, np.concatenate([[0], np.cumsum(np.bincount(labels))]))
 
 
 @helper

@@ -3,9 +3,9 @@
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from scalehsic.core.kernels import Floats, panels
+from scalehsic.arrays import Floats, Indices
+from scalehsic.core.kernels import panels
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.variables import Variable
 
@@ -13,7 +13,7 @@ ROWS = 4096  # the sample that they are measured on
 _BINS = 16
 
 
-def associations(job: Job, variable: Variable, rows: NDArray[np.int64], scores: Floats) -> Floats:
+def associations(job: Job, variable: Variable, rows: Indices, scores: Floats) -> Floats:
     """Pearson's correlation and the correlation ratio: 2 × columns × components.
 
     The ratio is the root of the share of a score's variance that the column's quantile bins, or its
@@ -23,12 +23,12 @@ def associations(job: Job, variable: Variable, rows: NDArray[np.int64], scores: 
     lengths = np.linalg.norm(scores, axis=0)
     scores /= np.where(lengths > 0, lengths, 1)
     task = partial(_panel, variable, rows, scores)
-    parts = job.collect(f"Interpreting {variable.name}", task, list(panels(variable.d)))
+    parts = job.collect(f"Interpreting {variable.name}", task, panels(variable.d))
     found = np.concatenate([part["found"] for part in parts], axis=1)
     return found[:, np.argsort(variable.order)]
 
 
-def _panel(variable: Variable, rows: NDArray[np.int64], scores: Floats, columns: slice) -> State:
+def _panel(variable: Variable, rows: Indices, scores: Floats, columns: slice) -> State:
     block, n = np.array(variable.block(rows)[:, columns].T, order="C"), len(rows)
     numbers = min(max(variable.form.numbers - columns.start, 0), len(block))
     bins = min(_BINS, max(2, n // 8))

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats, Indices, pack
 from scalehsic.core.models import subsets
 from scalehsic.core.pvalues import nulls
 from scalehsic.core.screen.block import Side
-from scalehsic.core.screen.panel import Indices, runs
 from scalehsic.core.statistic import normalized
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.models.relevance import sides
@@ -48,7 +47,7 @@ class Batches:
         """The features' factors on a batch, each of unit variance, a few features at a time."""
         for whole in sides(self.table, features):
             codes = whole.codes().take(self.rows[batch], axis=1)
-            for some in runs(whole.panel.rank, 2048):
+            for some in pack(whole.panel.rank, 2048):
                 side = whole[some]
                 units = (len(self.target) / side.panel.sums[:, nulls.T1]) ** 0.5
                 yield (

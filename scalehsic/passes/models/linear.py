@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from scalehsic.core.kernels import Floats, Points, panels
+from scalehsic.arrays import Floats
+from scalehsic.core.kernels import Points, panels
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import View, row_blocks

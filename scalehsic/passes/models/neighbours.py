@@ -3,16 +3,14 @@
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from scalehsic.core.kernels import Floats, diagonal, gram, panels
+from scalehsic.arrays import Floats, Indices, cut
+from scalehsic.core.kernels import diagonal, gram, panels
 from scalehsic.core.models.unfolding import Graph
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.variables import Variable
-
-Indices = NDArray[np.int64]
 
 _STRIP = 512
 
@@ -23,7 +21,7 @@ def neighbour_graph(job: Job, x: Variable, count: int) -> tuple[Graph, int]:
     x must have the linear kernel.
     """
     m, squares = x.m, diagonal(x.form, x.block(slice(0, x.m)))
-    strips = [slice(start, min(start + _STRIP, m)) for start in range(0, m, _STRIP)]
+    strips = cut(m, _STRIP)
 
     def nearest(groups: Indices, count: int) -> tuple[Indices, Floats]:
         parts = job.collect(
@@ -41,7 +39,7 @@ def neighbour_graph(job: Job, x: Variable, count: int) -> tuple[Graph, int]:
         edges = np.vstack([edges, pairs[order[np.unique(groups[order], return_index=True)[1]]]])
         left, groups = _pieces(edges, m)
     edges = np.unique(np.sort(edges, axis=1), axis=0)
-    lengths = job.fold("Measuring edges", partial(_lengths, x, edges), list(panels(x.d)))
+    lengths = job.fold("Measuring edges", partial(_lengths, x, edges), panels(x.d))
     return Graph(m, edges, np.sqrt(lengths["squares"])), pieces
 
 

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats, Mask, Rows, cut
 from scalehsic.core import maps
-from scalehsic.core.kernels import PANEL, Floats, Points, gram, panels
+from scalehsic.core.kernels import PANEL, Points, gram, panels
 from scalehsic.data.labels import Names
 from scalehsic.data.saved import open_saved
 from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.passes.complete import Complete, Rows, cells
+from scalehsic.passes.complete import Complete, cells
+from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.points import Lazy
 from scalehsic.passes.views import STRIDE, FeatureMap, View
 
@@ -163,9 +165,9 @@ def project(job: Job, pairs: Sequence[tuple[Projection, Source]], target: Any) -
     width = max(min(source.shape[1], PANEL) for source in sources)
     step = max(1, min(cells(job) // width, 2**18) // STRIDE) * STRIDE
     height = -(-step // unit) * unit
-    blocks = [slice(start, min(start + height, m)) for start in range(0, m, height)]
+    blocks = cut(m, height)
     cost = sum(_flops(projection) for projection, _ in pairs)
-    job.expect(m * cost / 4e10, blocks=len(blocks))
+    job.expect(m * cost / FLOPS, blocks=len(blocks))
     if isinstance(target, np.ndarray):
         parts = job.collect("Projecting", partial(_scores, pairs, step), blocks)
         for rows, part in zip(blocks, parts, strict=True):
@@ -183,7 +185,7 @@ class _Fresh:
 
     def __getitem__(self, key: tuple[Rows, slice]) -> Floats:
         block = self.scaler.apply(self.source.read(*key), key[1])
-        missing: NDArray[np.bool_] = np.isnan(block)
+        missing: Mask = np.isnan(block)
         if missing.any():
             self.gaps[key[0]] |= missing.any(axis=1)
             block[missing] = 0
@@ -197,9 +199,7 @@ def _flops(projection: Projection) -> int:
 
 
 def _scores(pairs: Sequence[tuple[Projection, Source]], step: int, rows: slice) -> dict[str, Any]:
-    runs = [
-        slice(start, min(start + step, rows.stop)) for start in range(rows.start, rows.stop, step)
-    ]
+    runs = cut(rows, step)
     views = [np.vstack([_run(p, source.select(run)) for run in runs]) for p, source in pairs]
     return {"scores": np.hstack(views)}
 

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.core.kernels import Floats
+from scalehsic.arrays import Floats, Indices, cut, pack
 from scalehsic.core.pvalues import nulls
 from scalehsic.core.screen.block import READ_ROWS, Side
-from scalehsic.core.screen.panel import Indices, runs
 from scalehsic.core.screen.products import ROWS
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.models.projection import fitted_scores
@@ -45,7 +44,7 @@ def target_of(job: Job, view: View) -> Target | None:
     norm = np.linalg.norm(spectrum[kept])
     axes = axes[:, kept][:, ::-1] / np.sqrt(norm)
     step = READ_ROWS * max(1, 16 // axes.shape[1])
-    blocks = [slice(start, min(start + step, total.m)) for start in range(0, total.m, step)]
+    blocks = cut(total.m, step)
     factor = job.array(
         "target", (axes.shape[1], total.m), np.float32, (axes.shape[1], blocks[0].stop)
     )
@@ -93,7 +92,7 @@ def _block(table: Columns, others: Target | list[Side], m: int, block: int) -> S
         norms, traces = profiles[:, nulls.NORM], profiles[:, nulls.TRACE]
     scores = np.zeros((len(starts), span.stop - span.start), np.float32)
     if len(side.places):
-        cross = sum(_cross(side, others, slice(i, i + READ_ROWS)) for i in range(0, m, READ_ROWS))
+        cross = sum(_cross(side, others, rows) for rows in cut(m, READ_ROWS))
         t = np.add.reduceat(
             np.add.reduceat(np.square(cross), side.panel.starts[:-1]), starts, axis=1
         )
@@ -113,7 +112,7 @@ def _cross(side: Side, others: Target | list[Side], rows: slice) -> Floats:
     else:
         right = np.vstack([other.panel.factors(other.codes(rows)) for other in others])
     total, starts = np.zeros((side.panel.starts[-1], len(right))), side.panel.starts
-    for some in runs(side.panel.rank, _AXES):
+    for some in pack(side.panel.rank, _AXES):
         panel, out = side.panel[some], total[starts[some.start] : starts[some.stop]]
         for first in range(0, codes.shape[1], ROWS):
             left = panel.factors(np.ascontiguousarray(codes[some, first : first + ROWS]))

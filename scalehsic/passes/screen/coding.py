@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from scalehsic.arrays import Codes, Floats, Indices, cut
 from scalehsic.core.screen import bins
-from scalehsic.core.screen.bins import Bins, Codes, Levels
+from scalehsic.core.screen.bins import Bins, Levels
 from scalehsic.core.screen.block import READ_ROWS
-from scalehsic.core.screen.panel import Floats, Indices
 from scalehsic.data.source import Source
 
 MAX_CODE = 60_000
@@ -26,7 +26,7 @@ def code_columns(
         codes, levels = bins.exact_codes(source.read())
         take(slice(0, m), codes)
         return levels
-    blocks = [slice(first, min(first + READ_ROWS, m)) for first in range(0, m, READ_ROWS)]
+    blocks = cut(m, READ_ROWS)
     binned = [
         Bins(np.arange(1.0, min(count, MAX_CODE)), np.arange(float(min(count, MAX_CODE))))
         if count

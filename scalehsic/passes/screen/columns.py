@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Codes, Floats, Groups, Indices
 from scalehsic.core.pvalues import nulls, order
 from scalehsic.core.pvalues.anomalies import adjustable_values
 from scalehsic.core.scaling import MULTISCALE, is_multiscale, resolve_scale
 from scalehsic.core.screen import bins, factor, panel, summary
-from scalehsic.core.screen.bins import Codes
 from scalehsic.core.screen.block import READ_ROWS, Side
-from scalehsic.core.screen.panel import Feature, Floats, Indices, Labels, Panel
+from scalehsic.core.screen.panel import Feature, Panel
 from scalehsic.data.open import open_data
 from scalehsic.data.source import Source
 from scalehsic.data.store import retile
@@ -156,7 +156,7 @@ class _Task:
     def __call__(self, block: int) -> State:
         m, p = self.source.shape
         span = slice(block * self.size, min((block + 1) * self.size, p))
-        labels: Labels = None if self.groups is None else self.groups[:]
+        labels: Groups = None if self.groups is None else self.groups[:]
         tally = OrderTally(span.stop - span.start, m, labels)
 
         def take(rows: slice, codes: Codes) -> None:

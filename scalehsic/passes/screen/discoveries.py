@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
+from scalehsic.arrays import Floats, Indices, pack
 from scalehsic.core.pvalues import order
 from scalehsic.core.screen import fdr
-from scalehsic.core.screen.panel import runs
 from scalehsic.engine.shelf import Shelf
 from scalehsic.passes.screen.pairs import CANDIDATE, Pairing, Tile
 
-Floats = NDArray[np.float64]
 # The grades from low up to but not including high, and the most pairs to take from them.
 Band = tuple[int, int, int]
 
@@ -22,10 +21,10 @@ _RECORD_BYTES = 320  # a record, its sort keys and order, and its row of the tab
 MATRIX = {"statistic": "f8", "normalized": "f4", "pvalue": "f8", "qvalue": "f8", "n": "u4"}
 
 
-def bands(counts: NDArray[np.int64], least: int, most: int, budget: int) -> list[Band]:
+def bands(counts: Indices, least: int, most: int, budget: int) -> list[Band]:
     """Cut the best `most` pairs of grade `least` or better into bands that sort in memory."""
     grades, found = np.flatnonzero(counts[least:])[::-1] + least, []
-    for run in runs(counts[grades], _capacity(budget)):
+    for run in pack(counts[grades], _capacity(budget)):
         if most > 0:
             found.append((int(grades[run][-1]), int(grades[run][0]) + 1, most))
             most -= int(counts[grades[run]].sum())

@@ -10,7 +10,7 @@ import numpy as np
 from scalehsic.core.pvalues import order
 from scalehsic.core.pvalues.combine import log_combined
 from scalehsic.core.screen import block, fdr
-from scalehsic.core.screen.block import Rows, Scores
+from scalehsic.core.screen.block import Frame, Scores
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job, State
 from scalehsic.engine.shelf import Shelf
@@ -71,7 +71,7 @@ class Pairing:
         return found
 
     def _score_kept(self, tile: Tile, level: float) -> Scores:
-        rows = Rows(
+        rows = Frame(
             self.m, None if self.groups is None else self.groups[:], self.budget, self.device
         )
         diagonal, by_scale = self.symmetric and tile[0] == tile[1], []

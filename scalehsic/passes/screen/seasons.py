@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from scalehsic.arrays import pack
 from scalehsic.core.pvalues import order, series
 from scalehsic.core.pvalues.anomalies import adjusted_codes
-from scalehsic.core.screen.panel import runs
 from scalehsic.engine.job import Job
 from scalehsic.passes.screen.columns import Columns
 
@@ -29,7 +29,7 @@ def _block(table: Columns, groups: Any, target: Any, block: int) -> None:
     values = table.shelf.get(f"{block}.values")["all"]
     ordered = table.facts["ordered"][span] & (table.kinds[span] > order.UNORDERED)
     wanted = np.flatnonzero(ordered & values.any(1))
-    for some in runs(np.full(len(wanted), window.stop), 2**20):
+    for some in pack(np.full(len(wanted), window.stop), 2**20):
         features = wanted[some]
         codes[features] = adjusted_codes(codes[features], values[features], labels)
     target[span, :] = codes

@@ -14,13 +14,14 @@ from typing import Any
 from upath import UPath
 
 from scalehsic.data.arrays import check_layout
-from scalehsic.data.deferred import Deferred, settle, temporary
+from scalehsic.data.deferred import Deferred, settle
 from scalehsic.data.readers import Flattened, NpyFile
 from scalehsic.data.request import Request
 from scalehsic.data.saved import open_saved, record_of
 from scalehsic.data.source import Source, Table
-from scalehsic.data.store import location, remote, stamp
-from scalehsic.errors import InputError
+from scalehsic.data.store import location, stamp
+from scalehsic.errors import InputError, public
+from scalehsic.files import is_local, temporary
 
 Opened = tuple[Source, Request]  # the whole input, and what is left of the request
 
@@ -32,19 +33,20 @@ def require(module: str, name: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise InputError(
-            f"Reading {name} needs {module}. Install it: pip install 'scalehsic[{_EXTRAS[module]}]'"
+            f"Reading {name} needs {module}. "
+            f"Run pip install '.[{_EXTRAS[module]}]' in the scalehsic folder."
         ) from error
 
 
 def open_path(given: Any, request: Request) -> Opened:
-    name = re.sub(r"(?<=://)[^/]*@|(?<=.)\?.*=.*", "", str(given))  # a URL may hold a secret
+    name = public(str(given))
     if str(given).startswith("s3://"):
         require("s3fs", name)
     try:
         path = UPath(given)
     except ValueError as error:
         raise InputError(f"{name} cannot be opened: {error}") from error
-    path = path if remote(path) else UPath(Path(path.path).expanduser().absolute())
+    path = UPath(Path(path.path).expanduser().absolute()) if is_local(path) else path
     try:
         if not name or not path.exists():
             raise InputError(f"{name or 'An empty path'} does not exist.{_nearby(path)}")
@@ -54,7 +56,7 @@ def open_path(given: Any, request: Request) -> Opened:
         source, request = _reader(readable, name)(readable, name, request)
     except (OSError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{name} cannot be read: {str(error).replace(str(given), name)}") from None
-    origin = name if remote(path) else str(path)
+    origin = str(path) if is_local(path) else name
     if isinstance(source, Deferred):
         return Deferred(name, source.key, source.copy, origin), request
     return source.described(origin=origin), request
@@ -63,7 +65,7 @@ def open_path(given: Any, request: Request) -> Opened:
 def _nearby(path: UPath) -> str:
     from difflib import get_close_matches
 
-    known = [] if remote(path) or not path.parent.is_dir() else path.parent.iterdir()
+    known = path.parent.iterdir() if is_local(path) and path.parent.is_dir() else []
     near = get_close_matches(path.name, [other.name for other in known], 1, 0.8)
     return f" Did you mean {near[0]}?" if near else ""
 
@@ -94,7 +96,7 @@ def _reader(path: UPath, name: str) -> Any:
 
 def _local(path: UPath, name: str | None = None) -> str:
     """The path of a local copy, for the libraries that seek all over a file."""
-    if not remote(path):
+    if is_local(path):
         return path.path
     copy = Path(tempfile.mkdtemp(dir=temporary().path), name or path.name)
     path.fs.get_file(path.path, str(copy))

@@ -1,0 +1,30 @@
+"""Names for the kinds of array, and the two ways of cutting an axis into slices."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Codes = NDArray[np.uint16]  # columns' values as small integers, with 0 for a missing one
+Groups = NDArray[np.int32] | None  # each row's group, numbered from 0
+Rows = slice | Indices  # a run with a start and a stop, or scattered rows in order
+
+
+def cut(whole: int | slice, step: int) -> list[slice]:
+    """Consecutive slices of `step`, the last perhaps shorter, that cover a length or a slice."""
+    first, stop = (whole.start, whole.stop) if isinstance(whole, slice) else (0, whole)
+    return [slice(start, min(start + step, stop)) for start in range(first, stop, step)]
+
+
+def pack(costs: NDArray[Any], limit: float) -> list[slice]:
+    """Consecutive slices that each cost at most `limit`, or hold a single item."""
+    totals, start, found = np.concatenate([[0], np.cumsum(costs)]), 0, []
+    while start < len(costs):
+        stop = max(start + 1, int(np.searchsorted(totals, totals[start] + limit, "right")) - 1)
+        found.append(slice(start, stop))
+        start = stop
+    return found

@@ -1,0 +1,79 @@
+"""Where each block runs: in this thread, on this process's threads, or on a cluster."""
+
+import sys
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from scalehsic.engine.call import Call
+from scalehsic.engine.runtime import Runtime
+from scalehsic.engine.threads import default_threads, one_blas_thread, ordered_map
+
+START = 2.0  # seconds that it takes to start workers on this machine
+
+
+class Dispatcher:
+    def __init__(self, runtime: Runtime, call: Call) -> None:
+        self.runtime, self.call, self.client = runtime, call, runtime.client
+        if self.client is None and runtime.workers is None and runtime.cluster is None:
+            self.client = _active_client()
+        self.elsewhere = bool(self.client or runtime.cluster)  # perhaps on other machines
+        self.remote = self.elsewhere or (runtime.workers or 1) > 1  # in other processes
+        self.expected = 0.0  # core-seconds that the job has announced
+
+    @cached_property
+    def cluster(self) -> Any:
+        from scalehsic.engine.clusters import connect
+
+        held = self.runtime.held
+        if self.client is not None:
+            return connect(self.runtime, self.client)
+        held.cluster = held.cluster or connect(self.runtime)
+        return held.cluster
+
+    def map(self, function: Callable[[Any], Any], keys: Sequence[Any], done: int) -> Generator[Any]:
+        """The results for all but the first `done` keys, in order."""
+        one_blas_thread.apply()
+        count = len(keys)
+        if self.remote and not self.elsewhere:  # a cluster's driver may be too small for any block
+            done = yield from self._until_workers_pay(function, keys, done)
+        if done == count:
+            return
+        left = (keys[i] for i in range(done, count))
+        if self.remote:
+            yield from self.cluster.map(function, left, count - done, self.call)
+        elif count - done == 1 or self.runtime.workers == 1 or self.runtime.memory:
+            yield from map(function, left)
+        else:
+            yield from ordered_map(function, left, default_threads())
+
+    def _until_workers_pay(
+        self, function: Callable[[Any], Any], keys: Sequence[Any], first: int
+    ) -> Generator[Any, None, int]:
+        """Run blocks here while starting workers would cost more than it saves. Gives the count."""
+        held, ahead = self.runtime.held, 0.0
+        saving = 1 - 1 / (self.runtime.workers or 1)
+        for done in range(first, len(keys)):
+            work = max(self.expected, held.seconds + ahead)
+            if len(keys) - done > 1 and (held.cluster or work * saving > START):
+                return done
+            began = time.perf_counter()
+            result = function(keys[done])
+            took = time.perf_counter() - began
+            held.seconds += took
+            # A pass's first block may have had to load its loops, and so foretells nothing.
+            ahead = took * (len(keys) - done - 1) if done > first else 0.0
+            yield result
+        return len(keys)
+
+
+def _active_client() -> Any:
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    with suppress(ValueError):
+        distributed.get_worker()
+        return None  # inside a task, waiting on other tasks could take the cluster's last thread
+    with suppress(ValueError):
+        return distributed.default_client()
