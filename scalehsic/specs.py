@@ -19,7 +19,7 @@ def _check_scale(scale: object) -> None:
 def _check_positive(name: str, value: Any, *words: str, whole: bool = False) -> None:
     if isinstance(value, str) and value in words:
         return
-    kind: Any = Integral if whole else Real
+    kind: Any = Integral if whole else (float, Real)  # the abstract class is slow to ask
     if isinstance(value, bool) or not isinstance(value, kind) or not 0 < value < math.inf:
         choices = " or ".join([f"a positive {'whole ' * whole}number", *map(repr, words)])
         raise InputError(f"{name} must be {choices}, not {value!r}.")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -72,14 +73,14 @@ def ordering(sources: Sequence[Source], rows: str, groups: Groups = None) -> Ord
     kinds, reason = judge_order(sources, groups)
     if rows == "series":
         return Ordering(rows, np.maximum(kinds, np.int8(order.SERIAL)), "as asked")
-    pairs = order.needs_series(kinds, kinds)
-    np.fill_diagonal(pairs, False)
-    return Ordering("series" if pairs.any() else "independent", kinds, reason)
+    serial = any(order.SERIES_BY_KINDS[pair] for pair in combinations(kinds.tolist(), 2))
+    return Ordering("series" if serial else "independent", kinds, reason)
 
 
 def informative(sums: Sums) -> bool:
     """Whether permuting rows can change tr(AB). It cannot if a kernel sees all rows as unalike."""
-    return bool((np.diagonal(sums.trace_free()) > 1e-8 * np.diagonal(sums.products)).all())
+    free, whole = sums.trace_free, sums.products
+    return bool(free[0, 0] > 1e-8 * whole[0, 0] and free[1, 1] > 1e-8 * whole[1, 1])
 
 
 def choose_calibration(asked: str, count: int | None, ordered: Ordering) -> str:
@@ -121,7 +122,7 @@ def _analytic(job: Job, found: Estimate) -> Null:
     mean, deviation, skewness = shape
     if log_p < math.log(0.25):
         counts = lumps.unusual_counts(job, found.variables)
-        if np.diagonal(counts).max() <= (1 - atoms.LUMP) * m:
+        if max(counts[0, 0], counts[1, 1]) <= (1 - atoms.LUMP) * m:
             return Null(lumps.corrected(log_p, counts, m), shape)
     if skewness > _SPIKY:
         # Under a narrow kernel a few close pairs of rows decide everything. Cantelli's bound is

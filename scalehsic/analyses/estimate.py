@@ -11,7 +11,8 @@ from scalehsic.core.scaling import is_multiscale
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.passes import features, moments
+from scalehsic.passes import dense, features, moments
+from scalehsic.passes.dense import Dense
 from scalehsic.passes.empty import filled_columns
 from scalehsic.passes.exact import Exact, exact, sortable, triangle
 from scalehsic.passes.factored import Factored, factored
@@ -20,7 +21,8 @@ from scalehsic.passes.views import View
 
 EXACT_ROWS = 20_000  # up to here, "auto" is exact
 
-Estimate = Exact | Factored
+_UNFACTORED = 256  # and up to here, looking for a low rank would cost more than it saves
+Estimate = Dense | Exact | Factored
 
 
 def without_empty_columns(sources: Sequence[Source]) -> tuple[list[Source], int]:
@@ -45,7 +47,7 @@ def refuse_multiscale(kernel: Any) -> None:
 def choose(job: Job, variables: Sequence[Variable], method: Any, seed: int) -> list[View] | None:
     """The variables' views, or None for the exact pass. It depends on the data and kernel alone."""
     methods, m = one_each(method, len(variables), "method"), variables[0].m
-    if sortable(variables) and all(isinstance(each, str) for each in methods):
+    if (m <= _UNFACTORED or sortable(variables)) and all(isinstance(each, str) for each in methods):
         return None
     if all(each == "exact" for each in methods):
         finite = [features.finite(variable) for variable in variables]
@@ -67,8 +69,11 @@ def announce(
     """Say what the work will cost, if it is `times` one estimate's."""
     if views:
         moments.expect(job, views, times)
+    elif (m := variables[0].m) <= dense.MOST_ROWS:
+        seconds = m * m * sum(1e-9 + 2 * v.d / moments.FLOPS for v in variables)
+        job.expect(seconds * times, method="exact", memory=dense.memory(variables))
     elif sortable(variables):
-        job.expect(2e-6 * variables[0].m * times, method="exact", memory=128 * variables[0].m)
+        job.expect(2e-6 * m * times, method="exact", memory=128 * m)
     else:
         keys, seconds, memory = triangle(job, variables)
         job.expect(seconds * times, method="exact", blocks=len(keys), memory=memory)
@@ -78,7 +83,12 @@ def estimate(
     job: Job, variables: Sequence[Variable], views: list[View] | None, seed: int
 ) -> Estimate:
     with np.errstate(over="ignore", invalid="ignore"):
-        found = factored(job, views, seed) if views else exact(job, variables, seed)
+        if views:
+            found: Estimate = factored(job, views, seed)
+        elif variables[0].m <= dense.MOST_ROWS:
+            found = dense.whole(job, variables)
+        else:
+            found = exact(job, variables, seed)
     for k, variable in enumerate(variables):
         if not found.sums.products[k, k] < 1e150:
             raise InputError(
@@ -92,11 +102,9 @@ def estimate(
 
 def method_of(found: Estimate) -> str:
     """What ran. A finite map is exact, so the other side names the method."""
-    used = (
-        [] if isinstance(found, Exact) else [v.method for v in found.views if v.method != "exact"]
-    )
-    return " and ".join(dict.fromkeys(used)) or "exact"
+    views = found.views if isinstance(found, Factored) else []
+    return " and ".join(dict.fromkeys(v.method for v in views if v.method != "exact")) or "exact"
 
 
 def ranks_of(found: Estimate) -> tuple[int, ...] | None:
-    return None if isinstance(found, Exact) else found.moments.ranks
+    return found.moments.ranks if isinstance(found, Factored) else None

@@ -1,7 +1,6 @@
 """The steps that fitting any model takes: its variables, their maps, and a sample to plot."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ def variables_of(
     used = [filled_columns(source) for source in sources]
     filled = [source.select(columns=columns) for source, columns in zip(sources, used, strict=True)]
     variables = prepare(job, filled, kernel, seed, least)
-    return [replace(v, order=columns[v.order]) for v, columns in zip(variables, used, strict=True)]
+    return [v._replace(order=columns[v.order]) for v, columns in zip(variables, used, strict=True)]
 
 
 def require_numbers(source: Source, why: str) -> None:

@@ -43,6 +43,11 @@ class Form:
         return isinstance(self.kernel, specs.Gaussian | specs.Laplace | specs.Delta)
 
     @property
+    def at_origin(self) -> float:
+        """k(0, 0), or 0 for a kernel of the user's own."""
+        return float(self.bounded or isinstance(self.kernel, specs.Polynomial))
+
+    @property
     def direct(self) -> bool:
         """Whether a single row of a tile is as cheap, entry for entry, as many."""
         return self.numbers <= DIRECT and not isinstance(self.kernel, specs.Kernel)
@@ -92,11 +97,17 @@ def diagonal(form: Form, a: Points) -> Floats:
     return values
 
 
-def squared_distances(a: Points, numbers: int) -> Floats:
-    """The non-zero ones between each pair of rows of `a`, over its first `numbers` columns."""
+def median_distance(a: Points, numbers: int) -> float:
+    """The median non-zero one between rows of `a`, on its first `numbers` columns; or 0."""
     n = a.shape[0]
-    out = np.empty(n * (n - 1) // 2 + 1)
-    return out[: _upper(operands(Form(specs.Delta(), numbers), a, a, 0.0), padded(1, n), out)]
+    squares = np.empty(n * (n - 1) // 2)
+    zeros = _upper(operands(Form(specs.Delta(), numbers), a, a, 0.0), padded(1, n), squares)
+    if zeros == len(squares):
+        return 0.0
+    middle, odd = divmod(len(squares) + zeros, 2)
+    squares.partition(middle)
+    lower = squares[middle] if odd else squares[:middle].max()
+    return (math.sqrt(lower) + math.sqrt(squares[middle])) / 2
 
 
 def operands(form: Form, a: Points, b: Points, offset: Floats | float) -> Operands:
@@ -277,12 +288,15 @@ def _fill_single(tile: Operands, out: Singles) -> None:
 
 @compiled(f"i8({OPERANDS}, f8[:, ::1], f8[::1])")
 def _upper(tile: Operands, scratch: Floats, out: Floats) -> int:
+    """Write the squared distances above the diagonal, and count the zeros among them."""
     left, right, ahead, numbers = tile[0], tile[1], tile[2], tile[6]
-    count = np.uint64(0)
+    done = zeros = 0
     for i in range(len(left)):
         for j in range(i - i % WIDTH, 0 if len(ahead) else scratch.shape[1], WIDTH):
             lanes.store(scratch, 0, j, _differences(left, right, i, j, 0, numbers))
-        for square in (ahead[i] if len(ahead) else scratch[0])[i + 1 : len(left)]:
-            out[count] = square
-            count += np.uint64(square > 0)
-    return int(count)
+        row, target = (ahead[i] if len(ahead) else scratch[0])[i + 1 : len(left)], out[done:]
+        for j in range(len(row)):
+            target[j] = row[j]
+            zeros += row[j] <= 0
+        done += len(row)
+    return zeros

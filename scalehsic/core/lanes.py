@@ -25,8 +25,10 @@ _DOUBLES, _LONGS = (ir.VectorType(kind, WIDTH) for kind in (ir.DoubleType(), ir.
 
 
 def padded(rows: int, columns: int, dtype: Any = np.float64) -> NDArray[Any]:
-    """An array whose rows are whole lanes on cache lines. Only the spare columns are set, to 0."""
+    """An array whose rows are whole lanes on cache lines, with 0 in the spare columns."""
     width = -(-columns // WIDTH) * WIDTH
+    if rows * width <= 2**12:  # too small for alignment to repay its cost
+        return np.zeros((rows, width), dtype)
     flat = np.empty(rows * width + 16, dtype)
     start = -flat.ctypes.data % 64 // flat.itemsize
     array = flat[start : start + rows * width].reshape(rows, width)

@@ -7,14 +7,13 @@ from scalehsic.arrays import Floats
 from scalehsic.core.jit import compiled, helper
 
 
-def median_gap(values: Floats, counts: NDArray[np.integer] | Floats) -> float:
-    """The median non-zero distance between rows, from sorted distinct values and their counts.
+def median_gap(ordered: Floats, counts: NDArray[np.integer] | Floats | None = None) -> float:
+    """The median non-zero distance between rows, from sorted values and perhaps their counts.
 
     It takes about a dozen linear sweeps. A constant column has no such distance, and gets 1.
     """
-    if len(values) < 2:
-        return 1.0
-    return _median_gap(np.array(values, np.float64), np.array(counts, np.float64))
+    weights = np.ones(len(ordered)) if counts is None else np.array(counts, np.float64)
+    return _median_gap(np.array(ordered, np.float64), weights)
 
 
 @helper
@@ -33,10 +32,15 @@ def _sweep(values: Floats, before: Floats, limit: float) -> tuple[float, float, 
 
 @compiled("f8(f8[::1], f8[::1])", fastmath=False)
 def _median_gap(values: Floats, counts: Floats) -> float:
-    before, total = np.zeros(len(values) + 1), 0.0
-    for i in range(len(values)):
-        before[i + 1] = before[i] + counts[i]
-        total += before[i] * counts[i]
+    before, total, size = np.zeros(len(values) + 1), 0.0, 0
+    for i in range(len(values)):  # equal values become one
+        if size == 0 or values[i] != values[size - 1]:
+            values[size], before[size + 1], size = values[i], before[size], size + 1
+        before[size] += counts[i]
+        total += before[size - 1] * counts[i]
+    if size < 2:
+        return 1.0
+    values = values[:size]
     wanted = np.ceil(total / 2)
     low, high, fewer, more, step = 0.0, values[-1] - values[0], 0.0, total, 0
     while low < high:

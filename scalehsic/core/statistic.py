@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,15 +27,16 @@ class Sums:
 
     def unbiased(self) -> Floats:
         m = self.m
-        return (self.trace_free() - self.diagonals * (m / (m - 2))) / (m * (m - 3))
+        return (self.trace_free - self.diagonals * (m / (m - 2))) / (m * (m - 3))
 
+    @cached_property
     def trace_free(self) -> Floats:
         """`products` less their means over all permutations."""
         return self.products - self.traces[:, None] * self.traces / (self.m - 1)
 
     def without(self, flat: Mask) -> "Sums":
         """With exact zeros for the variables marked `flat`, in place of rounding noise."""
-        if not flat.any():
+        if not (flat[0] or flat[1]):
             return self
         both = np.outer(~flat, ~flat)
         return Sums(self.m, self.products * both, self.traces * ~flat, self.diagonals * both)

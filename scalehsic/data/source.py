@@ -87,9 +87,10 @@ class Source:
 
     @cached_property
     def categorical(self) -> Mask:
+        if not self.table.levels:
+            return np.zeros(self.shape[1], dtype=bool)
         mask = np.zeros(self.table.values.shape[1], dtype=bool)
-        if self.table.levels:
-            mask[list(self.table.levels)] = True
+        mask[list(self.table.levels)] = True
         return mask[as_indexer(self._columns)]
 
     def levels(self, column: int) -> Sequence[str]:
@@ -160,7 +161,7 @@ class Source:
             block = self._read_sparse(row_index, column_index).toarray()
         else:
             block = self._as_float(self._gather(row_index, column_index), column_index)
-            if self.table.values.dtype.kind == "f" and np.isinf(block).any():
+            if self.table.values.dtype.kind == "f" and np.count_nonzero(np.isinf(block)):
                 row, column = np.argwhere(np.isinf(block))[0]
                 raise self._infinite(row_index[row], column_index[column])
         return self._recoded(block, column_index) if self.table.codes else block

@@ -124,7 +124,7 @@ def _missing(job: Job, table: Source | Floats) -> NDArray[np.uint8] | None:
     """A bit for each row that lacks a value, or None if none does."""
     if isinstance(table, np.ndarray):
         gaps = np.isnan(table)
-        return np.packbits(gaps.any(axis=1)) if gaps.any() else None
+        return np.packbits(gaps.any(axis=1)) if np.count_nonzero(gaps) else None
     chunks = (1, 1) if table.in_memory else table.chunks
     unit = (chunks[0] if chunks[0] % 8 == 0 else 8, chunks[1])  # so that blocks start on a byte
     blocks = list(tiles(table.shape, chunks, unit, min(job.budget, 2**28)))

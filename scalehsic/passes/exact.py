@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -52,7 +52,7 @@ class Exact:
     margins: Floats  # Aᵢⱼ = Kᵢⱼ − offset − margins[i] − margins[j]
     deltas: Floats  # the diagonals less their means
     seed: int
-    error: tuple[float, float] = field(default=(0.0, 0.0), init=False)
+    error = 0.0, 0.0
 
     def debiased(self) -> Sums:
         return self.sums
@@ -67,6 +67,15 @@ class Exact:
         tile -= self.margins[side, columns]
         return tile
 
+    def strip(self, side: int, rows: slice) -> Floats:
+        """Whole rows of the trace-free A − cH."""
+        m, points = self.sums.m, self.variables[side].block(rows)
+        strip = np.empty((rows.stop - rows.start, m))
+        for columns in cut(m, 1024):
+            strip[:, columns] = self.tile(side, rows, points, columns)
+        np.fill_diagonal(strip[:, rows], self.deltas[side, rows])
+        return strip
+
     def variance(self, job: Job) -> float:
         _, weights, probes = self._probe(job, shape=False)
         return sampling_variance(self.sums, probes["influences"], weights)
@@ -78,24 +87,17 @@ class Exact:
         ]
 
     def _probe(self, job: Job, shape: bool) -> tuple[Any, Floats, State]:
-        m = self.sums.m
-        rows, weights = np.arange(m), np.ones(m)
-        if m > profiles.PROBES:  # unusual rows are likelier, as a few of them can decide everything
-            squares = self.deltas**2
-            chances = 2 / m + (squares / (squares.sum(axis=1, keepdims=True) + 1e-300)).sum(0) / 2
-            chances = np.minimum(chances * (profiles.PROBES / chances.sum()), 1.0)
-            marks = np.floor(np.cumsum(chances) + np.random.default_rng(self.seed).random())
-            rows = np.flatnonzero(np.diff(marks, prepend=0))
-            weights = 1 / chances[rows]
+        # Unusual rows are likelier, as a few of them can decide everything.
+        m, squares = self.sums.m, self.deltas**2
+        chances = 2 / m + (squares / (squares.sum(axis=1, keepdims=True) + 1e-300)).sum(0) / 2
+        chances = np.minimum(chances * (profiles.PROBES / chances.sum()), 1.0)
+        marks = np.floor(np.cumsum(chances) + np.random.default_rng(self.seed).random())
+        rows = np.flatnonzero(np.diff(marks, prepend=0))
         points = [at_hand(job, variable.block(rows)) for variable in self.variables]
         width = sum(variable.width for variable in self.variables)
         step = max(1, min(2**17, cells(job) // width) // TILE) * TILE
-        blocks = cut(m, step)
-        return (
-            rows,
-            weights,
-            job.fold("Probing", partial(_probes, self, rows, points, shape), blocks),
-        )
+        task = partial(_probes, self, rows, points, shape)
+        return rows, 1 / chances[rows], job.fold("Probing", task, cut(m, step))
 
 
 def sortable(variables: Sequence[Variable]) -> bool:

@@ -26,9 +26,11 @@ def usual_point(variable: Variable) -> Floats | None:
 
 def unusual_counts(job: Job, variables: Sequence[Variable]) -> Floats:
     """How many rows are unusual in both of each pair of variables. Without a lump, all are."""
-    usual, m = [usual_point(variable) for variable in variables], variables[0].m
-    if sum(point is not None for point in usual) < 2:
-        return np.full((len(usual), len(usual)), float(m))
+    usual: list[Floats | None] = []
+    for variable in variables:
+        usual.append(usual_point(variable))
+        if sum(point is None for point in usual) > len(variables) - 2:  # no pair can have two
+            return np.full((len(variables), len(variables)), float(variable.m))
     blocks = row_blocks(job, variables, 1000)
     counts: Floats = job.fold("Counting", partial(_count, variables, usual), blocks)["counts"]
     return counts

@@ -51,13 +51,14 @@ class OrderTally:
 
     def finish(self) -> tuple[Floats, Floats]:
         """Each feature's evidence and its outline."""
+        if self.m <= order.HEAD:
+            return self.found, self.sums / self.rows
         outlines = self.sums[:, self.rows > 0] / self.rows[self.rows > 0]
-        if self.m > order.HEAD:
-            outlines -= outlines.mean(1, keepdims=True)
-            slow = order.evidence(np.ascontiguousarray(outlines))[0][:, order.ANY]
-            either = np.minimum(self.found[:, order.ANY], slow) + np.log(2)
-            self.found[:, order.ANY] = np.minimum(either, 0)
-            self.found[:, order.IS_CLOCK] += order.clocks(self.spaced)
+        outlines -= outlines.mean(1, keepdims=True)
+        slow = order.evidence(np.ascontiguousarray(outlines))[0][:, order.ANY]
+        either = np.minimum(self.found[:, order.ANY], slow) + np.log(2)
+        self.found[:, order.ANY] = np.minimum(either, 0)
+        self.found[:, order.IS_CLOCK] += order.clocks(self.spaced)
         return self.found, outlines
 
 

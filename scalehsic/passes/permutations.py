@@ -10,6 +10,7 @@ import numpy as np
 from scalehsic.arrays import Floats, Groups, cut
 from scalehsic.core.pvalues.shuffles import Shuffler, strip_products
 from scalehsic.engine.job import Job, State
+from scalehsic.passes.dense import Dense
 from scalehsic.passes.exact import Exact
 from scalehsic.passes.factored import Factored
 from scalehsic.passes.moments import FLOPS
@@ -24,7 +25,7 @@ _SLAB = 256  # the fewest rows in one. There must be many, for a sorted table to
 
 def permuted(
     job: Job,
-    found: Exact | Factored,
+    found: Dense | Exact | Factored,
     groups: Groups,
     count: int,
     seed: int,
@@ -36,9 +37,9 @@ def permuted(
     For factors, `measure` puts another function of FₓᵀFᵧ in its place, on `most` leading axes.
     """
     m = found.sums.m
-    if isinstance(found, Exact):
+    if not isinstance(found, Factored):
         chance = float(found.sums.traces.prod()) / (m - 1)
-        return _by_strips(job, partial(_exact_strip, found), m, None, count, seed) + chance
+        return _by_strips(job, found.strip, m, None, count, seed) + chance
     axes = [found.axes(side, 1e-9)[:, :most] for side in (0, 1)]
     ranks = [each.shape[1] for each in axes]
     slab = m if m * max(ranks) <= _HELD else min(max(m // 256, _SLAB), 4096)
@@ -92,16 +93,6 @@ def _by_strips(job: Job, strips: Strips, m: int, groups: Groups, count: int, see
     runs = batches(count, max(256 * parts, 2**29 // m**2))
     keys = [(a, b, run) for a in rows for b in rows for run in runs]
     return gather(job, partial(_strip_products, strips, Shuffler(m, [seed], groups)), keys, count)
-
-
-def _exact_strip(found: Exact, side: int, rows: slice) -> Floats:
-    """Rows of the trace-free A − cH."""
-    m, variable = found.sums.m, found.variables[side]
-    strip, points = np.empty((rows.stop - rows.start, m)), variable.block(rows)
-    for columns in cut(m, 1024):
-        strip[:, columns] = found.tile(side, rows, points, columns)
-    np.fill_diagonal(strip[:, rows], found.deltas[side, rows])
-    return strip
 
 
 def _factor_strip(factors: list[Floats], side: int, rows: slice) -> Floats:

@@ -17,6 +17,7 @@ from scalehsic.passes.complete import Complete, cells
 from scalehsic.passes.points import Lazy, scaled
 
 _RANKED = 2**21  # up to this many rows, ranks are exact; beyond, they are ranks in a sample
+_MOVABLE = specs.Gaussian, specs.Laplace, specs.Distance
 _NO_KNOTS = np.empty((0, 0))
 
 
@@ -27,8 +28,8 @@ def fit_scale(
     d, numbers, scale = table.shape[1], form.numbers, resolve_scale(form.kernel)
     scaler, points = Scaler(np.zeros(d), np.ones(d), _NO_KNOTS), None
     # Kernels that do not depend on the origin are centred even so, to keep their digits.
-    movable = specs.Gaussian | specs.Laplace | specs.Distance
-    centred = isinstance(form.kernel, movable | specs.Linear if numbers == d else movable)
+    linear = isinstance(form.kernel, specs.Linear) and numbers == d
+    centred = linear or isinstance(form.kernel, _MOVABLE)
     if scale == "rank":
         scaler, points = _rank(job, name, table, rows, numbers, scaler)
     elif scale == "standard" or centred:

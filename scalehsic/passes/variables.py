@@ -1,17 +1,16 @@
 """From sources to variables: complete rows, scaled, with a kernel whose bandwidth is a number."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic import specs
 from scalehsic.arrays import Floats, Indices, Rows
-from scalehsic.core.kernels import PANEL, Form, Points, squared_distances
+from scalehsic.core.kernels import PANEL, Form, Points, median_distance
 from scalehsic.core.median import median_gap
 from scalehsic.core.scaling import Scaler, resolve_scale, sample_rows
 from scalehsic.data.source import Source
@@ -24,10 +23,10 @@ from scalehsic.passes.scales import fit_scale
 POOL = 8192  # rows in the sample from which bandwidths, pivots and pilot values come
 _MEDIAN_ROWS = 1000
 _ALL = slice(None)
+_DEFAULT = specs.Gaussian(scale=resolve_scale(specs.Gaussian()))
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     """One side of a comparison, ready for kernels. Its rows are the complete ones, from 0."""
 
     name: str
@@ -70,11 +69,12 @@ class Variable:
 
     def sample(self, size: int, seed: int) -> Indices:
         """At most `size` rows of the pool, in order."""
-        return self.pool[sample_rows(len(self.pool), size, seed)]
+        pool = self.pool
+        return pool if len(pool) <= size else pool[sample_rows(len(pool), size, seed)]
 
     def with_bandwidth(self, bandwidth: float) -> "Variable":
         kernel: Any = self.form.kernel
-        return replace(self, form=replace(self.form, kernel=replace(kernel, bandwidth=bandwidth)))
+        return self._replace(form=Form(type(kernel)(bandwidth, kernel.scale), self.form.numbers))
 
 
 def one_each(value: Any, count: int, what: str) -> list[Any]:
@@ -102,16 +102,16 @@ def prepare(
     is: each source takes the kernel and scaler of its `FeatureMap`.
     """
     kernels = [f.kernel for f in fitted] if fitted else one_each(kernel, len(sources), "kernel")
-    orders = [np.argsort(source.categorical, kind="stable") for source in sources]
+    orders = [source.categorical.argsort(kind="stable") for source in sources]
     sources = [
-        source.select(columns=order) if source.categorical.any() else source
+        source.select(columns=order) if source.table.levels else source
         for source, order in zip(sources, orders, strict=True)
     ]
     tables, kept = complete_rows(job, sources, least)
     m = tables[0].shape[0]
     # Smaller samples are the first rows of this draw, so that one read can serve them all.
     draw = np.random.default_rng(seed).choice(m, min(m, 2**16), False) if m > POOL else np.arange(m)
-    pool, variables = np.sort(draw[:POOL]), []
+    pool, variables = np.sort(draw[:POOL]) if m > POOL else draw, []
     for k, (source, table) in enumerate(zip(sources, tables, strict=True)):
         form, d, sample = _form(source, kernels[k]), source.shape[1], None
         everything = m <= POOL or (m <= 2**17 and m * d <= 2**23)
@@ -129,8 +129,8 @@ def prepare(
         variable = Variable(source.name, _levels(source), *parts)
         if isinstance(getattr(form.kernel, "bandwidth", None), str):
             if form.numbers == 1 and sample is not None:
-                column = (scaler.apply(sample) if pooled is not None else points[rows, _ALL])[:, 0]
-                bandwidth = median_gap(*np.unique(column, return_counts=True))
+                column = (points[rows, _ALL] if pooled is None else scaler.apply(sample))[:, 0]
+                bandwidth = median_gap(np.sort(column))
             else:
                 bandwidth = _median_distance(variable, seed)
             variable = variable.with_bandwidth(bandwidth)
@@ -142,12 +142,12 @@ def _form(source: Source, kernel: Any) -> Form:
     numbers = source.shape[1] - int(np.count_nonzero(source.categorical))
     if not numbers or isinstance(kernel, specs.Delta):
         return Form(specs.Delta(), source.shape[1])
-    kernel = kernel or specs.Gaussian()
+    kernel = kernel or _DEFAULT
     return Form(kernel if kernel.scale else replace(kernel, scale=resolve_scale(kernel)), numbers)
 
 
 def _levels(source: Source) -> tuple[int, ...]:
-    few = source.shape[1] <= PANEL and source.categorical.all()
+    few = source.table.levels and source.shape[1] <= PANEL and source.categorical.all()
     return tuple(len(source.levels(j)) for j in range(source.shape[1] if few else 0))
 
 
@@ -159,10 +159,6 @@ def _median_distance(variable: Variable, seed: int) -> float:
     # If the sample is all one point, the rest of the pool may not be.
     rest = (pool[i : i + _MEDIAN_ROWS] for i in range(0, len(pool), _MEDIAN_ROWS - 1))
     for rows in chain([first], rest):
-        squares = squared_distances(variable.block(rows), variable.form.numbers)
-        if len(squares):
-            middle = len(squares) // 2
-            squares.partition(middle)
-            lower = squares[middle] if len(squares) % 2 else squares[:middle].max()
-            return (math.sqrt(lower) + math.sqrt(squares[middle])) / 2
+        if median := median_distance(variable.block(rows), variable.form.numbers):
+            return median
     return 1.0

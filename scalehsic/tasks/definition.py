@@ -125,14 +125,22 @@ class Task:
             name: Parameter(name, form_of(p.annotation), p.default, helps.get(name, ""))
             for name, p in self.signature.parameters.items()
         }
-
-    def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments, defaults included, that decide the answer along with the data."""
-        return {
-            name: values.get(name, parameter.default)
+        self._positional = inspect.getfullargspec(function).args
+        self._defaults = {
+            name: parameter.default
             for name, parameter in self.parameters.items()
             if name != "runtime" and parameter.form.role not in ("data", "views", "model", "folder")
         }
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The arguments of a Python call by name. A call that does not fit raises TypeError."""
+        values = dict(zip(self._positional, args, strict=False), **kwargs)
+        fits = len(values) == len(args) + len(kwargs) and kwargs.keys() <= self.parameters.keys()
+        return values if fits else self.signature.bind(*args, **kwargs).arguments  # which is slow
+
+    def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments, defaults included, that decide the answer along with the data."""
+        return {name: values.get(name, default) for name, default in self._defaults.items()}
 
     def run(self, values: Mapping[str, Any], call: Call) -> Any:
         checked = {name: self.parameters[name].form.check(name, v) for name, v in values.items()}
@@ -177,7 +185,7 @@ def task(command: str, *, chooses: bool = False) -> Callable[[Callable[P, R]], C
 
         @functools.wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> R:
-            result: R = definition.run(definition.signature.bind(*args, **kwargs).arguments, Call())
+            result: R = definition.run(definition.bind(args, kwargs), Call())
             return result
 
         checked.task = definition  # type: ignore[attr-defined]

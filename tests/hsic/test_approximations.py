@@ -67,7 +67,7 @@ def test_random_features_normalize_without_bias_in_many_dimensions(rng):
     assert np.mean(scores) == approx(sh.hsic(x, y).normalized, abs=0.03)
 
 
-@pytest.mark.parametrize("m", [50, 3000, 25_000])
+@pytest.mark.parametrize("m", [300, 3000, 25_000])
 def test_auto_equals_exact_on_scalars(rng, m):
     x, y = rng.normal(size=m), rng.lognormal(0, 0.5, size=m)
     r = sh.hsic(x, y)

@@ -75,9 +75,10 @@ def log_pvalue(
     return log_profiles(t, m, profile(sums_x, spectrum_x, m), profile(sums_y, spectrum_y, m))
 
 
-def profile(sums: Floats, spectrum: Floats, m: float) -> Floats:
-    out = np.empty(PROFILE)
-    _profile(np.array(sums, np.float64), np.sort(spectrum)[::-1].astype(np.float64), m, out)
+def profile(sums: Floats | list[float], spectrum: Floats, m: float) -> Floats:
+    out, ordered = np.empty(PROFILE), np.array(spectrum, np.float64)
+    ordered[::-1].sort()
+    _profile(np.array(sums, np.float64), ordered, m, out)
     return out
 
 

@@ -1,4 +1,4 @@
-"""The profile that `nulls` needs of a variable, when its Gram matrix is too large to cube.
+"""The profile that `nulls` needs of a variable: from a factor, a Gram matrix, or some of its rows.
 
 The mean and variance of the null are always exact. Only its skewness rests on a sample of rows,
 each weighted by the rows it stands for; where the sample is every row, so is that.
@@ -7,9 +7,12 @@ each weighted by the rows it stands for; where the sample is every row, so is th
 import math
 
 import numpy as np
+from scipy.linalg import lapack
 
 from scalehsic.arrays import Floats, Indices
+from scalehsic.core import dense
 from scalehsic.core.jit import compiled
+from scalehsic.core.lanes import padded
 from scalehsic.core.pvalues import nulls
 from scalehsic.core.statistic import Sums
 
@@ -29,7 +32,7 @@ def of_factor(
     s3 = weights @ delta**3 + 3 * mean * spread + m * mean**3
     r = mean * t2 + (weights * delta) @ (spectrum @ squares - t2 / m)
     totals = [t1, t2, (spectrum**3).sum(), spread + mean * t1, s3, s3, r, weighted @ weighted]
-    free, rest = sums.trace_free()[side, side], spectrum[:-_AXES]
+    free, rest = sums.trace_free[side, side], spectrum[:-_AXES]
     if rest @ rest < 1e-3 * free:  # Σ aᵢⱼ³ costs the cube of the rank, so take the leading axes
         leading, own = turned[: -_AXES - 1 : -1].T, squares[-_AXES:].sum(axis=0)
         totals[nulls.U] += nulls.invariants(leading, weights)[nulls.U] - weights**2 @ own**3
@@ -65,31 +68,47 @@ def of_probes(
 
     `probes` holds those rows' OOᵀ, their sums of cubes, Oδ, and their own columns of O.
     """
-    m, t1, t2 = sums.m, sums.traces[side], sums.products[side, side]
-    free, s2, s3 = sums.trace_free()[side, side], sums.diagonals[side, side], (delta**3).sum()
-    own, off = delta[rows], max(free - s2, 0.0)
-    square, corner = probes["square"][side], probes["corner"][side]
-    lengths, pairs = np.diagonal(square), weights[:, None] * corner * weights
+    off = max(sums.trace_free[side, side] - sums.diagonals[side, side], 0.0)
+    own, square, corner = delta[rows], probes["square"][side], probes["corner"][side]
+    lengths, pairs, roots = np.diagonal(square), weights[:, None] * corner * weights, weights**0.5
     seen = weights @ lengths
-    u = _cubes(off, seen, weights @ probes["cubes"][side])
-    r = (weights * own) @ lengths * (min(off / seen, 2.0) if seen > 0 else 0.0)
     cycles = np.vdot(pairs, square) * off / (np.vdot(pairs, corner) or 1.0)
-    t3 = min(max(cycles, -(off**1.5)), off**1.5) + 3 * r + s3
-    c, roots = t1 / (m - 1), np.sqrt(weights)
-    cubes = max(t3 + 3 * c * free + c * c * t1, t2 * t2 / t1)
-    spectrum = _leading(roots[:, None] * corner * roots + np.diag(own)) + c
-    spectrum = spectrum.clip(max=math.cbrt(cubes))
-    profile = nulls.profile(np.array([t1, t2, cubes, s2 + t1 * t1 / m, 0, 0, 0, 0]), spectrum, m)
-    thirds = t3, s3, u + s3, r + s3, (weights * own) @ probes["weighted"][side] + s3
-    profile[[nulls.T3, nulls.S3, nulls.U, nulls.R, nulls.B]] = np.array(thirds) / t2**1.5
+    thirds = (
+        min(max(cycles, -(off**1.5)), off**1.5),
+        _cubes(off, seen, weights @ probes["cubes"][side]),
+        (weights * own) @ probes["weighted"][side],
+        (weights * own) @ lengths * (min(off / seen, 2.0) if seen > 0 else 0.0),
+    )
+    sample = roots[:, None] * corner * roots + np.diag(own)
+    return _of_thirds(sums, side, delta, thirds, _leading(sample, np.vecdot(sample, sample)))
+
+
+def of_gram(sums: Sums, side: int, w: Floats, delta: Floats, lengths: Floats) -> Floats:
+    """From the whole trace-free matrix, its diagonal, and its rows' sums of squares off that."""
+    size = w.shape[1]
+    thirds = *dense.third_sums(w, delta, padded(size, size)), float(delta @ lengths)
+    return _of_thirds(sums, side, delta, thirds, _leading(w, lengths + delta * delta))
+
+
+def _of_thirds(
+    sums: Sums, side: int, delta: Floats, thirds: tuple[float, ...], spectrum: Floats
+) -> Floats:
+    """From tr O³, Σ Oᵢⱼ³, δᵀOδ and Σ δᵢOᵢⱼ², and the leading eigenvalues of A − cH."""
+    m, t1, t2 = sums.m, float(sums.traces[side]), float(sums.products[side, side])
+    (cycles, u, b, r), c, s3 = thirds, t1 / (m - 1), float(delta * delta @ delta)
+    t3, s2, unit = cycles + 3 * r + s3, sums.diagonals[side, side] + t1 * t1 / m, t2**-1.5
+    cubes = max(t3 + 3 * c * (t2 - c * t1) + c * c * t1, t2 * t2 / t1)
+    spectrum = np.minimum(spectrum + c, math.cbrt(cubes))
+    profile = nulls.profile([t1, t2, cubes, s2, 0, 0, 0, 0], spectrum, m)
+    profile[nulls.T3], profile[nulls.S3], profile[nulls.U] = t3 * unit, s3 * unit, (u + s3) * unit
+    profile[nulls.R], profile[nulls.B] = (r + s3) * unit, (b + s3) * unit
     return profile
 
 
-def _leading(matrix: Floats) -> Floats:
-    """The largest few eigenvalues, closely enough to shape a tail, by subspace iteration."""
-    basis = matrix[:, np.argsort(np.einsum("ij,ij->j", matrix, matrix))[-3 * nulls.LEADING :]]
-    basis = np.linalg.qr(matrix @ (matrix @ basis))[0]
-    return np.asarray(np.linalg.eigvalsh(basis.T @ matrix @ basis), np.float64)
+def _leading(matrix: Floats, lengths: Floats) -> Floats:
+    """The largest few eigenvalues, closely enough to shape a tail, given the rows' squares."""
+    block = dense.leading_block(matrix, lengths, min(2 * nulls.LEADING, len(matrix) - 1))
+    return np.asarray(lapack.dsyev(block, compute_v=False)[0])  # NumPy's checks would double this
 
 
 def null_moments(m: float, x: Floats, y: Floats) -> tuple[float, float, float]:
