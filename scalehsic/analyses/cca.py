@@ -20,7 +20,7 @@ from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes import moments
 from scalehsic.passes.models import associations
-from scalehsic.passes.models.projection import Projection, fitted_scores
+from scalehsic.passes.models.projection import Projection
 from scalehsic.passes.moments import Folds
 from scalehsic.passes.variables import one_each, prepare
 from scalehsic.passes.views import View
@@ -54,7 +54,7 @@ def fit(
 
     log_ps = _tests(job, views, validation, folds, ordered)
     sample = variables[0].sample(associations.ROWS, seed)
-    scores = [fitted_scores(view, w, sample) for view, w in zip(views, weights, strict=True)]
+    scores = [view.along(w, sample) for view, w in zip(views, weights, strict=True)]
     links = [
         associations.associations(job, variable, sample, score)
         for variable, score in zip(variables, scores, strict=True)

@@ -20,7 +20,7 @@ from scalehsic.engine.job import Job
 from scalehsic.passes import moments
 from scalehsic.passes.factored import Factored
 from scalehsic.passes.models.projection import Projection
-from scalehsic.passes.permutations import permuted
+from scalehsic.passes.permutations import cost, permuted
 from scalehsic.report import wording
 
 WHOLE = 1024  # "auto" is exact up to so many rows
@@ -83,8 +83,8 @@ def measure(
     ordered = calibration.ordering(filled(sources, variables), rows)
     permutations = None if ordered.rows == "series" else permutations or calibration.PERMUTATIONS
     views = fit_views(job, variables, method, seed, WHOLE)
-    share = min(1.0, _AXES**2 / math.prod(view.rank for view in views))
-    moments.expect(job, views, 1 + (permutations or 0) * share / 4)
+    ranks = [min(view.rank, _AXES) for view in views]
+    moments.expect(job, views, more=cost(m, ranks, permutations) if permutations else (0.0, 0))
     found = estimate(job, variables, views, seed)
     assert isinstance(found, Factored)
     cross = found.moments.cross(0, 1) * (not found.sums.constant) / (m - 1)

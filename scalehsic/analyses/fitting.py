@@ -13,7 +13,7 @@ from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes import features
 from scalehsic.passes.empty import filled_columns
-from scalehsic.passes.models.projection import Projection, fitted_scores
+from scalehsic.passes.models.projection import Projection
 from scalehsic.passes.variables import Variable, one_each, prepare
 from scalehsic.passes.views import View
 
@@ -62,7 +62,7 @@ def method_name(views: Sequence[View]) -> str:
 def plotted(view: View, projection: Projection, seed: int) -> tuple[Any, Floats]:
     """A sample of the fitted rows, and their scores."""
     rows = view.variable.sample(PLOTTED, seed)
-    return rows, fitted_scores(view, projection.weights, rows) - projection.origin
+    return rows, view.along(projection.weights, rows) - projection.origin
 
 
 def colouring(source: Source, variable: Variable, rows: Any) -> dict[str, Any]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from scalehsic.analyses.calibration import Ordering
 from scalehsic.arrays import Floats, cut
+from scalehsic.core.maps import STRIDE
 from scalehsic.core.pvalues import nulls, order, series
 from scalehsic.core.pvalues.combine import log_combined
 from scalehsic.core.pvalues.shuffles import Shuffler, pvalue, strip_products
 from scalehsic.engine.job import Job, State
-from scalehsic.passes.models.projection import fitted_scores
 from scalehsic.passes.moments import Folds
-from scalehsic.passes.views import STRIDE, View, flops, row_blocks
+from scalehsic.passes.views import View, flops, row_blocks
 
 FEW = 200  # below this, a fold is too small to test
 _RIDGE = 0.03  # of each view's total variance
@@ -48,8 +48,9 @@ def log_pvalue_of_few(views: Sequence[View], ordered: Ordering, seed: int) -> fl
     factors = []
     for view in views:
         factor = view.factor(slice(0, view.variable.m)).T
-        axes, sizes, _ = np.linalg.svd(factor - factor.mean(axis=0), full_matrices=False)
-        factors.append(axes * sizes / np.sqrt(sizes**2 + _RIDGE * (sizes @ sizes)))
+        factor = factor - factor.mean(axis=0)
+        spectrum, axes = np.linalg.eigh(factor.T @ factor)
+        factors.append((factor @ axes / np.sqrt(spectrum + _RIDGE * spectrum.sum()))[:, ::-1])
     return _any_pair(factors, ordered, seed)
 
 
@@ -69,7 +70,7 @@ def _scores(
     rows = np.concatenate([s.start + np.flatnonzero(folds.of(s) == fold) for s in strides])
     if not len(rows):
         return {"scores": np.empty((len(views), 0))}
-    found = [fitted_scores(view, w, rows)[:, 0] for view, w in zip(views, weights, strict=True)]
+    found = [view.along(w, rows)[:, 0] for view, w in zip(views, weights, strict=True)]
     return {"scores": np.array(found)}
 
 

@@ -20,7 +20,7 @@ from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
 from scalehsic.passes import features, moments
 from scalehsic.passes.models import linear
-from scalehsic.passes.models.projection import Projection, fitted_scores
+from scalehsic.passes.models.projection import Projection
 from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import View, row_blocks
 from scalehsic.report import wording
@@ -102,7 +102,7 @@ def separate(
     origin = centre @ whitening
 
     def white(size: int) -> Floats:
-        return np.transpose(fitted_scores(view, whitening, x.sample(size, seed)) - origin)
+        return np.transpose(view.along(whitening, x.sample(size, seed)) - origin)
 
     found = ica.search(white(_SEARCHED), restarts, most, seed)
     sample = found.rotation @ white(len(x.pool))
@@ -195,7 +195,7 @@ def _count(x: Variable, asked: int | None, rank: int) -> tuple[int, list[str]]:
 def _block(
     view: View, weights: Floats, origin: Floats, function: Callable[[Floats], State], rows: slice
 ) -> State:
-    return function((fitted_scores(view, weights, rows) - origin).T)
+    return function((view.along(weights, rows) - origin).T)
 
 
 def _slopes(contrast: ica.Contrast, at: ica.Point, sources: Floats) -> State:

@@ -9,14 +9,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1
 from numpy.typing import NDArray
 
 from scalehsic import specs
-from scalehsic.arrays import Floats, Singles
+from scalehsic.arrays import Floats, Singles, cut
 from scalehsic.core import lanes
 from scalehsic.core.jit import compiled, helper
 from scalehsic.core.kernels import Form, Points, fill_gram, panels
 from scalehsic.core.lanes import WIDTH, padded
+
+# Rows mapped at once. Blocks are whole strides, so that single-precision sums are rounded alike
+# whatever the chunks and the memory.
+STRIDE = 2016
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,29 @@ class Coordinates:
         np.subtract(points[:, :].T, self.offset[:, None], out=out[:, : points.shape[0]])
 
 
-Map = Landmarks | Unwhitened | Fourier | Indicators | Coordinates
+@dataclass(frozen=True)
+class Chebyshev:
+    """The first polynomials on one column within ±`reach`: a basis for other maps' features."""
+
+    reach: float
+    offset: Floats  # a zero for each
+
+    @property
+    def nodes(self) -> Floats:
+        return self.reach * chebpts1(len(self.offset))[:, None]
+
+    def fit(self, values: Floats) -> Floats:
+        """The coefficients of functions, from their values at the nodes along the last axis."""
+        basis = apply(self, self.nodes)
+        coefficients: Floats = values @ basis.T / np.square(basis).sum(axis=1)
+        return coefficients
+
+    def fill(self, points: Points, out: NDArray[Any]) -> None:
+        out[0], out[1, : len(points)] = 1, points[:, 0] / self.reach
+        _recur(out)
+
+
+Map = Landmarks | Unwhitened | Fourier | Indicators | Coordinates | Chebyshev
 
 
 def apply(features: Map, points: Points) -> Floats:
@@ -129,9 +156,31 @@ def apply(features: Map, points: Points) -> Floats:
     return out[:, : points.shape[0]]
 
 
+def along(features: Map, weights: Floats, points: Points) -> Floats:
+    """F(points)ᵀ @ weights. The weights go into the map first, which saves a factor of its rank."""
+    found = np.zeros((points.shape[0], weights.shape[1]))
+    if isinstance(features, Coordinates):
+        for panel in panels(points.shape[1]):
+            found += (points[:, panel] - features.offset[panel]) @ weights[panel]
+        return found
+    if isinstance(features, Landmarks):
+        weights, features = features.whitening.T @ weights, Unwhitened(features)
+    for rows in cut(len(found), STRIDE):
+        found[rows] = apply(features, points[rows]).T @ weights
+    return found
+
+
 def recentred(features: Fourier | Indicators | Coordinates, pilot: Points) -> Map:
     """The same map, less its mean over a few points."""
     return replace(features, offset=features.offset + apply(features, pilot).mean(axis=1))
+
+
+@compiled("void(f8[:, ::1])")
+def _recur(out: Floats) -> None:
+    for k in range(2, len(out)):
+        for j in range(0, out.shape[1], WIDTH):
+            product = lanes.load(out, 1, j) * lanes.load(out, k - 1, j)
+            lanes.store(out, k, j, product * 2.0 - lanes.load(out, k - 2, j))
 
 
 # Taylor series of sin(πf)/f and cos(πf) in f², good to 1e-11 for |f| ≤ ½.

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.random import Generator
 
 from scalehsic import specs
-from scalehsic.arrays import Floats, Indices
+from scalehsic.arrays import Floats, Indices, cut
 from scalehsic.core import maps
 from scalehsic.core.cholesky import pivoted
 from scalehsic.core.kernels import PANEL, diagonal, gram
+from scalehsic.core.maps import STRIDE
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
 from scalehsic.passes.points import at_hand
 from scalehsic.passes.variables import POOL, Variable
-from scalehsic.passes.views import STRIDE, View, row_blocks
+from scalehsic.passes.views import View, row_blocks
 
 _PILOT = 256  # rows from which a map's rough mean and residual are taken
 _LEVELS = 1024  # the most categories that get a feature each
@@ -132,7 +133,8 @@ def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, rng: Generat
     """Pivot on a sample; then, while the rest is explained worse, add the worst rows and repeat."""
     m = variable.m
     # Where pivots' columns are not worked out one by one, the pool's whole Gram matrix is held.
-    size = max(POOL if variable.form.direct else POOL // 4, method.max_rank)
+    size = (POOL if m <= POOL else POOL // 2) if variable.form.direct else POOL // 4
+    size = max(size, method.max_rank)
     rows = _draw(m, size, rng)
     weights = np.full(len(rows), m / len(rows))
     share, previous = weights[0], math.inf
@@ -142,9 +144,11 @@ def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, rng: Generat
         if len(rows) == m or residual > 1e-3:
             return _with_residual(view, residual)
         blocks = row_blocks(job, [variable], view.rank * (view.rank + 2 * variable.d + 60) + 500)
-        search = partial(_candidates, view, int(rng.integers(2**32)))
+        known = np.unique(_cells(variable, variable.block(rows))) if variable.smooth_line else None
+        search = partial(_candidates, view, known, int(rng.integers(2**32)))
         found = job.fold(f"Pivoting {variable.name}", search, blocks, _likeliest)
         left = max(found["residual"], 0.0) / (found["trace"] or 1.0)
+        left += 0.0 if known is None else max(residual, 0.0)
         if left <= max(method.tolerance, 2 * residual) or left > previous / 2:
             break
         fresh = ~np.isin(found["rows"], rows)
@@ -196,26 +200,46 @@ def _from_pool(
     return view, residual / (trace or 1.0)
 
 
-def _candidates(view: View, seed: int, rows: slice) -> State:
-    """A block's residual trace, and its rows drawn in proportion to their residuals."""
+def _candidates(view: View, known: Indices | None, seed: int, rows: slice) -> State:
+    """A block's residual trace, and its rows drawn in proportion to their residuals.
+
+    Rows in the `known` cells are taken to be explained as well as the pool's rows there.
+    """
     features: Any = view.features
-    block, origin, total = view.variable.block(rows), features.origin[:, None], None
-    for start in range(rows.start, rows.stop, STRIDE):
-        points = block[start - rows.start : start - rows.start + STRIDE]
-        values, factor = diagonal(features.form, points), maps.apply(features, points)
+    block, places = view.variable.block(rows), np.arange(rows.start, rows.stop)
+    if known is not None:
+        unknown = ~np.isin(_cells(view.variable, block), known)
+        block, places = block[unknown], places[unknown]
+    none = np.zeros(0)
+    total: State = {"rows": places[:0], "residuals": none, "waits": none, "residual": 0.0}
+    total["trace"], origin = float(rows.stop - rows.start - len(places)), features.origin[:, None]
+    for stride in cut(len(places), STRIDE):
+        values, factor = diagonal(features.form, block[stride]), maps.apply(features, block[stride])
         factor += origin
         residuals = values - np.einsum("ij,ij->j", factor, factor)
         worse = np.flatnonzero(residuals > 1e-13 * values)
-        waits = np.random.default_rng([seed, start]).standard_exponential(len(values))
-        part = {
-            "trace": values.sum(),
-            "residual": residuals.sum(),
-            "rows": start + worse,
-            "residuals": residuals[worse],
-            "waits": waits[worse] / residuals[worse],
-        }
-        total = _likeliest(total, part) if total else part
-    return total or {}
+        found = places[stride][worse]
+        part = {"trace": values.sum(), "residual": residuals.sum(), "rows": found}
+        part |= {"residuals": residuals[worse], "waits": _waits(seed, found) / residuals[worse]}
+        total = _likeliest(total, part)
+    return total
+
+
+def _cells(variable: Variable, points: Floats) -> Indices:
+    """Runs of one column so short that the Gaussian kernel's residual hardly changes along one."""
+    kernel: Any = variable.form.kernel
+    places = points[:, 0] * (64 / float(kernel.bandwidth))
+    return np.asarray(np.floor(places).clip(-(2.0**61), 2.0**61), np.int64)
+
+
+def _waits(seed: int, rows: Indices) -> Floats:
+    """An exponential draw for each of some sorted rows, whatever block they came in."""
+    strides = rows // STRIDE
+    draws = np.empty(len(rows))
+    for stride in np.unique(strides):
+        every = np.random.default_rng([seed, stride * STRIDE]).standard_exponential(STRIDE)
+        draws[strides == stride] = every[rows[strides == stride] % STRIDE]
+    return draws
 
 
 def _likeliest(total: State, part: State) -> State:

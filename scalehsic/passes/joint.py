@@ -9,6 +9,7 @@ import numpy as np
 from scalehsic.arrays import Floats, cut
 from scalehsic.core import dhsic
 from scalehsic.core.kernels import Points, gram
+from scalehsic.core.maps import STRIDE
 from scalehsic.core.pvalues.shuffles import Shuffler
 from scalehsic.core.tiles import TILE, tile_pairs
 from scalehsic.engine.job import Job, State
@@ -16,7 +17,7 @@ from scalehsic.passes.exact import place, triangle
 from scalehsic.passes.permutations import batches, gather
 from scalehsic.passes.points import at_hand
 from scalehsic.passes.variables import Variable
-from scalehsic.passes.views import STRIDE, row_blocks
+from scalehsic.passes.views import row_blocks
 
 
 def exact(job: Job, variables: Sequence[Variable]) -> float:

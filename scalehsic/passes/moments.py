@@ -10,10 +10,11 @@ import numpy as np
 from scalehsic.arrays import Floats, cut
 from scalehsic.core import maps
 from scalehsic.core.kernels import diagonal
+from scalehsic.core.maps import STRIDE
 from scalehsic.core.moments import Moments
 from scalehsic.engine.job import Job, State
+from scalehsic.passes import bulk
 from scalehsic.passes.views import (
-    STRIDE,
     View,
     flops,
     row_blocks,
@@ -41,14 +42,19 @@ class Folds:
         return np.random.default_rng([self.seed, stride.start]).permutation(rows) % self.count
 
 
-def expect(job: Job, views: Sequence[View], times: float = 1.0) -> None:
-    """Announce `times` passes over the views. A task does so once, before its heavy work."""
+def expect(
+    job: Job, views: Sequence[View], times: float = 1.0, more: tuple[float, int] = (0.0, 0)
+) -> None:
+    """Announce `times` passes over the views, and the seconds and bytes of `more` work.
+
+    A task does so once, before its heavy work.
+    """
     variables = [view.variable for view in views]
     job.expect(
-        variables[0].m * flops(views) / FLOPS * times,
+        variables[0].m * flops(views) / FLOPS * times + more[0],
         method=", ".join(dict.fromkeys(view.method for view in views)),
         blocks=len(row_blocks(job, variables, flops(views))),
-        memory=working_memory(views),
+        memory=max(working_memory(views), more[1]),
     )
 
 
@@ -69,8 +75,10 @@ def fold_moments(
     ranks, count = tuple(view.rank for view in views), folds.count if folds else 1
     job.require(working_memory(views, 2 * count), f"A total rank of {sum(ranks):,}")
     gpu = job.device == "gpu"
-    blocks = row_blocks(job, [view.variable for view in views], flops(views) / (16 if gpu else 1))
-    single = _single(views) and not gpu
+    short = folds is None and not gpu and bulk.applies(views)
+    quicker = 16 if gpu else 4 if short else 1
+    blocks = row_blocks(job, [view.variable for view in views], flops(views) / quicker)
+    single = _single(views) and not (gpu or short)
     late = [rough and single and _can_wait(view) for view in views]
     summed = [
         replace(view, features=maps.Unwhitened(cast(maps.Landmarks, view.features)))
@@ -78,8 +86,9 @@ def fold_moments(
         else view
         for view, waits in zip(views, late, strict=True)
     ]
-    products: Any = partial(_on_gpu, job.budget) if gpu else _on_cpu
-    state = job.fold("Summing features", partial(_block, products, summed, folds), blocks)
+    products = partial(_on_gpu, job.budget, folds) if gpu else partial(_on_cpu, single, folds)
+    products = partial(bulk.products, products) if short else products
+    state = job.fold("Summing features", partial(_block, products, summed), blocks)
     parts, residuals = [Moments(ranks, each) for each in state["products"]], np.zeros(len(views))
     for k, (view, trace) in enumerate(zip(views, state["traces"], strict=True)):
         if isinstance(view.features, maps.Landmarks):
@@ -87,7 +96,8 @@ def fold_moments(
             if late[k]:
                 parts = [part.whitened(k, view.features.whitening, origin) for part in parts]
             missed = trace - sum(part.squares(k, origin) for part in parts)
-            rounding = view.features.rounding(late[k]) if single else 1e-14
+            double = bulk.ROUNDING if short else 1e-14
+            rounding = view.features.rounding(late[k]) if single else double
             residuals[k] = max(missed, 0.0) + rounding * trace
     return parts, residuals
 
@@ -102,14 +112,12 @@ def _single(views: Sequence[View]) -> bool:
     return all(view.single for view in views) and not all(view.precise for view in views)
 
 
-def _block(
-    products: Callable[..., Floats], views: Sequence[View], folds: Folds | None, rows: slice
-) -> State:
+def _block(products: Callable[..., Floats], views: Sequence[View], rows: slice) -> State:
     traces = np.array([_trace(view, rows) for view in views])
-    return {"products": products(views, folds, rows), "traces": traces}
+    return {"products": products(views, rows), "traces": traces}
 
 
-def _on_gpu(budget: int, views: Sequence[View], folds: Folds | None, rows: slice) -> Floats:
+def _on_gpu(budget: int, folds: Folds | None, views: Sequence[View], rows: slice) -> Floats:
     from scalehsic.core.gpu import moments, task_memory
 
     labels = np.zeros(rows.stop - rows.start, np.int64)
@@ -120,10 +128,10 @@ def _on_gpu(budget: int, views: Sequence[View], folds: Folds | None, rows: slice
     return moments.products(features, blocks, labels, count, min(budget, task_memory()))
 
 
-def _on_cpu(views: Sequence[View], folds: Folds | None, rows: slice) -> Floats:
+def _on_cpu(single: bool, folds: Folds | None, views: Sequence[View], rows: slice) -> Floats:
     size = sum(view.rank for view in views) + len(views) + 1
     products = np.zeros((folds.count if folds else 1, size, size))
-    for stride, stack in stacks(views, rows, np.float32 if _single(views) else np.float64):
+    for stride, stack in stacks(views, rows, np.float32 if single else np.float64):
         if folds is None:
             products[0] += stack @ stack.T
             continue

@@ -1,8 +1,9 @@
 """tr(AB) under permutations of y's rows. Kernels and factors are worked out once for a batch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ Strips = Callable[[int, slice], Floats]
 
 _GATHER = 3e-10  # seconds for an entry of a permuted Gram matrix
 _HELD = 2**23  # factors with more entries than this are permuted by slabs
-_SLAB = 256  # the fewest rows in one. There must be many, for a sorted table to be mixed
+_SLABS = 64  # that a tall table is cut into, to change places. Enough to mix a sorted one
+_TALL = 2**14  # rows
+_CROSSES = 2**22  # entries of the slabs' cross products held at once
 
 
 def permuted(
@@ -42,20 +45,26 @@ def permuted(
         return _by_strips(job, found.strip, m, None, count, seed) + chance
     axes = [found.axes(side, 1e-9)[:, :most] for side in (0, 1)]
     ranks = [each.shape[1] for each in axes]
-    slab = m if m * max(ranks) <= _HELD else min(max(m // 256, _SLAB), 4096)
-    slabs = cut(m, slab)
+    held = m * max(ranks) <= _HELD
+    if groups is None and (m >= _TALL or not held):
+        return _by_swaps(job, found, axes, count, seed, measure)
+    slab = m if held else min(max(m // 256, 256), 4096)
     job.require(24 * slab * sum(ranks), f"Permuting factors of rank {max(ranks)}")
-    if len(slabs) == 1:
-        factors = [centred(found.along(k, axes[k], slabs[0]), groups) for k in (0, 1)]
+    if held:
+        factors = [centred(found.along(k, axes[k], slice(0, m)), groups) for k in (0, 1)]
         if measure is None and m * _GATHER < 2 * math.prod(ranks) / FLOPS:
             return _by_strips(job, partial(_factor_strip, factors), m, groups, count, seed)
     else:
-        factors = [job.array("factor", (m, rank), np.float64, (slab, rank)) for rank in ranks]
-        runs = [slabs[start : start + 16] for start in range(0, len(slabs), 16)]
-        job.run("Storing factors", partial(_store, found, axes, groups, factors), runs)
+        factors = _stored(job, found, axes, groups, slab)
     batch = max(1, int(0.25 * FLOPS / (m * (2 * math.prod(ranks) + 500))))
-    function = partial(_slab_products, factors, slabs, groups, seed, measure)
+    function = partial(_shuffled, factors, cut(m, slab), groups, seed, measure)
     return gather(job, function, batches(count, batch), count)
+
+
+def cost(m: int, ranks: Sequence[int], count: int) -> tuple[float, int]:
+    """About the core-seconds and the bytes that permuting two factors takes, without groups."""
+    flops = m * (2 * math.prod(ranks) + 500) * (_SLABS if m >= _TALL else count)
+    return flops / FLOPS, 40 * _CROSSES if m >= _TALL else 24 * m * sum(ranks)
 
 
 def batches(count: int, size: int) -> list[range]:
@@ -107,6 +116,16 @@ def _strip_products(strips: Strips, shuffle: Shuffler, key: tuple[slice, slice, 
     return {"first": numbers.start, "values": np.concatenate(values)}
 
 
+def _stored(job: Job, found: Factored, axes: list[Floats], groups: Groups, slab: int) -> list[Any]:
+    """Both factors in scratch arrays, centred inside the groups of each slab."""
+    m = found.sums.m
+    factors = [job.array("factor", (m, a.shape[1]), np.float64, (slab, a.shape[1])) for a in axes]
+    slabs = cut(m, slab)
+    runs = [slabs[run] for run in cut(len(slabs), 16)]
+    job.run("Storing factors", partial(_store, found, axes, groups, factors), runs)
+    return factors
+
+
 def _store(
     found: Factored, axes: list[Floats], groups: Groups, factors: list[Any], slabs: list[slice]
 ) -> None:
@@ -119,7 +138,35 @@ def _store(
         target[run] = factor
 
 
-def _slab_products(
+def _by_swaps(
+    job: Job, found: Factored, axes: list[Floats], count: int, seed: int, measure: Measure | None
+) -> Floats:
+    """Whole slabs of y change places. Those permutations form a group, so the test stays exact.
+
+    With every slab of x multiplied by every slab of y, any number of them cost nothing more.
+    """
+    (p, q), slab = (each.shape[1] for each in axes), found.sums.m // _SLABS
+    job.require(40 * _CROSSES, f"Permuting {found.sums.m:,} rows")
+    factors, pieces = _stored(job, found, axes, None, 1024), cut(slab, 1024)
+    partners, values = Shuffler(_SLABS, [seed])(range(count + 1)), np.zeros(count + 1)
+    side = math.isqrt(_CROSSES) // _SLABS
+    assert measure is None or max(p, q) <= side  # only a sum of squares can go by parts
+    for parts in product(cut(p, side), cut(q, side)):
+        crosses = job.fold("Permuting", partial(_crosses, factors, parts, slab), pieces)["crosses"]
+        for k, order in enumerate(partners):
+            cross = crosses[np.arange(_SLABS), :, order].sum(axis=0)
+            values[k] += measure(cross) if measure else np.vdot(cross, cross)
+    return values
+
+
+def _crosses(factors: list[Any], parts: Sequence[slice], slab: int, piece: slice) -> State:
+    """Slabs × axes × slabs × axes, over the same piece of every slab."""
+    rows = [slice(k * slab + piece.start, k * slab + piece.stop) for k in range(_SLABS)]
+    f, g = (np.hstack([a[r, part] for r in rows]) for a, part in zip(factors, parts, strict=True))
+    return {"crosses": (f.T @ g).reshape(_SLABS, f.shape[1] // _SLABS, _SLABS, -1)}
+
+
+def _shuffled(
     factors: list[Any],
     slabs: list[slice],
     groups: Groups,
@@ -127,20 +174,14 @@ def _slab_products(
     measure: Measure | None,
     numbers: range,
 ) -> State:
-    """Rows are permuted inside slabs and, unless there are groups, whole slabs among themselves.
-
-    Those permutations form a group, so the test stays exact, and no task reads scattered rows.
-    """
+    """Rows are permuted inside slabs, so that no task reads scattered rows."""
     f, g = factors
-    equal = sum(rows.stop - rows.start == slabs[0].stop for rows in slabs)
-    partners = Shuffler(equal, [seed, 0, 1])(numbers if groups is None else range(1))
     crosses = np.zeros((len(numbers), f.shape[1], g.shape[1])) if len(slabs) > 1 else None
     values = np.empty(len(numbers))
     for s, rows in enumerate(slabs):
-        left, labels = f[rows], None if groups is None else groups[rows]
+        left, right, labels = f[rows], g[rows], None if groups is None else groups[rows]
         shuffle = Shuffler(len(left), [seed, s + 1] if s else [seed], labels)
         for k in range(len(numbers)):
-            right = g[slabs[partners[k % len(partners), s]] if s < equal else rows]
             cross = left.T @ right.take(shuffle(numbers[k : k + 1])[0], axis=0)
             if crosses is not None:
                 cross = np.add(crosses[k], cross, out=crosses[k])

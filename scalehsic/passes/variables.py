@@ -55,6 +55,12 @@ class Variable(NamedTuple):
         return self.d > PANEL and not held and not isinstance(self.form.kernel, specs.Kernel)
 
     @property
+    def smooth_line(self) -> bool:
+        """Whether it is a single column under a Gaussian kernel, centred on its median."""
+        kernel = self.form.kernel
+        return self.d == 1 and isinstance(kernel, specs.Gaussian) and kernel.scale != "rank"
+
+    @property
     def width(self) -> int:
         """The columns held at once."""
         return PANEL + self.d - self.form.numbers if self.wide else self.d

@@ -12,16 +12,13 @@ from scalehsic.arrays import Floats, Indices, Rows, cut
 from scalehsic.core import maps
 from scalehsic.core.kernels import Points
 from scalehsic.core.lanes import padded
+from scalehsic.core.maps import STRIDE
 from scalehsic.core.moments import complete
 from scalehsic.core.scaling import Scaler
 from scalehsic.engine.job import Job
 from scalehsic.passes.complete import cells
 from scalehsic.passes.points import Lazy, part_of
 from scalehsic.passes.variables import Variable
-
-# Rows mapped at once. Blocks are whole strides, so that single-precision sums are rounded alike
-# whatever the chunks and the memory.
-STRIDE = 2016
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,9 @@ class View:
 
     def along(self, axes: Floats, rows: Rows) -> Floats:
         """`factor(rows).T @ axes`, without holding the factor."""
-        return np.vstack([stack[:-2].T @ axes for _, stack in stacks([self], rows)])
+        if self.stored is not None:
+            return self.stored[:, rows].T @ axes
+        return maps.along(self.features, axes, self.variable.block(rows))
 
 
 def stacks(

@@ -154,6 +154,16 @@ def test_a_stored_map_and_folds_give_the_streamed_moments(pair, method):
     assert (first + second).products == approx(total.products, abs=1e-8)
 
 
+@pytest.mark.parametrize("both", [False, True])
+def test_heavy_tails_keep_the_precision_of_their_rank(rng, both):
+    x, y = rng.standard_t(2, size=(2, 21_000))
+    y = y + x if both else np.tanh(x) + rng.normal(size=len(x))
+    r, exact = sh.hsic(x, y), sh.hsic(x, y, method="exact")
+    assert r.ranks[0] > 100 and (r.ranks[1] > 100) == both and r.error < 1e-11
+    assert abs(r.statistic - exact.statistic) <= r.error
+    assert (r.unbiased, r.normalized) == approx((exact.unbiased, exact.normalized), 1e-10)
+
+
 def test_intervals_cover_the_population_value(rng):
     rho, kernel = 0.5, sh.Gaussian(1.0)
     truth = (9 - 4 * rho**2) ** -0.5 + 1 / 3 - 2 * (9 - rho**2) ** -0.5

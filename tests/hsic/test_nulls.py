@@ -93,12 +93,29 @@ def test_permuted_values_are_the_statistics_of_permuted_rows(dense, rng):
 
 def test_permutations_by_slabs(rng, monkeypatch):
     monkeypatch.setattr(permutations, "_HELD", 0)
-    monkeypatch.setattr(permutations, "_SLAB", 8)
     x, e = np.sort(rng.normal(size=330)), rng.normal(size=330)
     assert sh.independence_test(x, x**2 + e, permutations=99, rows="independent").pvalue == 0.01
     draws = sh.independence_test(x, e, permutations=300).null_draws
     mean, deviation, _ = sh.independence_test(x, e).null_shape
     assert (draws.mean(), draws.std()) == approx((mean, deviation), 0.25)
+
+
+def test_swapped_slabs_give_the_statistics_of_those_orders(dense, rng, monkeypatch):
+    monkeypatch.setattr(permutations, "_TALL", 0)
+    x, y = rng.normal(size=(2, 640, 2))  # of rank above 32, so the axes go by parts
+    t = sh.independence_test(x, y, method=sh.Cholesky(1e-10), permutations=3)
+    swaps = Shuffler(64, [0])(range(1, 4))
+    expected = [dense.hsic(x, y.reshape(64, 10, 2)[s].reshape(-1, 2), t.kernels)[0] for s in swaps]
+    assert t.null_draws == approx(expected, 1e-6)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_pvalues_by_slabs_are_uniform(rng, monkeypatch, grouped):
+    monkeypatch.setattr(permutations, "_HELD", 0)
+    within = rng.integers(3, size=600) if grouped else None
+    draws = rng.exponential(size=(60, 2, 600)) + (within if grouped else 0)
+    options = {"permutations": 49, "method": sh.Nystrom(4), "within": within, "rows": "independent"}
+    assert_uniform([sh.independence_test(x, y, **options).pvalue for x, y in draws])
 
 
 def test_ties_count_against_rejection(rng):

@@ -7,12 +7,12 @@ diagonal of both, it solves Rh/M = βDh for M views. Then ρ = (Mβ − 1)/(M �
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import eigh, lapack
+from scipy.linalg import lapack
 
 from scalehsic.arrays import Floats
 from scalehsic.core.models.krylov import leading_eigenpairs
@@ -67,7 +67,7 @@ class Covariances:
 def mean_correlations(covariances: Floats) -> Floats:
     """Pearson's correlation of each component's scores, averaged over the pairs of views."""
     spreads = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2).clip(0))
-    a, b = np.triu_indices(spreads.shape[1], 1)
+    a, b = zip(*combinations(range(spreads.shape[1]), 2), strict=True)
     both = spreads[:, a] * spreads[:, b]
     pairs = np.divide(covariances[:, a, b], both, out=np.zeros_like(both), where=both > 0)
     mean: Floats = pairs.clip(-1, 1).mean(axis=1)
@@ -97,10 +97,10 @@ def eigensolve(c: Covariances, ridges: Floats, count: int) -> Solution:
 
 def ridge_path(c: Covariances, path: Sequence[Floats], count: int) -> Iterator[Solution]:
     """`eigensolve` at many positive ridges, which only rescale each view's principal axes."""
-    spectra, axes = zip(*(np.linalg.eigh(c[k, k]) for k in range(len(c.ranks))), strict=True)
+    spectra, axes = zip(*(_principal_axes(c[k, k]) for k in range(len(c.ranks))), strict=True)
     turned = {(a, b): axes[a].T @ c[a, b] @ axes[b] for a, b in combinations(range(len(axes)), 2)}
     for ridges in path:
-        units = [(s.clip(0) + ridge) ** -0.5 for s, ridge in zip(spectra, ridges, strict=True)]
+        units = [(s + ridge) ** -0.5 for s, ridge in zip(spectra, ridges, strict=True)]
         blocks = {(a, b): units[a][:, None] * block * units[b] for (a, b), block in turned.items()}
         whiteners = [each * unit for each, unit in zip(axes, units, strict=True)]
         yield _unwhitened(whiteners, *_leading(blocks, whiteners, count), count)
@@ -133,8 +133,11 @@ def largest(symmetric: Floats, count: int) -> tuple[Floats, Floats]:
     if n == 0:
         return np.zeros(0), symmetric
     # The solver for a subset can return too few pairs from a cluster of equal eigenvalues.
-    values, vectors = eigh(symmetric, subset_by_index=(max(n - count, 0), n - 1))
-    if len(values) < min(count, n):
+    values, vectors, found, *_ = lapack.dsyevr(
+        symmetric, range="I", lower=True, il=max(n - count, 0) + 1, iu=n
+    )
+    values = values[:found]
+    if found < min(count, n):
         values, vectors = np.linalg.eigh(symmetric)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
 
@@ -144,6 +147,13 @@ def signs(values: Floats) -> NDArray[Any]:
     sizes = np.abs(values)
     first = (sizes >= (1 - 1e-6) * sizes.max(axis=0)).argmax(axis=0)
     return np.where(values[first, np.arange(values.shape[1])] < 0, -1.0, 1.0)
+
+
+def _principal_axes(covariance: Floats) -> tuple[Floats, Floats]:
+    """Those with any variance: a few rows have far fewer than their factor has features."""
+    spectrum, axes = np.linalg.eigh(covariance)
+    real = spectrum > 1e-14 * spectrum[-1]
+    return spectrum[real], axes[:, real]
 
 
 def _leading(
@@ -169,12 +179,12 @@ def _singular(matrix: Floats, count: int) -> tuple[Floats, Floats]:
 
 
 def _unwhitened(whiteners: list[Floats], values: Floats, vectors: Floats, count: int) -> Solution:
-    values = np.pad(values / (len(whiteners) - 1), (0, count - len(values)))
-    vectors = np.pad(vectors, ((0, 0), (0, count - vectors.shape[1])))
+    if lacking := count - len(values):
+        values, vectors = np.pad(values, (0, lacking)), np.pad(vectors, ((0, 0), (0, lacking)))
     spans = _spans([w.shape[1] for w in whiteners])
     weights = [w @ vectors[span] for w, span in zip(whiteners, spans, strict=True)]
-    return Solution(values.clip(0, 1), weights)
+    return Solution((values / (len(whiteners) - 1)).clip(0, 1), weights)
 
 
 def _spans(sizes: Sequence[int]) -> list[slice]:
-    return [slice(low, high) for low, high in pairwise([0, *np.cumsum(sizes).tolist()])]
+    return [slice(low, high) for low, high in pairwise(accumulate(sizes, initial=0))]

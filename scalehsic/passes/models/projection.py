@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Mask, Rows, cut
 from scalehsic.core import maps
-from scalehsic.core.kernels import PANEL, Points, gram, panels
+from scalehsic.core.kernels import PANEL, Points, panels
+from scalehsic.core.maps import STRIDE
 from scalehsic.data.labels import Names
 from scalehsic.data.saved import open_saved
 from scalehsic.data.source import Source, Table
@@ -19,7 +20,7 @@ from scalehsic.errors import InputError
 from scalehsic.passes.complete import Complete, cells
 from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.points import Lazy
-from scalehsic.passes.views import STRIDE, FeatureMap, View
+from scalehsic.passes.views import FeatureMap, View
 
 _HELD = 2**23  # landmarks with more cells than this stay on disk
 
@@ -132,32 +133,6 @@ class _Recoded:
         return block
 
 
-def along(features: maps.Map, weights: Floats, points: Points) -> Floats:
-    """F(points)ᵀ @ weights. The weights go into the map first, which saves a factor of its rank."""
-    n, found = points.shape[0], np.zeros((points.shape[0], weights.shape[1]))
-    if isinstance(features, maps.Coordinates):
-        for panel in panels(points.shape[1]):
-            found += (points[:, panel] - features.offset[panel]) @ weights[panel]
-        return found
-    if isinstance(features, maps.Landmarks):
-        weights = features.whitening.T @ weights
-    for start in range(0, n, STRIDE):
-        some = points[start : start + STRIDE]
-        if isinstance(features, maps.Landmarks):
-            values = gram(features.form, features.points, some, features.offset)
-        else:
-            values = maps.apply(features, some)
-        found[start : start + STRIDE] = values.T @ weights
-    return found
-
-
-def fitted_scores(view: View, weights: Floats, rows: Rows) -> Floats:
-    """The same for some of the view's own rows."""
-    if view.stored is not None:
-        return view.stored[:, rows].T @ weights
-    return along(view.features, weights, view.variable.block(rows))
-
-
 def project(job: Job, pairs: Sequence[tuple[Projection, Source]], target: Any) -> None:
     """Write the scores of matched sources side by side. A row with a gap gets NaN."""
     sources = [source for _, source in pairs]
@@ -208,7 +183,7 @@ def _run(projection: Projection, source: Source) -> Floats:
     table, everything = _Fresh(source, projection.map), slice(0, source.shape[0])
     wide = source.shape[1] > PANEL and projection.map.kernel.name != "custom"
     points = Lazy(table, everything) if wide else table[everything, slice(None)]
-    scores = along(projection.map.features, projection.weights, points) - projection.origin
+    scores = maps.along(projection.map.features, projection.weights, points) - projection.origin
     scores[table.gaps] = np.nan
     return scores
 

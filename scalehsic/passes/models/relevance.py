@@ -16,7 +16,6 @@ from scalehsic.core.pvalues import nulls
 from scalehsic.core.screen.block import READ_ROWS, Side
 from scalehsic.core.screen.products import ROWS
 from scalehsic.engine.job import Job, State
-from scalehsic.passes.models.projection import fitted_scores
 from scalehsic.passes.moments import moments
 from scalehsic.passes.screen.columns import Columns
 from scalehsic.passes.views import View
@@ -74,7 +73,7 @@ def with_columns(job: Job, table: Columns, features: Sequence[int], m: int) -> d
 
 
 def _store(view: View, axes: Floats, origin: Floats, factor: Any, rows: slice) -> None:
-    factor[:, rows] = (fitted_scores(view, axes, rows) - origin).T
+    factor[:, rows] = (view.along(axes, rows) - origin).T
 
 
 def _scores(job: Job, label: str, table: Columns, others: Target | list[Side], m: int) -> Floats:
