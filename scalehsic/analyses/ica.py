@@ -88,7 +88,10 @@ def separate(
     require_numbers(source, "ICA takes mixtures of numbers")
     (x,) = variables_of(job, [source], specs.Linear(), seed)
     n = min(count or x.d, x.d, MOST_SOURCES)
-    job.expect(x.m * (2e-6 * n + 2e-7 * n * n + 2e-7 * x.d) + 0.005 * n * n * (restarts + 1))
+    blocks = row_blocks(job, [x], 1e4 * n + 1e3 * n * n + 100 * x.d)
+    seconds = x.m * (2e-7 * n + 3e-8 * n * n + 5e-8 * x.d) + 0.005 * n * n * (restarts + 1)
+    memory = 8 * (blocks[0].stop * 3 * (x.width + n) + 60 * n * len(x.pool) + 2000 * n * n)
+    job.expect(seconds, blocks=len(blocks), memory=memory)
     view = features.finite(x) or View(x, maps.Coordinates(np.zeros(x.d)), "exact")
     principal = _axes(job, view) if x.d <= PANEL else _leading_axes(job, x, count, seed)
     centre, units, spectrum, axes = principal
@@ -107,7 +110,6 @@ def separate(
     found = ica.search(white(_SEARCHED), restarts, most, seed)
     sample = found.rotation @ white(len(x.pool))
     contrast = ica.Contrast.fitted(_BANDWIDTH, sample, 2 / sample.shape[1])
-    blocks = row_blocks(job, [x], 1e4 * n + 1e3 * n * n + 100 * x.d)
 
     def summed(function: Callable[[Floats], State], rotation: Floats) -> State:
         task = partial(_block, view, whitening @ rotation.T, rotation @ origin, function)

@@ -24,8 +24,6 @@ from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.passes import features, joint, lumps
-from scalehsic.passes.exact import triangle
-from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.variables import Variable, prepare
 from scalehsic.report import wording
 
@@ -73,12 +71,11 @@ def test(
     if calibration == "auto":
         calibration = "permutation" if m <= _PERMUTED_ROWS or _rare(job, variables) else "analytic"
     count = (permutations or PERMUTATIONS) if calibration == "permutation" else None
-    seconds = m * len(variables) * rank * (rank + 100 + 40 * (count or 0)) / FLOPS
-    seconds += 2 * triangle(job, variables)[1] if exact else 0
-    job.expect(seconds, method="exact" if exact else "nystrom")
-
+    whole = bool(count and exact and m <= _DENSE_ROWS)
+    seconds, memory = joint.cost(job, variables, rank, count or 0, exact, whole)
+    job.expect(seconds, method="exact" if exact else "nystrom", memory=memory)
     draws = shape = None
-    if count and exact and m <= _DENSE_ROWS:
+    if count and whole:
         draws = joint.exact_permuted(job, variables, count, seed)
         statistic = float(draws[0])
     else:
@@ -108,7 +105,7 @@ def test(
         method="exact" if exact else "nystrom",
         kernels=tuple(variable.form.kernel for variable in variables),
         null_shape=shape,
-        null_draws=draws[1:] if draws is not None and (not exact or m <= _DENSE_ROWS) else None,
+        null_draws=draws[1:] if draws is not None and (whole or not exact) else None,
     )
 
 

@@ -105,8 +105,9 @@ def embed(
     (x,) = variables_of(job, [source], specs.Linear(scale="none"), seed, max(4, count + 1))
     m, neighbours = x.m, min(neighbours, x.m - 1)
     rank = min(m - 1, max(12, neighbours + 4, count + 4))
-    job.require(8 * m * (1536 + min(x.d, PANEL) + 4 * neighbours * rank), "Unfolding")
-    job.expect(m * m * x.d / 2e10 + 5e-4 * m * neighbours)
+    memory = 8 * m * (1536 + min(x.d, PANEL) + 4 * neighbours * rank)
+    job.require(memory, "Unfolding")
+    job.expect(m * m * x.d / 2e10 + 5e-4 * m * neighbours, memory=memory)
     graph, pieces = neighbour_graph(job, x, neighbours)
     if not 0 < graph.lengths.max() < 1e150:
         cause = "has values too large to square" if graph.lengths.any() else "does not vary"

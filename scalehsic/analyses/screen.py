@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -57,17 +58,18 @@ def screen(
 
     with ExitStack() as outputs:
         folder = None if out is None else outputs.enter_context(job.output(out))
-        rank = max(columns.likely_rank(k, m) for side in kernels for k in set(side))
-        size = columns.block_size(m, rank, 1, job)
-        down, across = (-(-count // size) for count in shape)
+        every, ordered = set(chain(*kernels)), rows != "independent"
+        plan = columns.Plan.of(job, (m, max(shape)), every, tolerance, seed, ordered, labels)
+        down, across = (-(-count // plan.size) for count in shape)
+        each = 2e-7 + 5e-12 * m * min(plan.rank**2, 2 * m)
         job.expect(
-            pairs * (2e-7 + 1e-11 * m * rank**2) + 3e-8 * m * sum(s.shape[1] for s in sources),
+            pairs * each + 3e-8 * m * sum(s.shape[1] for s in sources),
             method=f"{pairs:,} pairs of factors",
             blocks=len(BlockPairs(down, None if y is None else across)),
-            memory=columns.block_memory(m, rank, min(size, max(shape))),
+            memory=plan.memory,
             disk=2 * m * sum(shape) + (48 * dense + 2) * pairs,
         )
-        pairing = pair_up(job, sources, kernels, rows, labels, tolerance, seed)
+        pairing = pair_up(job, sources, kernels, rows, labels, plan)
         candidates = Shelf(job, "candidates", CANDIDATE.itemsize * pairs / 4)
         tiles = Shelf(job, "cells", 20 * pairs) if dense else None
         task = ScoreTile(pairing, fdr, candidates, tiles)

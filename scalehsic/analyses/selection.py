@@ -110,10 +110,14 @@ def select(
         x, y = (source.select(sample_rows(used, greedy.ROWS, seed)) for source in (x, y))
         notes.append(f"The search ran on a sample of {greedy.ROWS:,} of the {used:,} rows.")
     m, passes = x.shape[0], {"forward": k, "backward": 5}.get(strategy, 0)
-    job.expect(
-        m * p * (1e-7 + passes * min(m, greedy.BATCH) * 4e-10), method=strategy, disk=2 * m * p
-    )
-    table, target = _factor(job, x, y, kernel, seed)
+    refuse_multiscale(kernel)
+    (of_x, of_y), delta = one_each(kernel, 2, "kernel"), specs.Delta()
+    kernels = [delta if category else of_x or KERNEL for category in x.categorical]
+    plan = columns.Plan.of(job, x.shape, set(kernels), _TOLERANCE, seed)
+    seconds = m * p * (6e-8 + passes * min(m, greedy.BATCH) * 4e-10)
+    memory = plan.memory + 4 * p * (k + _FETCHED) + searched * 64 * min(m, greedy.BATCH) ** 2
+    job.expect(seconds, method=strategy, memory=memory, disk=2 * m * p)
+    target, table = _target(job, y, of_y, seed), columns.prepare(job, x, "x", kernels, plan)
     usable = np.flatnonzero(table.facts["reason"] == 0)
     if not len(usable):
         raise InputError(f"No column of {whole.name} varies, so there is nothing to select.")
@@ -184,24 +188,16 @@ def _complete(job: Job, sources: Sequence[Source]) -> list[Source]:
     return [source.select(rows) for source in sources]
 
 
-def _factor(
-    job: Job, x: Source, y: Source, kernel: Any, seed: int
-) -> tuple[Columns, relevance.Target]:
-    refuse_multiscale(kernel)
-    of_x, of_y = one_each(kernel, 2, "kernel")
-    (variable,) = variables_of(job, [y], of_y or specs.Gaussian(scale="rank"), seed)
+def _target(job: Job, y: Source, kernel: Any, seed: int) -> relevance.Target:
+    (variable,) = variables_of(job, [y], kernel or specs.Gaussian(scale="rank"), seed)
     target = relevance.target_of(job, features.fit(job, variable, _TARGET, seed))
     if target is None:
         raise InputError(f"{y.name} does not vary, so no feature can be chosen for it.")
-    if target.trace**2 > 0.999 * (x.shape[0] - 1):
+    if target.trace**2 > 0.999 * (y.shape[0] - 1):
         raise InputError(
             f"No two rows of {y.name} are alike. Is it an identifier, and not a target?"
         )
-    delta = specs.Delta()
-    kernels = [delta if category else of_x or KERNEL for category in x.categorical]
-    rank = max(columns.likely_rank(each, x.shape[0]) for each in set(kernels))
-    size = columns.block_size(x.shape[0], rank, 1, job)
-    return columns.prepare(job, x, "x", kernels, (1.0,), _TOLERANCE, None, size, seed), target
+    return target
 
 
 def _lasso(scores: Floats, gram: _Gram, k: int, names: Any) -> _Choice:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from scalehsic import specs
 from scalehsic.arrays import Floats, Singles, cut
-from scalehsic.core import lanes
+from scalehsic.core import lanes, multiply
 from scalehsic.core.jit import compiled, helper
 from scalehsic.core.lanes import WIDTH, Lanes, lanewise, padded
 from scalehsic.errors import InputError
@@ -168,8 +168,7 @@ def _products(a: Points, b: Points, numbers: int, distances: bool) -> tuple[Floa
     for panel in panels(numbers):
         left = _plain(a[:, panel])
         right = left if b is a else _plain(b[:, panel])
-        part = padded(len(left), n)
-        np.matmul(left, right.T, out=part[:, :n])
+        part = multiply.doubles(left, right)
         if distances:
             _to_distances(part, left, right, a_squares, b_squares)
         total = part if total is _NONE else np.add(total, part, out=total)

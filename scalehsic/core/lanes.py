@@ -55,7 +55,7 @@ class _Model(models.PrimitiveModel):
 
 
 _LANES = _Lanes()
-_intrinsic = cast(Callable[[Any], Any], intrinsic)  # numba takes away the first argument
+instruction = cast(Callable[[Any], Any], intrinsic)  # numba takes away the first argument
 
 
 def _broadcast(builder: Any, value: Any) -> Any:
@@ -90,8 +90,8 @@ def _operation(emit: Callable[..., Any], arity: int, returns: Any = _LANES) -> A
     )
 
 
-def _define(operation: Any, instruction: str) -> None:
-    apply = _operation(lambda b, x, y: getattr(b, instruction)(x, y, flags=["contract"]), 2)
+def _define(operation: Any, name: str) -> None:
+    apply = _operation(lambda b, x, y: getattr(b, name)(x, y, flags=["contract"]), 2)
     overload(operation)(lambda x, y: (lambda x, y: apply(x, y)) if _LANES in (x, y) else None)
 
 
@@ -127,7 +127,7 @@ def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, WIDTH).as_pointer())
 
 
-@_intrinsic
+@instruction
 def load(_: Any, array: Any, i: Any, j: Any) -> Any:
     """`array[i, j : j + WIDTH]`, all of which must exist."""
 
@@ -137,7 +137,7 @@ def load(_: Any, array: Any, i: Any, j: Any) -> Any:
     return _LANES(array, types.intp, types.intp), generate
 
 
-@_intrinsic
+@instruction
 def store(_: Any, array: Any, i: Any, j: Any, value: Any) -> Any:
     """Set `array[i, j : j + WIDTH]`, all of which must exist, in float64 or float32."""
 

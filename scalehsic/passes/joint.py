@@ -14,10 +14,39 @@ from scalehsic.core.pvalues.shuffles import Shuffler
 from scalehsic.core.tiles import TILE, tile_pairs
 from scalehsic.engine.job import Job, State
 from scalehsic.passes.exact import place, triangle
+from scalehsic.passes.moments import FLOPS
 from scalehsic.passes.permutations import batches, gather
 from scalehsic.passes.points import at_hand
 from scalehsic.passes.variables import Variable
 from scalehsic.passes.views import row_blocks
+
+
+def cost(
+    job: Job, variables: Sequence[Variable], rank: int, count: int, tiled: bool, whole: bool
+) -> tuple[float, int]:
+    """About the core-seconds and bytes of a test with `count` permutations.
+
+    Its statistic may be `tiled`, and its permutations may be of the `whole` Gram matrices.
+    """
+    m, n = variables[0].m, len(variables)
+    if whole:
+        return 3e-10 * m * m * n * (count + 20), _grams_bytes(variables)
+    seconds = m * n * rank * (rank + 100 + 40 * count) / FLOPS
+    memory = max(_moments_bytes(n, rank), _values_bytes(variables, rank) if count else 0)
+    _, more, held = triangle(job, variables) if tiled else (None, 0.0, 0)
+    return seconds + 2 * more, max(memory, held)
+
+
+def _grams_bytes(variables: Sequence[Variable]) -> int:
+    return 16 * variables[0].m ** 2 * len(variables)
+
+
+def _moments_bytes(count: int, rank: int) -> int:
+    return 8 * count * rank * (4 * rank + 2 * STRIDE)
+
+
+def _values_bytes(variables: Sequence[Variable], rank: int) -> int:
+    return 8 * variables[0].m * rank * (len(variables) + 2)
 
 
 def exact(job: Job, variables: Sequence[Variable]) -> float:
@@ -30,7 +59,7 @@ def exact(job: Job, variables: Sequence[Variable]) -> float:
 def exact_permuted(job: Job, variables: Sequence[Variable], count: int, seed: int) -> Floats:
     """dHSIC, and its value under `count` permutations of each variable on its own."""
     m = variables[0].m
-    job.require(16 * m * m * len(variables), f"Permuting {m:,} rows exactly")
+    job.require(_grams_bytes(variables), f"Permuting {m:,} rows exactly")
     blocks = [variable.block(slice(0, m)) for variable in variables]
     grams = np.array([gram(v.form, b, b) for v, b in zip(variables, blocks, strict=True)])
     shuffles = [Shuffler(m, [seed, k]) for k in range(1, len(variables))]
@@ -52,7 +81,7 @@ class Projected:
     def run(self, job: Job) -> tuple[float, Floats]:
         """The statistic, and the weights of the χ² mixture that it tends to under independence."""
         m, rank, count = self.variables[0].m, self.projection.shape[1], len(self.variables)
-        job.require(8 * count * rank * (4 * rank + 2 * STRIDE), f"Rank {rank:,}")
+        job.require(_moments_bytes(count, rank), f"Rank {rank:,}")
         blocks = row_blocks(job, self.variables, count * rank * (rank + 100))
         state = job.fold("Summing features", partial(_moments, self), blocks)
         means = state["sums"] / m
@@ -62,8 +91,7 @@ class Projected:
 
     def permuted(self, job: Job, count: int, seed: int) -> Floats:
         m, rank = self.variables[0].m, self.projection.shape[1]
-        needed = 8 * m * rank * (len(self.variables) + 2)
-        job.require(needed, f"Permuting {m:,} rows at rank {rank}")
+        job.require(_values_bytes(self.variables, rank), f"Permuting {m:,} rows at rank {rank}")
         values = np.empty((len(self.variables), m, rank))
         for k, variable in enumerate(self.variables):
             values[k] = gram(variable.form, variable.block(slice(0, m)), self.landmarks[k])

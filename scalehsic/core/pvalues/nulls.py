@@ -44,7 +44,7 @@ _EXACT_AXES = 32
 _SPIKE, _AT_MEAN = 0.6, math.log(0.3)
 
 # Above the first p-value Pearson III is used alone, and below the second the limit law's tail.
-_BODY, _TAIL = math.log(0.1), math.log(0.05)
+BODY, _TAIL = math.log(0.1), math.log(0.05)
 
 
 def invariants(f: Floats, counts: Floats | None = None) -> Floats:
@@ -189,28 +189,40 @@ def moments(
 
 
 @lean
+def pearson(
+    score: float, m: float, x: Floats, y: Floats, form: tuple[float, float, float, float, float]
+) -> tuple[float, float]:
+    """The score in standard units, and the root of its null's Pearson III shape.
+
+    The root is 0 if every permutation gives the same score.
+    """
+    mean, variance, third = moments(m, x, y, form)
+    if not (min(x[T2], y[T2]) > 1e-9 and variance > 1e-24 * mean * mean):
+        return 0.0, 0.0
+    deviation = math.sqrt(variance)
+    return (score - mean) / deviation, 2 / max(third / (variance * deviation), 0.02)
+
+
+@lean
 def log_hybrid(
     score: float, m: float, x: Floats, y: Floats, form: tuple[float, float, float, float, float]
 ) -> float:
     """log p of the normalized score T/(‖A‖‖B‖), given both profiles and `third_form(m, x)`."""
-    mean, variance, third = moments(m, x, y, form)
-    if not (min(x[T2], y[T2]) > 1e-9 and variance > 1e-24 * mean * mean):
-        return 0.0  # every permutation gives the same T
-    deviation = math.sqrt(variance)
-    z = (score - mean) / deviation
-    root = 2 / max(third / (variance * deviation), 0.02)
+    z, root = pearson(score, m, x, y, form)
+    if root == 0:
+        return 0.0
     log_p = tails.log_gamma_tail(root * root, root * (root + z))
     if root < _SPIKE:
         # So skewed a curve has nearly all its mass in a spike, and would call a value just past
         # the spike rare. Nothing near the mean is.
         log_p = max(log_p, _AT_MEAN - z if z > 0 else _AT_MEAN * max(1 + z / root, 0.0))
-    if log_p > _BODY:
+    if log_p > BODY:
         return log_p
     total, root = x[TRACE] * y[TRACE], 1 / (math.sqrt(2) * x[CUBES] * y[CUBES])
     quantile = tails.gamma_quantile(root * root, log_p, root * (root + z))
     t = total + (quantile / root - root) * math.sqrt(2)
     tail = tails.log_mixture_tail(t, x[SPECTRUM:], y[SPECTRUM:], total, 1.0)
-    return log_p + (tail - log_p) * min((_BODY - log_p) / (_BODY - _TAIL), 1.0)
+    return log_p + (tail - log_p) * min((BODY - log_p) / (BODY - _TAIL), 1.0)
 
 
 @compiled("f8[::1](f8[:, ::1], f8[::1])")

@@ -13,9 +13,9 @@ from scalehsic.core.pvalues import atoms, nulls, order, series
 from scalehsic.core.pvalues.anomalies import inside_groups
 from scalehsic.core.screen import gaps, scores, summary
 from scalehsic.core.screen.panel import Panel, moment_rows
-from scalehsic.core.screen.products import ROWS, Sums, products
+from scalehsic.core.screen.products import GRAM_TILE, ROWS, Sums, gram_products, products
 
-READ_ROWS = 32 * ROWS
+READ_ROWS = order.HEAD  # so that the first read holds all the rows whose order is looked at
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,17 @@ def score(x: Side, y: Side, wanted: Mask, rows: Frame, level: float) -> Scores:
     widths = [moment_rows(s.panel.rank) / 2 if missing else s.panel.rank for s in (x, y)]
     # The operands and their cross product take about 24 × ROWS bytes for each axis.
     limit = min(3200 if rows.device == "cpu" else 6400, rows.budget // (64 * ROWS))
+    plain = not missing and rows.labels is None and rows.device == "cpu"
+    if by_grams := plain and rows.m < x.panel.rank.mean() * y.panel.rank.mean():
+        widths = [4 * (rows.m * s.panel.rank + GRAM_TILE**2) for s in (x, y)]  # bytes
+        limit = rows.budget // 6
     if max(width.sum() for width in widths) <= limit:
-        found = _independent(x, y, wanted, rows, missing)
+        found = _independent(x, y, wanted, rows, missing, by_grams)
     else:
         found = Scores(*np.full((5, *wanted.shape), np.nan))
         for a, b, left, right in _parts(x, y, wanted, widths, limit):
-            part = _independent(left, right, np.ascontiguousarray(wanted[a, b]), rows, missing)
+            here = np.ascontiguousarray(wanted[a, b])
+            part = _independent(left, right, here, rows, missing, by_grams)
             for whole, piece in zip(found, part, strict=True):
                 whole[a, b] = piece
     if x.adjusted is not None:
@@ -123,11 +128,15 @@ def _sum_rows(x: Side, y: Side, panels: list[Panel], rows: Frame, missing: bool)
     return total
 
 
-def _independent(left: Side, right: Side, wanted: Mask, rows: Frame, missing: bool) -> Scores:
+def _independent(
+    left: Side, right: Side, wanted: Mask, rows: Frame, missing: bool, by_grams: bool
+) -> Scores:
     """The scores for rows in no order."""
     x, y = left.panel, right.panel
     n = np.broadcast_to(float(rows.m), wanted.shape)
-    if rows.device == "cpu":
+    if by_grams:
+        sums, scored = gram_products(x, y, left.codes(), right.codes()), None
+    elif rows.device == "cpu":
         sums, scored = _sum_rows(left, right, [x, y], rows, missing), None
     else:
         sums, scored = _on_gpu(left, right, wanted, rows, missing)
@@ -157,7 +166,8 @@ def _finish(
     sums: Sums, left: Side, right: Side, n: Floats, wanted: Mask, rows: Frame, missing: bool
 ) -> tuple[Floats, ...]:
     x, y = left.panel, right.panel
-    t, log_p = scores.squared_norms(sums["cross"], x, y), np.full(wanted.shape, np.nan)
+    t = sums["t"] if "t" in sums else scores.squared_norms(sums["cross"], x, y)
+    log_p = np.full(wanted.shape, np.nan)
     normalized = t / np.outer(x.profile[:, nulls.NORM], y.profile[:, nulls.NORM])
     whole = wanted & (n == rows.m) if missing else wanted
     if rows.labels is None:

@@ -11,7 +11,9 @@ from scalehsic.arrays import Floats
 from scalehsic.core.cholesky import pivoted
 from scalehsic.core.kernels import Form, diagonal
 from scalehsic.core.median import median_gap
+from scalehsic.core.multiply import LARGEST
 
+_RARE = 0.05  # if no value has a larger share of the rows, the factor is rounded to 12 bits
 _MAX_PIVOTS = 400  # past this, what the rough kernels leave is spread too thin to matter
 
 
@@ -21,6 +23,7 @@ class Factor(NamedTuple):
     table: Floats  # rank × values
     unit: float
     bandwidth: float
+    step: float = 0.0  # if not 0, every entry is a whole multiple of it
 
 
 def mid_ranks(counts: Floats) -> Floats:
@@ -62,7 +65,12 @@ def fit(
         if residual <= 0.1 * tolerance * norm or len(raw) == _MAX_PIVOTS:
             break
     kept = axes[:, left_out > tolerance * left_out[-1]][:, ::-1]
-    return Factor(kept.T @ raw / math.sqrt(left_out[-1]), norm, bandwidth)
+    table = kept.T @ raw / math.sqrt(left_out[-1])
+    # Among many values, rounding is a little white noise, which no other column follows.
+    step = float(np.abs(table).max(initial=0.0)) / LARGEST
+    if shares.max() > _RARE or step * math.sqrt(len(table) / 12) > 0.7 * tolerance:
+        return Factor(table, norm, bandwidth)
+    return Factor(np.rint(table / step) * step, norm, bandwidth, step)
 
 
 def _features(

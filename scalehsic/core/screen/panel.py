@@ -22,6 +22,7 @@ class Feature(NamedTuple):
     table: Singles
     means: Singles
     unit: float
+    step: float
     usual: int
     rest: float
     sums: Floats
@@ -52,7 +53,9 @@ def feature(fitted: factor.Factor, counts: Indices, ordered: bool = True) -> Fea
     profile = nulls.profile(sums, spectrum, max(n, nulls.MIN_ROWS))
     by_group = np.array([n]), np.array([unusual]), sums[:1], np.zeros((1, 0, 0))
     means = np.zeros((rank, 1), np.float32)
-    return Feature(table, means, fitted.unit, usual, rest, sums, spectrum, profile, *by_group)
+    return Feature(
+        table, means, fitted.unit, fitted.step, usual, rest, sums, spectrum, profile, *by_group
+    )
 
 
 def within(whole: Feature, codes: Codes, groups: summary.Grouping) -> Feature:
@@ -80,7 +83,7 @@ def within(whole: Feature, codes: Codes, groups: summary.Grouping) -> Feature:
 class Panel:
     """Features side by side. One of rank 0 has been left out."""
 
-    skips_zeros: ClassVar[bool] = True  # whether sparse features' products gain by it
+    skips_zeros: ClassVar[bool] = True  # whether the CPU's own products apply, or only BLAS's
 
     tables: Singles  # every table, flattened; features with the same ties share one
     means: Singles  # every factor's axes × groups
@@ -90,6 +93,7 @@ class Panel:
     rank: Indices
     axis: Indices  # where its rows of `means` start
     unit: Floats  # HKH = unit · FFᵀ
+    step: Floats  # of which its factor's entries are multiples, or 0
     usual: Indices  # the code that most rows have, or 0
     rest: Floats  # the part of tr A² that lies past the SQUARED_AXES
     sums: Floats
@@ -127,17 +131,18 @@ class Panel:
         """Where each feature's axes begin among the expanded rows."""
         return _starts(self.rank)
 
-    def factors(self, codes: Codes, groups: Groups = None, sparse: bool = False) -> Singles:
-        """Axes × rows, centred and 0 where missing; or, if `sparse`, 0 at the usual value."""
-        owner = np.repeat(np.arange(len(self)), self.rank)
-        axis = np.arange(len(owner)) - self.starts[owner]
-        places = self.offset[owner] + axis * self.size[owner]
+    def factors(self, codes: Codes, groups: Groups = None) -> Singles:
+        """Axes × rows, centred and 0 where missing."""
+        owner, axis, places = self._axes()
         values = self._gather(places, owner, codes)
-        if sparse:
-            values -= self.tables[places + self.usual[owner], None]
         if groups is not None:
             self._centre(values, self.means[self.axis[owner] + axis], owner, codes, groups)
         return values
+
+    def usual_values(self) -> Singles:
+        """Each axis at its feature's usual code."""
+        owner, _, places = self._axes()
+        return self.tables.take(places + self.usual[owner])
 
     def extra(self, codes: Codes, row: int) -> Singles:
         """Features × rows of RANKS (centred, of unit length) or UNUSUAL (0 or 1)."""
@@ -152,6 +157,12 @@ class Panel:
         out = np.empty((moment_rows(self.rank).sum(), factors.shape[1]), np.float32)
         _fill_moments(factors, self.starts, out)
         return out
+
+    def _axes(self) -> tuple[Indices, Indices, Indices]:
+        """Each axis's feature, its number in that feature, and where its row of the table is."""
+        owner = np.repeat(np.arange(len(self)), self.rank)
+        axis = np.arange(len(owner)) - self.starts[owner]
+        return owner, axis, self.offset[owner] + axis * self.size[owner]
 
     def _centre(self, values: Any, means: Any, owner: Indices, codes: Codes, groups: Any) -> None:
         _centre(values, means, owner, codes, groups)

@@ -1,16 +1,18 @@
 """From a block's cross products to each pair's statistic and p-value, with no missing values."""
 
-from functools import lru_cache
+import math
+from functools import cache, lru_cache
 
 import numpy as np
 
 from scalehsic.arrays import Floats, Indices, Mask, Singles
 from scalehsic.core.jit import compiled
-from scalehsic.core.pvalues import nulls
+from scalehsic.core.pvalues import nulls, tails
 from scalehsic.core.screen import summary
 from scalehsic.core.screen.panel import Panel
 
 _NODES, _TABULATED_ROWS = 2**15, 10_000  # so that interpolation moves log p by about 1e-6
+_LEAST_ROOT, _ROOT_STEP, _ROOTS, _STEPS, _TOP_Z = 0.65, 0.01, 256, 512, 1.4  # and here by 2e-5
 
 
 def squared_norms(cross: Singles, x: Panel, y: Panel) -> Floats:
@@ -28,7 +30,7 @@ def ungrouped(score: Floats, m: int, x: Panel, y: Panel, wanted: Mask, log_p: Fl
     if m <= _TABULATED_ROWS and alike.sum() > _NODES:
         _interpolate(score, _table(m, common.tobytes()), alike, log_p)
         wanted = wanted & ~alike
-    _ungrouped(score, m, x.profile, y.profile, wanted, log_p)
+    _ungrouped(score, m, x.profile, y.profile, _body(), wanted, log_p)
 
 
 @lru_cache(maxsize=8)
@@ -36,7 +38,7 @@ def _table(m: int, profile: bytes) -> Floats:
     """log p at evenly spaced square roots of the score."""
     side, nodes = np.tile(np.frombuffer(profile), (_NODES + 2, 1)), np.arange(_NODES + 2) / _NODES
     log_p = np.empty((1, len(nodes)))
-    _ungrouped(nodes[None] ** 2, m, side[:1], side, np.ones(log_p.shape, bool), log_p)
+    _ungrouped(nodes[None] ** 2, m, side[:1], side, _body(), np.ones(log_p.shape, bool), log_p)
     return log_p.ravel()
 
 
@@ -71,14 +73,45 @@ def _squared_norms(cross: Singles, starts_x: Indices, starts_y: Indices, t: Floa
             t[a, b] = total
 
 
-@compiled("void(f8[:, ::1], f8, f8[:, ::1], f8[:, ::1], b1[:, ::1], f8[:, ::1])")
-def _ungrouped(score: Floats, m: float, x: Floats, y: Floats, wanted: Mask, log_p: Floats) -> None:
+@cache
+def _body() -> Floats:
+    """Pearson III's log p by the root of its shape, and by the root of x up to `_TOP_Z`."""
+    table = np.empty((_ROOTS + 2, _STEPS + 2))
+    _fill_body(table)
+    return table
+
+
+@compiled("void(f8[:, ::1])")
+def _fill_body(table: Floats) -> None:
+    for i in range(len(table)):
+        root = _LEAST_ROOT + i * _ROOT_STEP
+        for j in range(table.shape[1]):
+            x = root * (root + _TOP_Z) * (j / _STEPS) ** 2
+            table[i, j] = tails.log_gamma_tail(root * root, x)
+
+
+@compiled("void(f8[:, ::1], f8, f8[:, ::1], f8[:, ::1], f8[:, ::1], b1[:, ::1], f8[:, ::1])")
+def _ungrouped(
+    score: Floats, m: float, x: Floats, y: Floats, body: Floats, wanted: Mask, log_p: Floats
+) -> None:
+    """Nine pairs in ten have p above 0.1, which is read from the `body` table."""
     for a in range(len(x)):
         left = x[a]
         form = nulls.third_form(m, left)
         for b in range(len(y)):
-            if wanted[a, b]:
-                log_p[a, b] = nulls.log_hybrid(score[a, b], m, left, y[b], form)
+            if not wanted[a, b]:
+                continue
+            z, root = nulls.pearson(score[a, b], m, left, y[b], form)
+            row, found = (root - _LEAST_ROOT) / _ROOT_STEP, -np.inf
+            if 0 <= row < _ROOTS and z < _TOP_Z:
+                column = _STEPS * math.sqrt(max(root + z, 0.0) / (root + _TOP_Z))
+                i, j = int(row), int(column)
+                low = body[i, j] + (column - j) * (body[i, j + 1] - body[i, j])
+                high = body[i + 1, j] + (column - j) * (body[i + 1, j + 1] - body[i + 1, j])
+                found = low + (row - i) * (high - low)
+            if not found > nulls.BODY:
+                found = nulls.log_hybrid(score[a, b], m, left, y[b], form)
+            log_p[a, b] = found
 
 
 _Side = tuple[Indices, Floats, Floats, Floats, Floats]

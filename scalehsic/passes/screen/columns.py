@@ -46,7 +46,7 @@ class Columns:
     size: int  # features in a block
     codes: Any  # features × rows
     shelf: Shelf
-    facts: State  # by feature: rows, rank, bandwidth, self, reason, ordered, and order's evidence
+    facts: State  # by feature: rows, rank, bandwidth, self, reason, numeric, and order's evidence
     pooled: Any  # the periodograms of `order.evidence`
     kinds: order.Kinds
     adjusted: Any = None  # for series: the codes without their trend and seasons
@@ -61,46 +61,57 @@ class Columns:
     def side(self, block: int, scale: int) -> Side:
         """The block's features that were not left out."""
         span = self.span(block)
-        whole = Panel(**self.shelf.get(f"{block}.{scale}"))
+        whole = Panel(**self.shelf.get((block, scale)))
         side = Side(
             whole, self.kinds[span], np.arange(span.start, span.stop), self.codes, self.adjusted
         )
         return side[np.flatnonzero(self.facts["reason"][span] == _KEPT)]
 
     def outlines(self, features: NDArray[np.intp]) -> list[Floats]:
-        return [self.shelf.get(f"{f // self.size}.order")["all"][f % self.size] for f in features]
+        return [self.shelf.get((f // self.size, "order"))["all"][f % self.size] for f in features]
 
 
-def zooms(kernels: Sequence[AnyKernel]) -> Sequence[float]:
-    """The multiples of the bandwidth that the screen goes through."""
-    return MULTISCALE if any(map(is_multiscale, set(kernels))) else (1.0,)
-
-
-def likely_rank(kernel: AnyKernel, m: int) -> int:
-    """A generous guess at a factor's rank, summed over its bandwidths, for planning."""
+def _likely_rank(kernel: AnyKernel, m: int) -> int:
     rank = 128 if isinstance(kernel, Laplace | Distance) else 6
     if isinstance(kernel, Gaussian) and resolve_scale(kernel, "rank") != "rank":
         rank = 24
     return min(rank, m) * (20 if is_multiscale(kernel) else 1)
 
 
-def _feature_bytes(m: int, rank: int, groups: int = 1) -> int:
-    """For a feature's rows as read, and its tables."""
-    levels = m if m <= bins.EXACT_ROWS else 10_000
-    return 20 * min(m, READ_ROWS) + 16 * levels * (rank + 4) + 2000 * groups
+@dataclass(frozen=True)
+class Plan:
+    """How columns are to be factored, and in what blocks."""
 
+    zooms: Sequence[float]  # the multiples of the bandwidth
+    tolerance: float
+    seed: int
+    ordered: bool  # whether to gather evidence on the order of the rows
+    rank: int  # a generous guess, summed over the zooms
+    size: int  # features in a block: enough to be worth a task, and few enough to fit
+    memory: int  # about the most bytes that a task holds
 
-def block_memory(m: int, rank: int, size: int) -> int:
-    """About the most bytes that a task holds, for blocks of `size` features."""
-    return size * _feature_bytes(m, rank) + 300 * size**2
-
-
-def block_size(m: int, rank: int, groups: int, job: Job) -> int:
-    """Features in a block: enough for a pair block to be worth a task, and few enough to fit."""
-    feature = _feature_bytes(m, rank, groups)
-    wanted = min(512, max(64, int(math.sqrt(2e9 / m)))) * (2 if job.device == "gpu" else 1)
-    size = min(wanted, job.budget // (2 * feature), int(math.sqrt(job.budget / 600)))
-    return size // 16 * 16 or max(1, size)
+    @classmethod
+    def of(
+        cls,
+        job: Job,
+        shape: tuple[int, int],
+        kernels: set[AnyKernel],
+        tolerance: float,
+        seed: int,
+        ordered: bool = False,
+        groups: Groups = None,
+    ) -> "Plan":
+        m, count = shape[0], 1 if groups is None else int(groups.max()) + 1
+        rank = max(_likely_rank(kernel, m) for kernel in kernels)
+        levels = m if m <= bins.EXACT_ROWS else 10_000
+        # A feature's rows as read, and its tables.
+        feature = 20 * min(m, READ_ROWS) + 16 * levels * (rank + 4) + 2000 * count
+        wanted = min(512, max(64, int(math.sqrt(2e9 / m)))) * (2 if job.device == "gpu" else 1)
+        size = min(wanted, job.budget // (2 * feature), int(math.sqrt(job.budget / 600)))
+        size = size // 16 * 16 or max(1, size)
+        held = min(size, shape[1])
+        zooms = MULTISCALE if any(map(is_multiscale, kernels)) else (1.0,)
+        return cls(zooms, tolerance, seed, ordered, rank, size, held * feature + 300 * held**2)
 
 
 def prepare(
@@ -108,14 +119,11 @@ def prepare(
     source: Source,
     name: str,
     kernels: Sequence[AnyKernel],
-    scales: Sequence[float],
-    tolerance: float,
-    groups: Any,
-    size: int,
-    seed: int,
+    plan: Plan,
+    groups: Any = None,
 ) -> Columns:
-    """Code and factor every column. `groups` is None or an array of each row's group."""
-    m, p = source.shape
+    """Code and factor every column. `groups` is an array, perhaps stored, of each row's group."""
+    (m, p), size = source.shape, plan.size
     categories = np.zeros(p, np.int64)
     categories[source.categorical] = [
         len(source.levels(j)) for j in np.flatnonzero(source.categorical).tolist()
@@ -127,9 +135,8 @@ def prepare(
         source = open_data(copy)
     chunks = size if size % 16 or size * m <= 2**22 else 16, min(m, READ_ROWS)
     codes = job.array(f"{name}-codes", (p, m), np.uint16, chunks, compress=source.sparse)
-    rank = max(likely_rank(kernel, m) for kernel in set(kernels))
-    shelf = Shelf(job, f"{name}-panels", 4 * p * min(m, bins.EXACT_ROWS) * (rank + 4))
-    task = _Task(source, categories, kernels, scales, tolerance, groups, size, seed, codes, shelf)
+    shelf = Shelf(job, f"{name}-panels", 4 * p * min(m, bins.EXACT_ROWS) * (plan.rank + 4))
+    task = _Task(source, categories, kernels, plan, groups, codes, shelf)
     parts = job.collect(f"Factoring {name}", task, range(-(-p // size)))
     pooled = sum(part.pop("pooled") for part in parts)
     facts = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
@@ -145,23 +152,21 @@ class _Task:
     source: Source
     categories: Indices  # each column's number of levels, or 0 for numbers
     kernels: Sequence[AnyKernel]
-    scales: Sequence[float]
-    tolerance: float
+    plan: Plan
     groups: Any
-    size: int
-    seed: int
     codes: Any
     shelf: Shelf
 
     def __call__(self, block: int) -> State:
-        m, p = self.source.shape
-        span = slice(block * self.size, min((block + 1) * self.size, p))
+        (m, p), plan = self.source.shape, self.plan
+        span = slice(block * plan.size, min((block + 1) * plan.size, p))
         labels: Groups = None if self.groups is None else self.groups[:]
         tally = OrderTally(span.stop - span.start, m, labels)
 
         def take(rows: slice, codes: Codes) -> None:
             self.codes[span, rows] = codes
-            tally.add(rows, codes)
+            if plan.ordered:
+                tally.add(rows, codes)
 
         # On ranks a factor depends on the ties alone, so most columns share one.
         ties_only = {
@@ -170,7 +175,7 @@ class _Task:
         }
         far = [resolve_scale(kernel, "rank") != "rank" for kernel in self.kernels[span]]
         source, categories = self.source.select(columns=span), self.categories[span]
-        levels = code_columns(source, categories, far, self.seed, take)
+        levels = code_columns(source, categories, far, plan.seed, take)
         groups = summary.group_rows(labels, m)
         known: dict[Any, tuple[int, float, list[Feature]]] = {}
         found = []
@@ -191,10 +196,11 @@ class _Task:
         reasons, bandwidths, by_feature = zip(*found, strict=True)
         panels = [Panel.of(features) for features in zip(*by_feature, strict=True)]
         for scale, each in enumerate(panels):
-            self.shelf.put(f"{block}.{scale}", vars(each))
-        evidence, outlines = tally.finish()
-        self.shelf.put(f"{block}.order", {"all": outlines.astype(np.float32)})
-        self.shelf.put(f"{block}.values", {"all": adjustable_values(levels.values, levels.counts)})
+            self.shelf.put((block, scale), vars(each))
+        if plan.ordered:
+            self.shelf.put((block, "order"), {"all": tally.finish()[1].astype(np.float32)})
+            values = adjustable_values(levels.values, levels.counts)
+            self.shelf.put((block, "values"), {"all": values})
         rows = m - levels.counts[:, 0]
         return {
             "rows": rows,
@@ -202,8 +208,8 @@ class _Task:
             "bandwidth": np.array(bandwidths),
             "self": panels[0].sums[:, nulls.T2] * (panels[0].unit / np.maximum(rows - 1, 1)) ** 2,
             "reason": np.array(reasons),
-            "ordered": self.categories[span] == 0,
-            "evidence": evidence,
+            "numeric": self.categories[span] == 0,
+            "evidence": tally.found,
             "pooled": tally.pooled,
         }
 
@@ -219,9 +225,9 @@ class _Task:
             reason = _IDENTIFIER
         elif len(used) > 1:
             points = factor.scaled(values[used], weights, resolve_scale(kernel, "rank"))
-            scales = self.scales if is_multiscale(kernel) else (1.0,)
-            fits = [factor.fit(points, weights, kernel, self.tolerance, zoom) for zoom in scales]
+            zooms = self.plan.zooms if is_multiscale(kernel) else (1.0,)
+            fits = [factor.fit(points, weights, kernel, self.plan.tolerance, z) for z in zooms]
         if not reason and not len(fits[0].table):
             reason = _CONSTANT
         features = [panel.feature(fitted, counts, ordered) for fitted in fits]
-        return reason, fits[0].bandwidth, features * (len(self.scales) // len(features))
+        return reason, fits[0].bandwidth, features * (len(self.plan.zooms) // len(features))

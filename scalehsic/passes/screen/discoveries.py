@@ -63,7 +63,7 @@ class ListBand:
                 table = self._table(np.concatenate(held), most)
                 held, count, most = [], 0, most - len(table)
                 yield table
-            held.append(self.candidates.get_range("{}.{}".format(*tile), CANDIDATE, low, high))
+            held.append(self.candidates.get_range(tile, CANDIDATE, low, high))
             count += len(held[-1])
         yield self._table(np.concatenate(held), most)
 
@@ -106,7 +106,7 @@ class FillMatrix:
 
     def __call__(self, tile: Tile) -> None:
         x, y = self.pairing.x, self.pairing.y
-        a, b, cells = x.span(tile[0]), y.span(tile[1]), self.cells.get("{}.{}".format(*tile))
+        a, b, cells = x.span(tile[0]), y.span(tile[1]), self.cells.get(tile)
         if self.pairing.symmetric and a == b:
             upper = np.triu(np.ones(cells["grade"].shape, bool), 1)
             own = {"grade": 0, "n": x.facts["rows"][a], "statistic": x.facts["self"][a]}

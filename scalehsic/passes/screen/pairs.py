@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scalehsic.arrays import Groups
 from scalehsic.core.pvalues import order
 from scalehsic.core.pvalues.combine import log_combined
 from scalehsic.core.screen import block, fdr
@@ -16,7 +17,7 @@ from scalehsic.engine.job import Job, State
 from scalehsic.engine.shelf import Shelf
 from scalehsic.passes.blocks import BlockPairs
 from scalehsic.passes.screen import columns
-from scalehsic.passes.screen.columns import Columns
+from scalehsic.passes.screen.columns import Columns, Plan
 from scalehsic.passes.screen.seasons import adjust
 from scalehsic.specs import AnyKernel
 
@@ -67,7 +68,7 @@ class Pairing:
             for target, values in zip(whole, found or (), strict=False):
                 target[np.ix_(*kept)] = values
             found = whole
-        found.spearman[~facts[0]["ordered"]] = found.spearman[:, ~facts[1]["ordered"]] = np.nan
+        found.spearman[~facts[0]["numeric"]] = found.spearman[:, ~facts[1]["numeric"]] = np.nan
         return found
 
     def _score_kept(self, tile: Tile, level: float) -> Scores:
@@ -93,20 +94,16 @@ def pair_up(
     sources: Sequence[Source],
     kernels: Sequence[Sequence[AnyKernel]],
     rows: str,
-    labels: Any,
-    tolerance: float,
-    seed: int,
+    labels: Groups,
+    plan: Plan,
 ) -> Pairing:
     """Run the first pass on one table or two, and judge the order of their rows."""
-    m, every = sources[0].shape[0], {kernel for side in kernels for kernel in side}
-    groups, count = None, 1
+    m, groups = sources[0].shape[0], None
     if labels is not None:
-        groups, count = job.array("groups", (m,), np.int32, (min(m, 2**22),)), labels.max() + 1
+        groups = job.array("groups", (m,), np.int32, (min(m, 2**22),))
         groups[:] = labels
-    rank = max(columns.likely_rank(kernel, m) for kernel in every)
-    size, scales = columns.block_size(m, rank, int(count), job), columns.zooms(list(every))
     tables = [
-        columns.prepare(job, source, name, side, scales, tolerance, groups, size, seed)
+        columns.prepare(job, source, name, side, plan, groups)
         for source, name, side in zip(sources, "xy", kernels, strict=False)
     ]
     kinds, reason = _judge(tables, rows, any(source.timed for source in sources))
@@ -116,14 +113,17 @@ def pair_up(
         tables = [
             adjust(job, table, name, groups) for table, name in zip(tables, "xy", strict=False)
         ]
-    return Pairing(tables[0], tables[-1], m, groups, len(scales), job.budget, job.device, reason)
+    return Pairing(
+        tables[0], tables[-1], m, groups, len(plan.zooms), job.budget, job.device, reason
+    )
 
 
 def single_pair(
     job: Job, x: Source, y: Source, kernels: Sequence[AnyKernel], rows: str, groups: Any
 ) -> float | None:
     """A screen's log p for two single columns, or None if it would leave the pair out."""
-    pairing = pair_up(job, [x, y], [[k] for k in kernels], rows, groups, 1e-3, 0)
+    plan = Plan.of(job, x.shape, set(kernels), 1e-3, 0, rows != "independent", groups)
+    pairing = pair_up(job, [x, y], [[k] for k in kernels], rows, groups, plan)
     log_p = float(pairing.score((0, 0), -math.inf).log_p[0, 0])
     return None if math.isnan(log_p) else log_p
 
@@ -169,12 +169,11 @@ class ScoreTile:
         records["b"] = b + self.pairing.y.span(tile[1]).start
         for name in ("normalized", "statistic", "spearman", "n"):
             records[name] = getattr(found, name)[a, b]
-        key = "{}.{}".format(*tile)
-        self.candidates.put_sorted(key, records)
+        self.candidates.put_sorted(tile, records)
         if self.cells is not None:
             cells: dict[str, Any] = {"grade": grades, "statistic": found.statistic.copy()}
             cells["normalized"] = found.normalized.astype(np.float32)
-            self.cells.put(key, cells | {"n": np.nan_to_num(found.n).astype(np.uint32)})
+            self.cells.put(tile, cells | {"n": np.nan_to_num(found.n).astype(np.uint32)})
         return {"counts": np.bincount(flat)}
 
 
