@@ -1,5 +1,8 @@
 """The command line. Results go to standard output; progress and logs to standard error."""
 
+import atexit
+import gc
+
 import click
 
 from scalehsic import __version__, tasks
@@ -25,6 +28,7 @@ class _InOrder(click.Group):
 @click.version_option(__version__, prog_name="scalehsic", message="%(prog)s %(version)s")
 def main() -> None:
     """Find dependence, linear or not, in data too large for memory."""
+    atexit.register(gc.freeze)  # a last collection of the libraries' objects takes 0.2 s
 
 
 for _name in tasks.TASKS:

@@ -17,7 +17,11 @@ from scalehsic.files import temporary
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Without it, glibc keeps freed blocks and a worker's memory creeps past its plan.
 TRIM = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-_START = "import sys; sys.path[0] = sys.argv[1]; from scalehsic.engine.worker import main; main()"
+# Collecting garbage while importing finds none, and takes a tenth of the time.
+_START = (
+    "import gc, sys; gc.disable(); sys.path[0] = sys.argv[1]; import scalehsic.core.kernels;"
+    "from scalehsic.engine.worker import main; gc.freeze(); gc.enable(); main()"
+)
 
 log = logging.getLogger("scalehsic")
 

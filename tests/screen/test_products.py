@@ -25,7 +25,7 @@ def test_doubles(rng, monkeypatch, down, across, terms):
 
 
 @pytest.mark.parametrize("terms", [3, 511, 1025, 2048])
-def test_multiples_with_the_largest_entries_and_some_rows_that_are_none(rng, monkeypatch, terms):
+def test_multiples_at_their_largest_and_among_other_rows(rng, monkeypatch, terms):
     monkeypatch.setattr(multiply, "SHORT_PRODUCTS", True)
     steps = rng.uniform(0.5, 2, 200)
     rows = rng.integers(-multiply.LARGEST, multiply.LARGEST + 1, (200, terms)) * 1.0
