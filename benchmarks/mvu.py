@@ -42,7 +42,10 @@ def sdp_objective(x, edges):
     (a, b), gram = edges.T, cp.Variable((len(x), len(x)), PSD=True)
     lengths = cp.diag(gram)[a] + cp.diag(gram)[b] - 2 * gram[a, b]
     kept = [lengths == np.square(x[a] - x[b]).sum(axis=1), cp.sum(gram) == 0]
-    return cp.Problem(cp.Maximize(cp.trace(gram)), kept).solve(solver="CLARABEL")
+    try:
+        return cp.Problem(cp.Maximize(cp.trace(gram)), kept).solve(solver="CLARABEL")
+    except cp.SolverError:  # as it may on a nearly rigid frame
+        return np.nan
 
 
 def cases():
@@ -61,9 +64,12 @@ def sdp():
     for name, x in cases().items():
         for neighbours in (4, 6):
             found, seconds = timed(x, neighbours=neighbours)
+            start = time.process_time()
             ratio = found.objective / sdp_objective(x, found.edges)
+            peer = time.process_time() - start
             print(
-                f"{name}, {neighbours} neighbours: {ratio:.3f} of Clarabel's value, {seconds:.1f} s"
+                f"{name}, {neighbours} neighbours: {ratio:.3f} of Clarabel's value, "
+                f"strain {found.strain:.0e}; {seconds:.2f} s against {peer:.1f} s"
             )
 
 

@@ -13,7 +13,7 @@ from scalehsic.analyses.stored import StoredTable, as_frame
 from scalehsic.arrays import Floats
 from scalehsic.core.kernels import PANEL, panels
 from scalehsic.core.models.cca import signs
-from scalehsic.core.models.unfolding import Graph, flatten, spread_labels, unfold
+from scalehsic.core.models.unfolding import EXACT, SMALL, Graph, flatten, spread_labels, unfold
 from scalehsic.core.scaling import sample_rows
 from scalehsic.data.labels import Labels
 from scalehsic.data.source import Source, Table
@@ -26,7 +26,6 @@ from scalehsic.report import wording
 
 MOST_ROWS = 10_000
 _LABELS = specs.Cholesky(tolerance=1e-4, max_rank=128)
-_SMALL = 100
 _FLAT = 0.95
 
 
@@ -118,11 +117,12 @@ def embed(
         factor, colours, labelled = _labels(job, sources[1].select(rows), graph, kernel, seed)
     colour *= bool(labelled)
     # A small graph gets the exact optimum. Labels need some slack to move a large one's rows.
-    tolerance = tolerance or (1e-5 if m <= _SMALL else 0.05 if colour else 1e-3)
+    tolerance = tolerance or (EXACT if m <= SMALL else 0.05 if colour else 1e-3)
     points, strain = unfold(graph, factor, colour, rank, tolerance, seed)
     points *= signs(points)
 
-    coordinates, variances = np.full((total, rank), np.nan), np.square(points).sum(axis=0)
+    coordinates = np.full((total, points.shape[1]), np.nan)
+    variances = np.square(points).sum(axis=0)
     coordinates[rows], embedding = points, np.full((total, count), np.nan)
     flat = variances[:count].sum() >= _FLAT * variances.sum()
     embedding[rows] = flatten(graph, points[:, :count]) if flat else points[:, :count]

@@ -160,6 +160,13 @@ def test_mvu_straightens_a_chain():
     assert sh.coloured_mvu(x, neighbours=1).objective == pytest.approx(30 * line.var(), rel=1e-3)
 
 
+def test_the_exact_solver_is_a_bound_that_the_penalty_approaches():
+    x = np.random.default_rng(0).normal(size=(40, 8))
+    exact, loose = (sh.coloured_mvu(x, neighbours=3, tolerance=t) for t in (None, 2e-5))
+    assert exact.strain < 1e-7 < loose.strain
+    np.testing.assert_allclose(loose.objective, exact.objective, 2e-3)
+
+
 def test_mvu_with_pieces_repeats_and_gaps():
     x = np.random.default_rng(0).standard_normal((150, 2)) + 30 * (np.arange(150)[:, None] // 50)
     x[:12], x[70, 0] = x[0], np.nan

@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import null_space
 from scipy.optimize import minimize
 from scipy.sparse.linalg import cg, eigsh
 
 from scalehsic.arrays import Floats, Indices
+from scalehsic.core.models import semidefinite
 
+SMALL, EXACT = 100, 1e-5  # up to so many points, the distances can be kept this closely
 _MODES = 40
 _ROUNDS = 40
 _STEPS = 400
@@ -44,19 +47,19 @@ class Graph:
     @cached_property
     def laplacian(self) -> Any:
         """Weighted by each edge's stiffness."""
-        squares, weights = self._targets
+        squares, weights = self.targets
         stiffness = sparse.diags_array(weights**2 * squares + 0.1 * weights)
         return self.incidence.T @ stiffness @ self.incidence
 
     @cached_property
-    def _targets(self) -> tuple[Floats, Floats]:
-        # Errors count relative to each length, but a tiny edge must not make the problem stiff.
+    def targets(self) -> tuple[Floats, Floats]:
+        """The squared lengths, and weights that make errors relative but no tiny edge stiff."""
         squares = (self.lengths / self.unit) ** 2
         return squares, 1 / (squares + 0.1 * np.median(squares[squares > 0]))
 
     def stress(self, points: Floats) -> tuple[float, Floats]:
         """The sum of the squared errors in the squared lengths, and its gradient."""
-        gaps, (squares, weights) = self.incidence @ points, self._targets
+        gaps, (squares, weights) = self.incidence @ points, self.targets
         errors = (np.einsum("ij,ij->i", gaps, gaps) - squares) * weights
         gaps *= (4 * errors * weights)[:, None]
         return float(errors @ errors), self.incidence.T @ gaps
@@ -77,6 +80,10 @@ def unfold(
 ) -> Unfolding:
     """L is (1 − colour) I + colour FFᵀ, for a centred factor F whose top singular value is 1."""
     random, edges = np.random.default_rng(seed), len(graph.edges)
+    if graph.m <= SMALL and edges <= 1500 and tolerance <= EXACT:
+        exact = _exactly(graph, factor, colour, rank)
+        if exact.strain <= tolerance:  # rounding can defeat it, as among far-flung clusters
+            return exact
     modes, local = _modes(graph.laplacian, random), graph.laplacian.diagonal()[:, None] ** -0.5
     count = modes.shape[1]
 
@@ -107,6 +114,17 @@ def unfold(
         pull *= np.clip((0.9 * tolerance / strain) ** 1.5, 0.2, 0.8)
     left, sizes, _ = np.linalg.svd(points, full_matrices=False)
     return Unfolding(left * sizes, strain)
+
+
+def _exactly(graph: Graph, factor: Floats, colour: float, rank: int) -> Unfolding:
+    """The same problem as a semidefinite program, whose time grows as the cube of the edges."""
+    (squares, weights), basis = graph.targets, null_space(np.ones((1, graph.m)))
+    gains = (1 - colour) * np.eye(graph.m - 1) + colour * (basis.T @ factor) @ (factor.T @ basis)
+    gaps = graph.incidence @ basis * np.sqrt(weights)[:, None]
+    spectrum, axes = np.linalg.eigh(semidefinite.maximise(gains, gaps, squares * weights))
+    rank = max(rank, int(np.count_nonzero(spectrum > 1e-8)))
+    points = (graph.unit * basis @ axes * np.sqrt(spectrum.clip(0)))[:, : -rank - 1 : -1]
+    return Unfolding(points, graph.strain(points))
 
 
 def spread_labels(graph: Graph, rows: Indices, factor: Floats) -> Floats:
