@@ -1,11 +1,12 @@
 """Kernel CCA beside its peers, at scale, on noise and on real data.
 
-python -m benchmarks.cca [peers] [tall] [wide] [noise] [real]
+python -m benchmarks.cca [small] [peers] [tall] [wide] [noise] [real]
 """
 
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,20 @@ def related(m, seed):
 
 def first_correlation(scores):
     return abs(np.corrcoef(scores[0][:, 0], scores[1][:, 0])[0, 1])
+
+
+def small():
+    from cca_zoo.nonparametric import KCCA
+
+    for m in (50, 100, 200, 500, 1000):
+        views = related(m, 0)
+        calls = [
+            partial(sh.kernel_cca, views, regularization=1e-3, runtime=ONE_CORE),
+            partial(sh.kernel_cca, views, runtime=ONE_CORE),
+            partial(KCCA(2, kernel="rbf", gamma=0.05).fit, views),
+        ]
+        fixed, tuned, peer = (1e3 * cpu_time(call, 5) for call in calls)
+        print(f"m={m}: {fixed:.0f} ms, cross-validated {tuned:.0f} ms; cca-zoo {peer:.0f} ms")
 
 
 def peers():
@@ -161,5 +176,5 @@ def real():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("peers", "tall", "wide", "noise", "real"):
+    for part in sys.argv[1:] or ("small", "peers", "tall", "wide", "noise", "real"):
         globals()[part]()

@@ -1,5 +1,6 @@
 """numba's options, set once."""
 
+import gc
 import sys
 import zlib
 from collections.abc import Callable
@@ -14,11 +15,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Every fast-math licence but the two that assume NaN and infinity away.
 FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
+# Python never calls a helper, and leaving out the means to do so saves a tenth of the compiling.
+_HELPER = {"fastmath": FAST, "no_cpython_wrapper": True}
 
 
 def _jit(*signature: str, **options: Any) -> Any:
     jit: Any = numba.njit
-    return jit(*signature, nogil=True, error_model="numpy", **options)
+    return jit(*signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
 
 
 @cache
@@ -50,10 +53,15 @@ class _Loop:
 
     def __call__(self, *arguments: Any) -> Any:
         if self.dispatcher is None:
+            collecting = gc.isenabled()
+            gc.disable()  # numba makes millions of objects, and searching them takes a fifth longer
             try:
                 self.dispatcher = self._compile(cache=True)
             except RuntimeError:  # a read-only install with no home has nowhere to cache
                 self.dispatcher = self._compile(cache=False)
+            finally:
+                if collecting:
+                    gc.enable()
         return self.dispatcher(*arguments)
 
     def _compile(self, cache: bool) -> Any:
@@ -75,14 +83,14 @@ def compiled(signature: str, fastmath: Any = FAST) -> Callable[[F], F]:
 
 def helper(function: F) -> F:
     """A function called from compiled loops, and cached as part of them."""
-    return cast(F, _jit(fastmath=FAST)(function))
+    return cast(F, _jit(**_HELPER)(function))
 
 
 def lean(function: F) -> F:
     """A helper that allocates nothing, and so need not count references to its arrays."""
-    return cast(F, _jit(fastmath=FAST, _nrt=False)(function))
+    return cast(F, _jit(**_HELPER, _nrt=False)(function))
 
 
 def inlined(function: F) -> F:
     """A helper pasted into its caller, so that the loop around it can vectorise."""
-    return cast(F, _jit(fastmath=FAST, inline="always")(function))
+    return cast(F, _jit(**_HELPER, inline="always")(function))

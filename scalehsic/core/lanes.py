@@ -40,6 +40,7 @@ def padded(rows: int, columns: int, dtype: Any = np.float64) -> NDArray[Any]:
 def lanewise(function: F) -> F:
     """A helper on lanes. It cannot allocate, as counting references would cost more than it."""
     options: Any = {"forceinline": True, "_nrt": False, "error_model": "numpy"}
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(F, numba.njit(**options)(function))
 
 

@@ -1,5 +1,6 @@
 import itertools
 
+import numba
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -18,6 +19,11 @@ def test_median_gap_is_the_median_of_the_non_zero_distances(seed):
     gaps = pdist(column[:, None].astype(float), "cityblock")
     found = median_gap(*np.unique(column, return_counts=True))
     assert found == pytest.approx(np.median(gaps[gaps > 0]), rel=1e-14)
+
+
+# Helpers can be called only from compiled code.
+log_gamma_tail = numba.njit(lambda shape, x: tails.log_gamma_tail(shape, x))
+gamma_quantile = numba.njit(lambda shape, log_p, guess: tails.gamma_quantile(shape, log_p, guess))
 
 
 def centred(rng, m, rank):
@@ -45,9 +51,9 @@ def test_gamma_tail_and_quantile(shape):
     for p in (0.9, 0.3, 0.05, 1e-4, 1e-30, 1e-250):
         x = special.gammainccinv(shape, p)
         if x > 1e-100:
-            assert tails.log_gamma_tail(shape, x) == pytest.approx(np.log(p), abs=1e-5)
+            assert log_gamma_tail(shape, x) == pytest.approx(np.log(p), abs=1e-5)
         if shape >= 0.5 and p < 0.1:
-            assert tails.gamma_quantile(shape, np.log(p), 1.0) == pytest.approx(x, rel=1e-4)
+            assert gamma_quantile(shape, np.log(p), 1.0) == pytest.approx(x, rel=1e-4)
 
 
 @pytest.mark.parametrize("p", [0.95, 0.5, 0.42, 0.05, 1e-6, 1e-100])

@@ -8,6 +8,7 @@ from scipy import stats
 import scalehsic as sh
 from scalehsic.core import multiply
 from scalehsic.core.pvalues import nulls
+from scalehsic.core.pvalues.profiles import null_moments
 from scalehsic.core.screen import scores
 
 
@@ -77,8 +78,8 @@ def test_the_table_of_large_pvalues_is_pearsons_curve(rng):
         score = np.outer(traces, traces) / 199 * rng.uniform(0.05, 1.2, (7, 7))
         scores._ungrouped(score, 200.0, profiles, profiles, scores._body(), wanted, log_p)
         for a, b in np.ndindex(7, 7):
-            z, root = nulls.pearson(
-                score[a, b], 200.0, profiles[a], profiles[b], nulls.third_form(200.0, profiles[a])
-            )
+            x, y = profiles[a], profiles[b]
+            mean, deviation, skewness = null_moments(200.0, x, y)
+            z, root = (score[a, b] * x[nulls.NORM] * y[nulls.NORM] - mean) / deviation, 2 / skewness
             if (exact := stats.gamma.logsf(root * (root + z), root * root)) > np.log(0.11):
                 assert log_p[a, b] == approx(exact, abs=6e-5)

@@ -169,7 +169,7 @@ def _describe(values: Singles, starts: Indices, covs: Floats, profiles: Floats) 
             for j in range(rank):
                 covs[starts[v] + k, j] = cov[k, j]
         fill_spectrum(cov, spectrum)
-        nulls.fill_profile(sums, spectrum, m, profiles[v])
+        nulls.fill_profile(sums, spectrum, float(m), profiles[v])
 
 
 @helper
@@ -235,14 +235,15 @@ def _lower(
     (fx, covs_x, profiles_x, starts_x), (fy, covs_y, profiles_y, starts_y) = x, y
     m = fx.shape[1]
     work = np.empty((2, m), np.float32)
-    scaled, weights = np.empty((2, covs_x.shape[1], covs_y.shape[1]))
-    variances, overlaps, totals = np.empty((3, len(fy)))
+    shape = covs_x.shape[1], covs_y.shape[1]
+    scaled, weights = np.empty(shape), np.empty(shape)
+    variances, overlaps, totals = np.empty(len(fy)), np.empty(len(fy)), np.empty(len(fy))
     for b in range(log_p.shape[1]):
         for j in range(starts_y[b], starts_y[b + 1]):
             variances[j] = covs_y[j, j - starts_y[b]] / (m - 1)
     for a in range(log_p.shape[0]):
         top, p, left = starts_x[a], starts_x[a + 1] - starts_x[a], profiles_x[a]
-        form = nulls.third_form(m, left)
+        form = nulls.third_form(float(m), left)
         for b in range(log_p.shape[1]):
             for j in range(starts_y[b], starts_y[b + 1]):
                 overlaps[j], totals[j] = overlap[a, b], 0.0
@@ -259,7 +260,7 @@ def _lower(
             mean = norm * left[nulls.TRACE] * profiles_y[b, nulls.TRACE] / (m - 1)
             if not (wanted[a, b] and t > 0.8 * mean):  # below this, p is about 1 once doubled
                 continue
-            found = nulls.log_hybrid(t / norm, m, left, profiles_y[b], form)
+            found = nulls.log_hybrid(t / norm, float(m), left, profiles_y[b], form)
             if found < min(_CHECKED, log_p[a, b]):
                 raw = 0.0
                 for k in range(p):
@@ -272,8 +273,8 @@ def _lower(
                 size = 1 if block == 1 else min(max(block, int(2 * raw / t)), m // 4)
                 f, g = fx[top : top + p], fy[side : side + q]
                 measured = _block_variance(f, g, weights, size, work)
-                cov_x, cov_y = covs_x[top : top + p, :p], covs_y[side : side + q, :q]
-                assumed = variance_along(scaled[:p, :q], cov_x, cov_y) / (m - 1)
+                assumed = variance_along(scaled, covs_x[top : top + p], covs_y[side : side + q])
+                assumed /= m - 1
                 # The dependence itself adds to the sum. Allowing for all of that would let
                 # through noise that is only uneven, so it is allowed for as it grows strong.
                 strength = min(t * t / (m * assumed), 1.0) ** 2
@@ -282,5 +283,5 @@ def _lower(
                 measured *= min(raw / t, 1.15)
                 if measured > assumed:
                     t *= assumed / measured
-                    found = nulls.log_hybrid(t / norm, m, left, profiles_y[b], form)
+                    found = nulls.log_hybrid(t / norm, float(m), left, profiles_y[b], form)
             log_p[a, b] = min(log_p[a, b], found)

@@ -151,13 +151,11 @@ def _refine(
         a, b = pairs[pair, 0], pairs[pair, 1]
         p, q = starts_x[a + 1] - starts_x[a], starts_y[b + 1] - starts_y[b]
         cx, cy = codes_x[a - first_x], codes_y[b - first_y]
-        table = tables_x[offset_x[a] : offset_x[a] + p * size_x[a]].reshape(p, size_x[a])
         sums_x, spectrum_x, rows, mx, traces_x, covs_x = summary.summarise(
-            table, cx, cy, order, bounds
+            tables_x[offset_x[a] :], p, size_x[a], cx, cy, order, bounds
         )
-        table = tables_y[offset_y[b] : offset_y[b] + q * size_y[b]].reshape(q, size_y[b])
         sums_y, spectrum_y, _, my, traces_y, covs_y = summary.summarise(
-            table, cy, cx, order, bounds
+            tables_y[offset_y[b] :], q, size_y[b], cy, cx, order, bounds
         )
         t[a, b] = score[a, b] = log_p[a, b] = 0.0
         if min(sums_x[T1] / own_x[a, T1], sums_y[T1] / own_y[b, T1]) < _VANISHED / len(cx):

@@ -30,7 +30,8 @@ def ungrouped(score: Floats, m: int, x: Panel, y: Panel, wanted: Mask, log_p: Fl
     if m <= _TABULATED_ROWS and alike.sum() > _NODES:
         _interpolate(score, _table(m, common.tobytes()), alike, log_p)
         wanted = wanted & ~alike
-    _ungrouped(score, m, x.profile, y.profile, _body(), wanted, log_p)
+    if wanted.any():
+        _ungrouped(score, m, x.profile, y.profile, _body(), wanted, log_p)
 
 
 @lru_cache(maxsize=8)

@@ -14,7 +14,7 @@ from scalehsic.core.pvalues.nulls import LEADING, MIN_ROWS, NORM, PROFILE, T1
 Side = tuple[Floats, Floats, Floats, Floats]
 
 AXES = 8  # how many of a factor's axes have their covariance kept for each group
-SCRATCH = 2 * PROFILE + 2 * AXES * AXES
+SCRATCH = 2 * PROFILE
 
 
 class Grouping(NamedTuple):
@@ -65,13 +65,20 @@ def fill_spectrum(cov: Floats, out: Floats) -> None:
 
 @helper
 def summarise(
-    table: Singles, codes: Codes, other: Codes, order: NDArray[np.int32], bounds: Indices
+    table: Singles,
+    rank: int,
+    size: int,
+    codes: Codes,
+    other: Codes,
+    order: NDArray[np.int32],
+    bounds: Indices,
 ) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats]:
-    """The factor on the rows where `other` too is present, centred inside each group.
+    """The factor, a flat rank × size table, on the rows where `other` too is present.
 
-    Returns its eight sums and its spectrum, then by group its rows, mean, trace and covariance.
+    It is centred inside each group. Returns its eight sums and its spectrum, then by group its
+    rows, mean, trace and covariance.
     """
-    (rank, size), groups = table.shape, len(bounds) - 1
+    groups = len(bounds) - 1
     axes, capacity = min(rank, AXES), min(len(codes), size * groups)
     tally, seen = np.zeros(size, np.int64), np.empty(size + 1, np.int64)
     cells, weights, used = np.empty((rank, capacity)), np.zeros(capacity), 0
@@ -92,7 +99,7 @@ def summarise(
         for k in range(rank if distinct else 0):
             f, total, squares = cells[k, used : used + distinct], 0.0, 0.0
             for c in range(distinct):
-                f[c] = table[k, seen[c]]
+                f[c] = table[k * size + seen[c]]
                 total += w[c] * f[c]
             means[g, k] = mean = total / rows[g] if distinct > 1 else f[0]
             for c in range(distinct):
@@ -118,7 +125,7 @@ def summarise(
 def summarise_column(
     table: Singles, codes: Codes, order: NDArray[np.int32], bounds: Indices
 ) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats]:
-    return summarise(table, codes, codes, order, bounds)
+    return summarise(table.ravel(), len(table), table.shape[1], codes, codes, order, bounds)
 
 
 @helper
@@ -164,8 +171,7 @@ def log_within(
     m = max(1 + traces / mean, MIN_ROWS)
     excess = t - mean
     if len(rows) > 1 and excess > 0.5 * mean:
-        actual, pooled = 0.0, scratch[2 * PROFILE :].reshape(2, AXES, AXES)
-        pooled[:] = 0.0
+        actual, pooled = 0.0, np.zeros((2, AXES, AXES))
         for g in range(len(rows)):
             if rows[g] > 1:
                 actual += variance_along(cross, x[3][g], y[3][g]) / (rows[g] - 1)
@@ -176,7 +182,7 @@ def log_within(
         assumed = variance_along(cross, pooled[0], pooled[1]) * mean / traces
         if actual > assumed:
             excess = 0.5 * mean + (excess - 0.5 * mean) * assumed / actual
-    left, right = scratch[:PROFILE], scratch[PROFILE : 2 * PROFILE]
+    left, right = scratch[:PROFILE], scratch[PROFILE:]
     nulls.fill_profile(x[0], x[1], m, left)
     nulls.fill_profile(y[0], y[1], m, right)
     score = (1 + excess / mean) * traces / (m - 1) / (left[NORM] * right[NORM])
