@@ -7,14 +7,13 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from upath import UPath
 
+from scalehsic.analyses import screen_account as account
 from scalehsic.analyses import screen_store
 from scalehsic.analyses.screen_result import ScreenResult
-from scalehsic.arrays import Floats, Indices
-from scalehsic.core.pvalues import nulls, order, series
-from scalehsic.core.scaling import resolve_scale, sample_rows
+from scalehsic.arrays import Floats
+from scalehsic.core.pvalues import nulls
 from scalehsic.core.screen import fdr as grading
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
@@ -28,7 +27,6 @@ from scalehsic.results.base import load
 from scalehsic.specs import AnyKernel, Delta, Gaussian, Kernel
 
 _KEPT_CELLS = 10_000**2
-_PLOTTED_ROWS = 600
 
 
 def screen(
@@ -87,7 +85,7 @@ def screen(
         bands = discoveries.bands(counts, least, listed, job.budget)
         parts = screen_store.new_pairs(folder)
         listing = discoveries.ListBand(pairing, candidates, qvalues, names, bands, parts)
-        tables, coordinates = [], _coordinates(sources)
+        tables, coordinates = [], account.coordinates(sources)
         if parts is None:
             tables = [table for band in range(len(bands)) for table in listing.tables(band)]
         else:
@@ -107,15 +105,15 @@ def screen(
             discoveries=found,
             fdr=fdr,
             top=top,
-            rows=_null_used(pairing),
-            reason=pairing.reason + _window_note(pairing),
+            rows=account.null_used(pairing),
+            reason=pairing.reason + account.window_note(pairing),
             remarks=[remark for source in sources for remark in source.remarks()],
             groups=None if labels is None else int(labels.max()) + 1,
-            pvalue_histogram=_histogram(counts),
-            _features=_features(pairing, sources, kernels),
+            pvalue_histogram=account.histogram(counts),
+            _features=account.features(pairing, sources, kernels),
             _coordinates=coordinates,
-            _grid=_grid(sources),
-            _samples=_samples(store, sources, names, seed),
+            _grid=account.grid(sources),
+            _samples=account.samples(store, sources, names, seed),
             _store=store,
         )
         if out is not None and folder is not None:
@@ -185,94 +183,3 @@ def _column_kernels(kernel: Any, sources: Sequence[Source]) -> list[list[AnyKern
         chosen = zip(named or [usual] * source.shape[1], source.categorical, strict=True)
         kernels.append([delta if category else k for k, category in chosen])
     return kernels
-
-
-def _null_used(pairing: Pairing) -> str:
-    x, y = (
-        np.bincount(t.kinds[t.facts["reason"] == 0], minlength=4) for t in (pairing.x, pairing.y)
-    )
-    pairs = np.outer(x, y) - np.diag(x) * pairing.symmetric
-    serial = pairs[order.SERIES_BY_KINDS].sum()
-    return "independent" if serial == 0 else "series" if serial == pairs.sum() else "mixed"
-
-
-def _window_note(pairing: Pairing) -> str:
-    if pairing.m <= series.WINDOW or _null_used(pairing) == "independent":
-        return ""
-    return f"; series are tested on their first {series.WINDOW:,} rows"
-
-
-def _histogram(counts: Indices) -> dict[str, NDArray[Any]]:
-    """At most 400 points: how many pairs have each log10 p-value, from the smallest."""
-    grades = np.flatnonzero(counts[1:])[::-1] + 1
-    ranks = np.cumsum(counts[grades])
-    picks = np.unique(np.searchsorted(ranks, np.geomspace(1, ranks.max(initial=1), 400).round()))
-    picks = picks[picks < len(ranks)]
-    log10 = grading.log_pvalues(grades[picks]) / np.log(10)
-    return {"log10_pvalue": log10, "count": np.diff(ranks[picks], prepend=0)}
-
-
-def _features(
-    pairing: Pairing, sources: Sequence[Source], kernels: Sequence[Sequence[AnyKernel]]
-) -> dict[str, NDArray[Any]]:
-    sides = []
-    for side, table, source, used in zip(
-        "xy", (pairing.x, pairing.y), sources, kernels, strict=False
-    ):
-        scales = {kernel: resolve_scale(kernel, "rank") for kernel in set(used)}
-        left_out = table.facts["reason"] != 0
-        sides.append({
-            "name": np.array(list(source.columns), object),
-            "table": np.full(len(used), side, object),
-            "kernel": np.array([kernel.name for kernel in used], object),
-            "scale": np.array([scales[kernel] for kernel in used], object),
-            "bandwidth": table.facts["bandwidth"],
-            "rank": np.where(left_out, 0, table.facts["rank"]),
-            "n": table.facts["rows"],
-            "order": np.array(["none", "weak", "series", "clock"], object)[table.kinds],
-            "left_out": np.array(columns.REASONS, object)[table.facts["reason"]],
-        })  # fmt: skip
-    return {key: np.concatenate([side[key] for side in sides]) for key in sides[0]}
-
-
-def _coordinates(sources: Sequence[Source]) -> dict[str, tuple[str, NDArray[Any]]]:
-    """The matrix's coordinates: names, and where on its grid each column of a field lies."""
-    found = {}
-    for dim, source in (("a", sources[0]), ("b", sources[-1])):
-        found[dim] = (dim, np.array(list(source.columns), object))
-        if (grid := source.grid) is not None:
-            places = np.unravel_index(np.asarray(grid.cells), grid.shape)
-            for name, place in zip(grid.dims, places, strict=True):
-                found[f"{dim}_{name}"] = (dim, grid.coords[name][place])
-    return found
-
-
-def _grid(sources: Sequence[Source]) -> tuple[str, dict[str, Any]] | None:
-    """The field to draw maps of, if a field was screened against another table."""
-    fields = [(s.shape[1], dim, s.grid) for dim, s in zip("ab", sources, strict=False) if s.grid]
-    if len(sources) < 2 or not fields:
-        return None
-    _, dim, grid = max(fields, key=lambda field: field[0])
-    return dim, vars(grid) | {"cells": np.asarray(grid.cells)}
-
-
-def _samples(
-    store: screen_store.Store, sources: Sequence[Source], names: Any, seed: int
-) -> dict[str, Any]:
-    """Some raw rows of the pairs that a report shows."""
-    shown, m = screen_store.showcase(store), sources[0].shape[0]
-    if m > 200 * _PLOTTED_ROWS and not sources[0].in_memory:  # runs of rows touch few chunks
-        rows = (
-            np.linspace(0, m - 50, _PLOTTED_ROWS // 50).astype(int)[:, None] + range(50)
-        ).ravel()
-    else:
-        rows = sample_rows(m, _PLOTTED_ROWS, seed)
-    samples: dict[str, Any] = {"pairs": shown}
-    for side, source, known in zip("ab", (sources[0], sources[-1]), names, strict=True):
-        places = sorted({known.index(pair[side]) for pair in shown})
-        samples[side] = {
-            "names": [known[j] for j in places],
-            "levels": [list(source.levels(j)) if source.categorical[j] else None for j in places],
-            "values": source.read(rows, places) if places else np.empty((0, 0)),
-        }
-    return samples

@@ -7,6 +7,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from upath import UPath
+
+from scalehsic import files
 from scalehsic.engine.call import Call
 from scalehsic.engine.runtime import Runtime
 from scalehsic.engine.threads import default_threads, one_blas_thread, ordered_map
@@ -32,6 +35,12 @@ class Dispatcher:
             return connect(self.runtime, self.client)
         held.cluster = held.cluster or connect(self.runtime)
         return held.cluster
+
+    def visible(self, folder: UPath) -> UPath:
+        """Workers on other machines would otherwise write to their own disks, unnoticed."""
+        if self.elsewhere and files.is_local(folder):
+            self.cluster.check_sees(files.make_folder(folder))
+        return folder
 
     def map(self, function: Callable[[Any], Any], keys: Sequence[Any], done: int) -> Generator[Any]:
         """The results for all but the first `done` keys, in order."""

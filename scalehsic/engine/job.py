@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,14 +17,14 @@ from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source, opened
 from scalehsic.data.source import Source
 from scalehsic.data.store import resumable_array
-from scalehsic.engine.call import Call, Estimate, Planned, algorithm, current, digest
+from scalehsic.engine.call import Call, Estimate, Planned, current, digest
 from scalehsic.engine.dispatch import Dispatcher
 from scalehsic.engine.journal import Journal
 from scalehsic.engine.journal import State as State
-from scalehsic.engine.locks import Lock
 from scalehsic.engine.output import Output, refuse_unsafe
 from scalehsic.engine.progress import Progress, duration
 from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, budget, parse_memory
+from scalehsic.engine.scratch import Scratch
 from scalehsic.engine.threads import one_blas_thread
 from scalehsic.errors import InputError
 
@@ -57,14 +57,14 @@ class Job:
         self.call = current.get() or Call(repeatable=False)
         self.dispatcher = Dispatcher(runtime, self.call)
         self.remote = self.dispatcher.remote
-        self.checkpointing = runtime.workdir is not None and not self.call.dry_run
-        self.local = not self.remote and not self.checkpointing
         self.device = runtime.device
         memory = runtime.memory or (self.dispatcher.client and self.dispatcher.cluster.memory())
         self.budget = budget(parse_memory(memory or DEFAULT_MEMORY))
         self._exits = ExitStack()
+        self._scratch = Scratch(self.dispatcher, self.budget, self._exits)
+        self.local = not self.remote and not self._scratch.checkpointing
         self._stamps: list[tuple[Source, str]] = []
-        self._numbered = self._loose = 0
+        self._loose = 0
 
     def __enter__(self) -> Self:
         with ExitStack() as entered:
@@ -74,35 +74,22 @@ class Job:
                 from scalehsic.core.gpu import task_memory
 
                 there = self.dispatcher.cluster.call(task_memory) if self.remote else task_memory()
-                self.budget = min(self.budget, there)
-            self._exits = entered.pop_all()
+                self.budget = self._scratch.budget = min(self.budget, there)
+            self._exits.push(entered.pop_all())
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, _: object) -> None:
         with self._exits:
             if error is None:
                 self._check_inputs()
-            if self._worth_keeping(error) and (error or self.call.unsaved is not None):
-                with suppress(OSError):
-                    self._journal.flush()
-                if self.call.unsaved is not None:
-                    self.call.unsaved.append(self._scratch)
-            elif "_scratch" in vars(self):
-                with suppress(OSError):  # blocks in flight may still be writing after an error
-                    files.remove(self._scratch)
-
-    def _worth_keeping(self, error: BaseException | None) -> bool:
-        """Bad input found at once leaves nothing; a chunk that fails hours in keeps the work."""
-        if "_journal" not in vars(self) or not self.call.repeatable:
-            return False
-        return self._journal.used or not isinstance(error, InputError | None)
+            self._scratch.close(error)
 
     def open(self, data: Mapping[str, Any], align: Any = None) -> list[Source]:
         """The inputs as sources with matching rows, which every worker can read."""
         sources = []
         for name, value in data.items():
             self.call.inputs[name] = given = opened(value, name)
-            sources.append(source := as_source(given, name, self._workdir, self.budget))
+            sources.append(source := as_source(given, name, self._scratch.workdir, self.budget))
             if source.origin and not source.in_memory:
                 self._stamps.append((source, source.fingerprint()))
             if source.origin:
@@ -191,9 +178,8 @@ class Job:
 
     def folder(self, name: str) -> UPath:
         """A new scratch folder, which a resumed job finds as it was left."""
-        self._numbered += 1
         word = "".join(filter(str.isalnum, name))[-30:]
-        return files.make_folder(self._scratch / f"{self._numbered}-{word}")
+        return files.make_folder(self._scratch.home / self._scratch.name(word))
 
     @contextmanager
     def output(self, out: Any) -> Iterator[UPath]:
@@ -206,54 +192,24 @@ class Job:
             refuse_unsafe(out, [s.origin for s in self.call.inputs.values() if s.origin])
         if out is None or self.call.dry_run:
             self._loose += 1  # nothing of this folder is left from an earlier run
-            yield files.make_folder(self._visible(self._workdir()) / "kept" / files.unique())
+            workdir = self.dispatcher.visible(self._scratch.workdir())
+            yield files.make_folder(workdir / "kept" / files.unique())
             self._loose -= 1
             if out is not None:
                 raise Planned(None)
             return
-        with Output(out, self._key) as output:
-            if self.checkpointing and not output.resumed and self._journal.stored:
-                self._journal.forget()
+        with Output(out, self._scratch.key) as output:
+            if self._scratch.checkpointing and not output.resumed and self._scratch.journal.stored:
+                self._scratch.journal.forget()
             try:
-                yield self._visible(output.staging)
+                yield self.dispatcher.visible(output.staging)
                 self._check_inputs()
                 output.publish(self.call.provenance() if self.call.task else None)
             except BaseException as error:
-                if not self._worth_keeping(error):
+                if not self._scratch.worth_keeping(error):
                     with suppress(OSError):
                         output.discard()
                 raise
-
-    def _workdir(self) -> UPath:
-        workdir = self.runtime.workdir
-        return files.temporary() if workdir is None else files.locate(workdir)
-
-    @cached_property
-    def _key(self) -> str:
-        """The same for two runs only if each block of one is a block of the other."""
-        call = self.call
-        if not (self.checkpointing and call.repeatable):
-            return files.unique()
-        inputs = {name: source.fingerprint() for name, source in call.inputs.items()}
-        plan = self.budget, self.device, self.remote, algorithm(), np.__version__
-        return digest(call.task, call.arguments, call.step, inputs, plan)
-
-    @cached_property
-    def _scratch(self) -> UPath:
-        folder = files.make_folder(self._workdir() / "jobs" / self._key)
-        if self.checkpointing:
-            self._exits.enter_context(Lock(folder, f"the checkpoints in {folder}"))
-        return self._visible(folder)
-
-    @cached_property
-    def _journal(self) -> Journal:
-        return Journal(self._scratch / "journal")
-
-    def _visible(self, folder: UPath) -> UPath:
-        """Workers on other machines would otherwise write to their own disks, unnoticed."""
-        if self.dispatcher.elsewhere and files.is_local(folder):
-            self.dispatcher.cluster.check_sees(files.make_folder(folder))
-        return folder
 
     def _shared(self, source: Source) -> Source:
         if not source.in_memory:
@@ -270,18 +226,17 @@ class Job:
         while self._stamps:
             source, stamp = self._stamps.pop()
             if source.fingerprint() != stamp:
-                if "_journal" in vars(self):
-                    self._journal.forget()
+                if self._scratch.journaled:
+                    self._scratch.journal.forget()
                 raise InputError(
                     f"{source.name} changed while it was being read, so the result was thrown "
                     "away. Run again once nothing is writing to it."
                 )
 
     def _begin(self, label: str, keys: Sequence[Any]) -> tuple[str, Journal | None]:
-        if not self.checkpointing or self._loose:
+        if not self._scratch.checkpointing or self._loose:
             return "", None
-        self._numbered += 1
-        return f"{self._numbered}-{len(keys)}-{digest(label)[:6]}", self._journal
+        return self._scratch.name(f"{len(keys)}-{digest(label)[:6]}"), self._scratch.journal
 
     def _map(
         self, label: str, function: Callable[[Any], State], keys: Sequence[Any], done: int
@@ -295,8 +250,8 @@ class Job:
                 yield part
                 progress.advance()
         self.call.count(label, count, done, time.perf_counter() - began)
-        if "_journal" in vars(self):
-            self.call.checkpoint_seconds = self._journal.seconds
+        if self._scratch.journaled:
+            self.call.checkpoint_seconds = self._scratch.journal.seconds
 
 
 def start(runtime: Runtime | None) -> Job:

@@ -3,27 +3,26 @@
 import math
 import zlib
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from scalehsic import specs
-from scalehsic.arrays import Floats, Indices, cut
+from scalehsic.arrays import Floats, Indices
 from scalehsic.core import maps
 from scalehsic.core.cholesky import pivoted
 from scalehsic.core.kernels import PANEL, diagonal, gram
 from scalehsic.core.maps import STRIDE
-from scalehsic.engine.job import Job, State
+from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
+from scalehsic.passes import stragglers
 from scalehsic.passes.points import at_hand
 from scalehsic.passes.variables import POOL, Variable
-from scalehsic.passes.views import View, row_blocks
+from scalehsic.passes.views import View
 
 _PILOT = 256  # rows from which a map's rough mean and residual are taken
 _LEVELS = 1024  # the most categories that get a feature each
-_CANDIDATES = 512  # new rows that a pass offers as pivots
 _PASSES = 8
 _SINGLE_ROWS = 2**15  # below this, single precision saves too little time to be worth its rounding
 _AUTO = specs.Cholesky()
@@ -143,18 +142,11 @@ def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, rng: Generat
         # Rows unlike any in the pool are too few to matter beside a residual this large.
         if len(rows) == m or residual > 1e-3:
             return _with_residual(view, residual)
-        blocks = row_blocks(job, [variable], view.rank * (view.rank + 2 * variable.d + 60) + 500)
-        known = np.unique(_cells(variable, variable.block(rows))) if variable.smooth_line else None
-        search = partial(_candidates, view, known, int(rng.integers(2**32)))
-        found = job.fold(f"Pivoting {variable.name}", search, blocks, _likeliest)
-        left = max(found["residual"], 0.0) / (found["trace"] or 1.0)
-        left += 0.0 if known is None else max(residual, 0.0)
+        found = stragglers.find(job, view, rows, residual, int(rng.integers(2**32)))
+        left = found.left
         if left <= max(method.tolerance, 2 * residual) or left > previous / 2:
             break
-        fresh = ~np.isin(found["rows"], rows)
-        # Each stands for as many rows as its chance of being drawn implies.
-        stands = (found["residual"] / _CANDIDATES / found["residuals"][fresh]).clip(1, share)
-        rows, weights = np.r_[rows, found["rows"][fresh]], np.r_[weights, stands]
+        rows, weights = np.r_[rows, found.rows], np.r_[weights, found.weights.clip(1, share)]
         rows, weights, previous = np.sort(rows), weights[np.argsort(rows)], left
     return replace(_with_residual(view, left), precise=view.precise and left < 1e-12)
 
@@ -198,52 +190,3 @@ def _from_pool(
     stored = factor - mean[:, None] if whole else None
     view = View(variable, features, "cholesky", False, bool(precise), stored, rows[pivots])
     return view, residual / (trace or 1.0)
-
-
-def _candidates(view: View, known: Indices | None, seed: int, rows: slice) -> State:
-    """A block's residual trace, and its rows drawn in proportion to their residuals.
-
-    Rows in the `known` cells are taken to be explained as well as the pool's rows there.
-    """
-    features: Any = view.features
-    block, places = view.variable.block(rows), np.arange(rows.start, rows.stop)
-    if known is not None:
-        unknown = ~np.isin(_cells(view.variable, block), known)
-        block, places = block[unknown], places[unknown]
-    none = np.zeros(0)
-    total: State = {"rows": places[:0], "residuals": none, "waits": none, "residual": 0.0}
-    total["trace"], origin = float(rows.stop - rows.start - len(places)), features.origin[:, None]
-    for stride in cut(len(places), STRIDE):
-        values, factor = diagonal(features.form, block[stride]), maps.apply(features, block[stride])
-        factor += origin
-        residuals = values - np.einsum("ij,ij->j", factor, factor)
-        worse = np.flatnonzero(residuals > 1e-13 * values)
-        found = places[stride][worse]
-        part = {"trace": values.sum(), "residual": residuals.sum(), "rows": found}
-        part |= {"residuals": residuals[worse], "waits": _waits(seed, found) / residuals[worse]}
-        total = _likeliest(total, part)
-    return total
-
-
-def _cells(variable: Variable, points: Floats) -> Indices:
-    """Runs of one column so short that the Gaussian kernel's residual hardly changes along one."""
-    kernel: Any = variable.form.kernel
-    places = points[:, 0] * (64 / float(kernel.bandwidth))
-    return np.asarray(np.floor(places).clip(-(2.0**61), 2.0**61), np.int64)
-
-
-def _waits(seed: int, rows: Indices) -> Floats:
-    """An exponential draw for each of some sorted rows, whatever block they came in."""
-    strides = rows // STRIDE
-    draws = np.empty(len(rows))
-    for stride in np.unique(strides):
-        every = np.random.default_rng([seed, stride * STRIDE]).standard_exponential(STRIDE)
-        draws[strides == stride] = every[rows[strides == stride] % STRIDE]
-    return draws
-
-
-def _likeliest(total: State, part: State) -> State:
-    """The shortest exponential waits are a weighted sample without replacement."""
-    merged = {name: total[name] + part[name] for name in ("trace", "residual")}
-    first = np.argsort(np.r_[total["waits"], part["waits"]], kind="stable")[:_CANDIDATES]
-    return merged | {n: np.r_[total[n], part[n]][first] for n in ("rows", "residuals", "waits")}

@@ -23,7 +23,7 @@ _GATHER = 3e-10  # seconds for an entry of a permuted Gram matrix
 _HELD = 2**23  # factors with more entries than this are permuted by slabs
 _SLABS = 64  # that a tall table is cut into, to change places. Enough to mix a sorted one
 _TALL = 2**14  # rows
-_CROSSES = 2**22  # entries of the slabs' cross products held at once
+_PART = 32  # axes of each factor whose slabs are multiplied at once
 
 
 def permuted(
@@ -64,7 +64,7 @@ def permuted(
 def cost(m: int, ranks: Sequence[int], count: int) -> tuple[float, int]:
     """About the core-seconds and the bytes that permuting two factors takes, without groups."""
     flops = m * (2 * math.prod(ranks) + 500) * (_SLABS if m >= _TALL else count)
-    return flops / FLOPS, 40 * _CROSSES if m >= _TALL else 24 * m * sum(ranks)
+    return flops / FLOPS, _swap_bytes(ranks) if m >= _TALL else 24 * m * sum(ranks)
 
 
 def batches(count: int, size: int) -> list[range]:
@@ -146,12 +146,11 @@ def _by_swaps(
     With every slab of x multiplied by every slab of y, any number of them cost nothing more.
     """
     (p, q), slab = (each.shape[1] for each in axes), found.sums.m // _SLABS
-    job.require(40 * _CROSSES, f"Permuting {found.sums.m:,} rows")
-    factors, pieces = _stored(job, found, axes, None, 1024), cut(slab, 1024)
+    job.require(_swap_bytes([p, q]), f"Permuting {found.sums.m:,} rows")
+    factors, pieces = _stored(job, found, axes, None, 1024), cut(slab, 2**14)
     partners, values = Shuffler(_SLABS, [seed])(range(count + 1)), np.zeros(count + 1)
-    side = math.isqrt(_CROSSES) // _SLABS
-    assert measure is None or max(p, q) <= side  # only a sum of squares can go by parts
-    for parts in product(cut(p, side), cut(q, side)):
+    assert measure is None or max(p, q) <= _PART  # only a sum of squares can go by parts
+    for parts in product(cut(p, _PART), cut(q, _PART)):
         crosses = job.fold("Permuting", partial(_crosses, factors, parts, slab), pieces)["crosses"]
         for k, order in enumerate(partners):
             cross = crosses[np.arange(_SLABS), :, order].sum(axis=0)
@@ -159,11 +158,19 @@ def _by_swaps(
     return values
 
 
+def _swap_bytes(ranks: Sequence[int]) -> int:
+    p, q = (_SLABS * min(rank, _PART) for rank in ranks)
+    return 24 * p * q + 8192 * (p + q)
+
+
 def _crosses(factors: list[Any], parts: Sequence[slice], slab: int, piece: slice) -> State:
     """Slabs × axes × slabs × axes, over the same piece of every slab."""
-    rows = [slice(k * slab + piece.start, k * slab + piece.stop) for k in range(_SLABS)]
-    f, g = (np.hstack([a[r, part] for r in rows]) for a, part in zip(factors, parts, strict=True))
-    return {"crosses": (f.T @ g).reshape(_SLABS, f.shape[1] // _SLABS, _SLABS, -1)}
+    total: Any = 0.0
+    for run in cut(piece, 1024):
+        rows = [slice(k * slab + run.start, k * slab + run.stop) for k in range(_SLABS)]
+        f, g = (np.hstack([a[r, p] for r in rows]) for a, p in zip(factors, parts, strict=True))
+        total += f.T @ g
+    return {"crosses": total.reshape(_SLABS, len(total) // _SLABS, _SLABS, -1)}
 
 
 def _shuffled(

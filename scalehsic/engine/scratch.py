@@ -1,0 +1,76 @@
+"""A job's own folder, with its checkpoints, and what becomes of it when the job ends."""
+
+from contextlib import ExitStack, suppress
+from functools import cached_property
+
+import numpy as np
+from upath import UPath
+
+from scalehsic import files
+from scalehsic.engine.call import algorithm, digest
+from scalehsic.engine.dispatch import Dispatcher
+from scalehsic.engine.journal import Journal
+from scalehsic.engine.locks import Lock
+from scalehsic.errors import InputError
+
+
+class Scratch:
+    """Nothing is made on disk until something needs it."""
+
+    def __init__(self, dispatcher: Dispatcher, budget: int, exits: ExitStack) -> None:
+        self.dispatcher, self.budget, self.exits = dispatcher, budget, exits
+        self.call, self.runtime = dispatcher.call, dispatcher.runtime
+        self.checkpointing = self.runtime.workdir is not None and not self.call.dry_run
+        self._numbered = 0
+
+    def workdir(self) -> UPath:
+        workdir = self.runtime.workdir
+        return files.temporary() if workdir is None else files.locate(workdir)
+
+    @cached_property
+    def key(self) -> str:
+        """The same for two runs only if each block of one is a block of the other."""
+        call = self.call
+        if not (self.checkpointing and call.repeatable):
+            return files.unique()
+        inputs = {name: source.fingerprint() for name, source in call.inputs.items()}
+        plan = self.budget, self.runtime.device, self.dispatcher.remote, algorithm(), np.__version__
+        return digest(call.task, call.arguments, call.step, inputs, plan)
+
+    @cached_property
+    def home(self) -> UPath:
+        folder = files.make_folder(self.workdir() / "jobs" / self.key)
+        if self.checkpointing:
+            self.exits.enter_context(Lock(folder, f"the checkpoints in {folder}"))
+        return self.dispatcher.visible(folder)
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal(self.home / "journal")
+
+    @property
+    def journaled(self) -> bool:
+        """Whether the journal has been opened."""
+        return "journal" in vars(self)
+
+    def name(self, word: str) -> str:
+        """A name for the job's next pass or folder, which a resumed job gives it again."""
+        self._numbered += 1
+        return f"{self._numbered}-{word}"
+
+    def worth_keeping(self, error: BaseException | None) -> bool:
+        """Bad input found at once leaves nothing; a chunk that fails hours in keeps the work."""
+        if not (self.journaled and self.call.repeatable):
+            return False
+        return self.journal.used or not isinstance(error, InputError | None)
+
+    def close(self, error: BaseException | None) -> None:
+        """Keep the checkpoints if the job failed, or its result has yet to be saved."""
+        if self.worth_keeping(error) and (error or self.call.unsaved is not None):
+            with suppress(OSError):
+                self.journal.flush()
+            if self.call.unsaved is not None:
+                self.call.unsaved.append(self.home)
+        elif "home" in vars(self):
+            with suppress(OSError):  # blocks in flight may still be writing after an error
+                files.remove(self.home)
