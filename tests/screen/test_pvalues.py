@@ -102,6 +102,21 @@ def test_a_clock_finds_a_season_and_not_a_stationary_series():
     assert (sh.screen(np.arange(240), noise).matrix.pvalue < 0.05).mean() <= 0.1
 
 
+@pytest.mark.parametrize(("m", "lag"), [(36, 0.9), (54, 0.7), (100, 0.9), (2500, 0.99)])
+def test_a_clock_is_calibrated_on_few_effective_rows(m, lag):
+    noise = autoregressive(np.random.default_rng(8), lag, m, 600)
+    p = sh.screen(np.arange(m), noise).matrix.pvalue.values
+    assert (p < 0.05).mean() <= 0.075 and (p < 0.002).mean() <= 0.01
+
+
+@pytest.mark.parametrize("m", [100, 1000, 5000])
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_a_smooth_curve_on_a_grid_is_found(m, noise):
+    x = np.linspace(-1, 1, m)
+    y = x**2 + noise * np.random.default_rng(8).normal(size=m)
+    assert pvalue(x, y) < 1e-6 and sh.independence_test(x, y).pvalue < 1e-6
+
+
 def test_a_slow_trend_in_a_tall_table_is_seen():
     rng = np.random.default_rng(9)
     table = np.linspace(0, 0.5, 400_000)[:, None] + rng.normal(size=(400_000, 2))

@@ -17,7 +17,7 @@ import numpy as np
 
 from scalehsic.arrays import Floats, Indices, Mask, Singles
 from scalehsic.core.jit import compiled, helper, inlined
-from scalehsic.core.pvalues import autoregression, nulls, order
+from scalehsic.core.pvalues import autoregression, clocks, nulls, order
 from scalehsic.core.pvalues.anomalies import anomalies
 from scalehsic.core.screen.summary import fill_spectrum, variance_along
 
@@ -84,8 +84,8 @@ def log_pvalues(x: Series, y: Series, wanted: Mask, floor: Floats) -> Floats:
         left, right = x.present.astype(np.float32), y.present.astype(np.float32)
         chance = np.outer(left.mean(1), right.sum(1)) + 1e-9
         overlap = np.maximum(left @ right.T / chance, 1.0).astype(np.float64)
-    clocks = np.logical_or.outer(x.kinds == order.CLOCK, y.kinds == order.CLOCK)
-    if (both := wanted & ~clocks).any():
+    timed = np.logical_or.outer(x.kinds == order.CLOCK, y.kinds == order.CLOCK)
+    if (both := wanted & ~timed).any():
         for a, b, block in ((x.anomalies, y.anomalies, 4), (x.innovations, y.innovations, 1)):
             products = a.values @ b.values.T, a.power @ b.power.T
             sides = (
@@ -98,7 +98,7 @@ def log_pvalues(x: Series, y: Series, wanted: Mask, floor: Floats) -> Floats:
             if a is x.anomalies:
                 np.maximum(log_p, floor, out=log_p, where=both)
         log_p = np.minimum(log_p + math.log(2), 0.0)
-    for i, j in np.argwhere(wanted & clocks):
+    for i, j in np.argwhere(wanted & timed):
         pair = (x, i, y, j) if x.kinds[i] == order.CLOCK else (y, j, x, i)
         log_p[i, j] = max(_against_clock(*pair, overlap[i, j]), floor[i, j])
     return log_p
@@ -131,27 +131,13 @@ def _periodogram(values: Singles) -> Singles:
     return power
 
 
-def _against_clock(clocks: Series, i: int, others: Series, j: int, overlap: float) -> float:
-    """A clock asks about the trend or season itself, so only what it leaves can be the noise."""
-    mine, theirs = slice(*clocks.starts[i : i + 2]), slice(*others.starts[j : j + 2])
-    present = clocks.present[i] & others.present[j]
-    clock, other = clocks.levels.values[mine], others.levels.values[theirs]
-    m, n = len(present), int(present.sum())
-    design = np.vstack([clock, np.ones(m)]) * present
-    fit = np.linalg.lstsq(design @ design.T, design @ other.T, rcond=1e-9)[0]
-    rest = np.ascontiguousarray(other * present - fit.T @ design, np.float32)
-    # The fit has emptied the clock's own frequencies, so a short model's spectrum fills them in.
-    shape = autoregression.spectrum(rest[:1], present, 1 + n // 1000)
-    gain = clocks.levels.power[mine] @ shape * math.sqrt(2) / m
-    cross = (clock @ other.T).astype(np.float64)
-    squares = [np.einsum("ij,ij->i", f, f, dtype=np.float64) for f in (clock, other, rest)]
-    plain = np.outer(squares[0], squares[1]) / (m - 1) + 1e-300
-    # With few effective rows that spectrum is too low, and uncertain, as in Student's t.
-    rows = n / max(1.0, gain[0] * m / (squares[0][0] + 1e-300))
-    bias = max(1 - 2.5 * len(design) / rows, 0.15) ** 2
-    shifted = np.outer(gain, squares[2]) * overlap**2 / bias + 1e-300
-    t = np.minimum(cross**2 / overlap, plain * rows * np.log1p(cross**2 / (shifted * rows))).sum()
-    return nulls.log_profiles(t, m, clocks.levels.profiles[i], others.levels.profiles[j])
+def _against_clock(timed: Series, i: int, others: Series, j: int, overlap: float) -> float:
+    mine, theirs = slice(*timed.starts[i : i + 2]), slice(*others.starts[j : j + 2])
+    a, b, present = timed.levels, others.levels, timed.present[i] & others.present[j]
+    profiles = a.profiles[i], b.profiles[j]
+    return clocks.log_pvalue(
+        a.values[mine], a.power[mine], b.values[theirs], present, overlap, profiles
+    )
 
 
 @compiled("void(f4[:, ::1], i8[::1], f8[:, ::1], f8[:, ::1])")
