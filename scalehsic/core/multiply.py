@@ -14,7 +14,10 @@ from scalehsic.core import lanes
 from scalehsic.core.jit import compiled
 from scalehsic.core.lanes import WIDTH, padded
 
-_FEATURES = get_host_cpu_features()
+try:
+    _FEATURES = get_host_cpu_features()
+except RuntimeError:  # LLVM cannot ask every processor
+    _FEATURES = {}
 WIDE_REGISTERS, SHORT_PRODUCTS = (bool(_FEATURES.get(f)) for f in ("avx512f", "avx512vnni"))
 _DOWN, _ACROSS = 6, 64  # 24 of the 32 registers hold a block of the result
 _PAIRS = 256  # of 16-bit terms, summed in 32 bits before they go into a float
