@@ -146,10 +146,10 @@ class ScreenResult(Result):
     def describe(self) -> list[Any]:
         reasons, counts = np.unique(self._features["left_out"], return_counts=True)
         left_out = [f"{n:,} {why}" for why, n in zip(reasons, counts, strict=True) if why]
-        verb = "pair is" if self.discoveries == 1 else "pairs are"
+        verb = "is" if self.discoveries == 1 else "are"
         lines: list[Any] = [
-            f"{self.discoveries:,} of {self.tests:,} {verb} dependent, "
-            f"at a false discovery rate of {100 * self.fdr:g}%.",
+            f"{self.discoveries:,} of {self.tests:,} pair{'s' * (self.tests != 1)} {verb} "
+            f"dependent, at a false discovery rate of {100 * self.fdr:g}%.",
             ("screened", " against ".join(self.inputs)),
             ("rows", f"{self.m:,}" + (f", in {self.groups:,} groups" if self.groups else "")),
             ("features", f"{len(self._features['name']):,}"),

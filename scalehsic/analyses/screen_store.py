@@ -85,12 +85,11 @@ def new_matrix(
     shape = len(coordinates["a"][1]), len(coordinates["b"][1])
     if folder is None:
         return {name: np.empty(shape, dtype) for name, dtype in dtypes.items()}
-    import xarray as xr
     import zarr
 
     path, extra = folder / MATRIX, " ".join(name for name in coordinates if name not in ("a", "b"))
     if not (path / "zarr.json").exists() or b"chunk_grid" not in (path / "zarr.json").read_bytes():
-        xr.Dataset(coords=coordinates).to_zarr(location(path), mode="w", consolidated=False)
+        _write_coordinates(path, coordinates)
         chunks = min(chunk, shape[0]), min(chunk, shape[1])
         attributes = {"coordinates": extra} if extra else {}
         for name, dtype in dtypes.items():
@@ -99,6 +98,21 @@ def new_matrix(
         with warnings.catch_warnings(action="ignore"):  # without it, plain open_zarr warns
             zarr.consolidate_metadata(location(path))
     return {name: open_array(path / name, writable=True) for name in dtypes}
+
+
+def _write_coordinates(path: UPath, coordinates: Coordinates) -> None:
+    """Start the group. Only a grid's coordinates need xarray, which takes a second to import."""
+    import zarr
+
+    if grid := {name: values for name, values in coordinates.items() if name not in ("a", "b")}:
+        import xarray as xr
+
+        xr.Dataset(coords=grid).to_zarr(location(path), mode="w", consolidated=False)
+    else:
+        zarr.create_group(location(path), overwrite=True)
+    for dim in ("a", "b"):
+        names = coordinates[dim][1]
+        create_array(path / dim, names.shape, str, names.shape, dimension_names=[dim])[:] = names
 
 
 def missed_by_correlation(table: pa.Table) -> pa.Table:

@@ -28,7 +28,9 @@ class _InOrder(click.Group):
 @click.version_option(__version__, prog_name="scalehsic", message="%(prog)s %(version)s")
 def main() -> None:
     """Find dependence, linear or not, in data too large for memory."""
-    atexit.register(gc.freeze)  # a last collection of the libraries' objects takes 0.2 s
+    # Searching all of the libraries' objects, as they are imported and at the end, takes 0.4 s.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
 
 
 for _name in tasks.TASKS:

@@ -14,7 +14,8 @@ from scalehsic.engine.call import Call
 from scalehsic.engine.runtime import Runtime
 from scalehsic.engine.threads import default_threads, one_blas_thread, ordered_map
 
-START = 2.0  # seconds that it takes to start workers on this machine
+START = 3.0  # seconds lost to starting workers on this machine, and to their imports
+_CAUTION = 2.5  # how many times too long a job's own estimate may be
 
 
 class Dispatcher:
@@ -65,7 +66,7 @@ class Dispatcher:
         held, ahead = self.runtime.held, 0.0
         saving = 1 - 1 / (self.runtime.workers or 1)
         for done in range(first, len(keys)):
-            work = max(self.expected, held.seconds + ahead)
+            work = max(self.expected / _CAUTION, held.seconds + ahead)
             if len(keys) - done > 1 and (held.cluster or work * saving > START):
                 return done
             began = time.perf_counter()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
+from scipy.linalg import lapack
 
 from scalehsic import specs
 from scalehsic.arrays import Floats, Indices
@@ -183,7 +184,7 @@ def _from_pool(
         factor, pivots, lower = np.zeros((1, n)), np.zeros(1, np.int64), np.full((1, 1), 1e150)
     mean = factor @ weights / weights.sum()
     # Inverting the transpose is a back substitution, whose rows undo `lower` to rounding.
-    whitening: Any = np.linalg.inv(lower.T).T
+    whitening: Any = lapack.dtrtrs(lower.T, np.eye(len(lower)))[0].T
     features = maps.Landmarks(form, at_hand(job, pool[pivots]), whitening, lower @ mean)
     spread = trace - weights.sum() * (mean @ mean)  # under a wide bandwidth, far below the trace
     precise = residual <= 1e-11 * spread or (len(pivots) == 1 and not np.ptp(factor))

@@ -22,6 +22,7 @@ from scalehsic.passes.views import (
     working_memory,
 )
 
+_BULK = 4  # about how many times quicker the short cut for heavy tails is
 FLOPS = 4e10  # a core's usual rate, for estimates
 
 
@@ -51,7 +52,8 @@ def expect(
     """
     variables = [view.variable for view in views]
     job.expect(
-        variables[0].m * flops(views) / FLOPS * times + more[0],
+        variables[0].m * flops(views) / FLOPS * times / (_BULK if bulk.applies(views) else 1)
+        + more[0],
         method=", ".join(dict.fromkeys(view.method for view in views)),
         blocks=len(row_blocks(job, variables, flops(views))),
         memory=max(working_memory(views), more[1]),
@@ -76,7 +78,7 @@ def fold_moments(
     job.require(working_memory(views, 2 * count), f"A total rank of {sum(ranks):,}")
     gpu = job.device == "gpu"
     short = folds is None and not gpu and bulk.applies(views)
-    quicker = 16 if gpu else 4 if short else 1
+    quicker = 16 if gpu else _BULK if short else 1
     blocks = row_blocks(job, [view.variable for view in views], flops(views) / quicker)
     single = _single(views) and not (gpu or short)
     late = [rough and single and _can_wait(view) for view in views]
