@@ -82,6 +82,8 @@ def scaling() -> None:
     command = ["run", "flow.yaml", "--force=pair", "-q"]
     one, two = (run_scalehsic(*command, f"--workers={n}") for n in (1, 2))
     print(f"One worker: {one}\nTwo workers: {two}\nSpeed-up: {one.seconds / two.seconds:.2f}")
+    threads = run_scalehsic(*command, "--set=runtime={}")
+    print(f"Threads: {threads}\nSpeed-up: {one.seconds / threads.seconds:.2f}")
 
 
 def blocks() -> None:
