@@ -94,7 +94,8 @@ def new_matrix(
         attributes = {"coordinates": extra} if extra else {}
         for name, dtype in dtypes.items():
             options: dict[str, Any] = {"dimension_names": ("a", "b"), "attributes": attributes}
-            create_array(path / name, shape, dtype, chunks, **options)
+            repeats = name in ("qvalue", "n")  # the others would shrink by a tenth, and slowly
+            create_array(path / name, shape, dtype, chunks, compress=repeats, **options)
         with warnings.catch_warnings(action="ignore"):  # without it, plain open_zarr warns
             zarr.consolidate_metadata(location(path))
     return {name: open_array(path / name, writable=True) for name in dtypes}

@@ -22,23 +22,28 @@ class Shelf:
     def __init__(self, job: Job, name: str, size: float) -> None:
         self._held: dict[Key, Any] = {}
         self._folder = None if job.local and size < job.budget / 4 else job.folder(name)
+        self._room = job.budget // 16 if job.local else 0  # in case `size` was far too cautious
 
     @property
     def in_memory(self) -> bool:
         return self._folder is None
 
     def put(self, key: Key, arrays: Arrays) -> None:
-        if self._folder is None:
+        self._room -= sum(array.nbytes for array in arrays.values())
+        if self._folder is None or self._room > 0:
             self._held[key] = arrays
             return
-        with (self._folder / _file(key, "npz")).open("wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
+        # One after another, since the zip of `savez` takes several times as long.
+        with (self._folder / _file(key, "arrays")).open("wb") as file:
+            for array in (np.array(list(arrays)), *arrays.values()):
+                np.save(file, array, allow_pickle=False)
 
     def get(self, key: Key) -> Arrays:
-        if self._folder is None:
+        if self._folder is None or key in self._held:
             return dict(self._held[key])
-        with (self._folder / _file(key, "npz")).open("rb") as file:
-            return dict(np.load(file, allow_pickle=False))
+        with (self._folder / _file(key, "arrays")).open("rb") as file:
+            names = np.load(file, allow_pickle=False).tolist()
+            return {name: np.load(file, allow_pickle=False) for name in names}
 
     def put_sorted(self, key: Key, records: NDArray[Any]) -> None:
         """Keep records that are sorted by their first field, to be read back in ranges."""
