@@ -55,7 +55,7 @@ class Machine:
         deadline = time.monotonic() + seconds
         while not (value := condition()):
             if time.monotonic() > deadline:
-                logs = [f"{p}:\n{p.read_text()[-1500:]}" for p in self.folder.rglob("*.log")]
+                logs = [f"{p}:\n{p.read_bytes()[-1500:]!r}" for p in self.folder.rglob("*.log")]
                 pytest.fail("timed out\n" + "\n".join(logs))
             time.sleep(0.25)
         return value

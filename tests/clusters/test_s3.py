@@ -70,7 +70,7 @@ def s3(machine, monkeypatch):
 
 def test_a_workflow_reads_checkpoints_and_writes_in_s3(machine, s3, monkeypatch):
     rng = np.random.default_rng(0)
-    table, tall = rng.normal(size=(300, 40)), rng.normal(size=(40_000, 50))
+    table, tall = rng.normal(size=(300, 40)), rng.normal(size=(100_000, 50))
     table[:, 1] = table[:, 0] ** 2
     stored = zarr.create_array("s3://study/table.zarr", data=table, chunks=(100, 40))
     zarr.create_array("s3://study/tall.zarr", data=tall, chunks=(5000, 50))
