@@ -79,6 +79,13 @@ def remove(path: UPath) -> None:
             path.unlink()
 
 
+def remove_drafts(folder: UPath) -> None:
+    """Delete the half-written chunks that zarr leaves on a disk when a worker is killed."""
+    if is_local(folder):
+        for draft in list(Path(folder.path).rglob("*.partial")):
+            draft.unlink()
+
+
 def unique() -> str:
     return secrets.token_hex(8)
 

@@ -30,6 +30,7 @@ from scalehsic.data.store import (
     stamp,
 )
 from scalehsic.errors import InputError
+from scalehsic.files import remove_drafts
 
 FORMAT = 1
 CHUNK = 2**18  # cells
@@ -106,6 +107,7 @@ def finish(path: UPath, name: str, names: Iterable[str] | None, **record: Any) -
     """Add the names and the record to arrays already written, and open the whole."""
     if names is not None:
         _write_small(path / "column", np.array(list(names), dtype=object), DIMS[1:])
+    remove_drafts(path)  # before the files are counted
     record |= {"format": FORMAT, "named": names is not None, "files": _count_files(path)}
     group = {"zarr_format": 3, "node_type": "group", "attributes": {"scalehsic": record}}
     (path / "zarr.json").write_text(json.dumps(group))

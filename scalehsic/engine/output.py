@@ -13,7 +13,7 @@ from upath import UPath
 from scalehsic.engine.locks import LOCK, Lock
 from scalehsic.engine.marker import MARKER, read_marker, write_marker
 from scalehsic.errors import InputError
-from scalehsic.files import is_local, locate, make_folder, names_in, remove
+from scalehsic.files import is_local, locate, make_folder, names_in, remove, remove_drafts
 
 _RUN = ".run-"
 _LITTER = {".DS_Store", "Thumbs.db", f".{MARKER}.draft", LOCK, MARKER}
@@ -97,6 +97,7 @@ class Output:
         record = read_marker(self.staging)
         if record is None:
             raise RuntimeError(f"The task left no {MARKER} in {self.staging}.")
+        remove_drafts(self.staging)
         record["scalehsic"]["files"] = sorted(names_in(self.staging) - {MARKER})
         if provenance:
             record["provenance"] = provenance

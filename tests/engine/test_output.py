@@ -149,3 +149,17 @@ def test_a_job_killed_as_it_publishes_carries_on(tmp_path, monkeypatch, moment):
             np.testing.assert_array_equal(found.data, expected.data)
     assert found.pairs.equals(expected.pairs) and len(found.pairs) >= 3
     np.testing.assert_array_equal(found.matrix.qvalue, expected.matrix.qvalue)
+
+
+def test_a_killed_workers_half_written_chunks_are_not_published(tmp_path, monkeypatch):
+    from scalehsic.analyses import simulation
+
+    def fill_and_litter(values, *arguments):
+        fill(values, *arguments)
+        (values.store.root / "c" / "0" / "0.f00d.partial").write_bytes(b"half")
+
+    fill = simulation._fill
+    monkeypatch.setattr(simulation, "_fill", fill_and_litter)
+    sh.simulate(20, 4, out=tmp_path / "table")
+    assert not list(tmp_path.rglob("*.partial"))
+    assert sh.open_data(tmp_path / "table").shape == (20, 4)
