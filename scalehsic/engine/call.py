@@ -134,7 +134,13 @@ def algorithm() -> str:
     """A hash of the code that computes results, so that no one must remember to bump a number."""
     package = Path(__file__).parents[1]
     code = hashlib.sha256()
-    for part in ("core", "data", "passes", "analyses", "tasks"):
-        for path in sorted((package / part).rglob("*.py")):
+    for path in sorted(package.glob("*/**/*.py")):
+        if path.relative_to(package).parts[0] not in (
+            "cli",
+            "engine",
+            "report",
+            "results",
+            "workflow",
+        ):
             code.update(path.read_bytes())
     return code.hexdigest()[:20]

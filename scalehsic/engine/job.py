@@ -71,7 +71,7 @@ class Job:
             entered.enter_context(one_blas_thread)
             entered.enter_context(self.runtime)
             if self.device == "gpu":
-                from scalehsic.core.gpu import task_memory
+                from scalehsic.native.gpu import task_memory
 
                 there = self.dispatcher.cluster.call(task_memory) if self.remote else task_memory()
                 self.budget = self._scratch.budget = min(self.budget, there)

@@ -19,7 +19,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 TRIM = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 # Collecting garbage while importing finds none, and takes a tenth of the time.
 _START = (
-    "import gc, sys; gc.disable(); sys.path[0] = sys.argv[1]; import scalehsic.core.kernels;"
+    "import gc, sys; gc.disable(); sys.path[0] = sys.argv[1]; import scalehsic.kernels.gram;"
     "from scalehsic.engine.worker import main; gc.freeze(); gc.enable(); main()"
 )
 

@@ -25,7 +25,7 @@ from scalehsic.report.canvas import (
 from scalehsic.report.wording import pvalue_text
 
 if TYPE_CHECKING:
-    from scalehsic.analyses.screen_result import ScreenResult
+    from scalehsic.screening.result import ScreenResult
 
 _MAPS = 4
 _MAP_SIDE = 1500  # cells drawn along a side: a screen has no more pixels

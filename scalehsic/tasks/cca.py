@@ -19,8 +19,8 @@ from scalehsic.tasks.definition import (
 )
 
 if TYPE_CHECKING:
-    from scalehsic.analyses.cca_result import CCAResult
-    from scalehsic.analyses.coco import COCOResult
+    from scalehsic.models.cca.result import CCAResult
+    from scalehsic.models.coco import COCOResult
 
 
 @task("cca")
@@ -49,9 +49,9 @@ def kernel_cca(
         method: auto is exact up to 512 rows, and cholesky of rank at most 256 above.
         solver: A dense eigensolver, or coupled regressions. They give the same answer.
     """
-    from scalehsic.analyses.cca import fit
-    from scalehsic.analyses.model import open_views
     from scalehsic.engine.job import start
+    from scalehsic.models.cca.fit import fit
+    from scalehsic.models.model import open_views
 
     if len(views) < 2:
         raise InputError(f"kernel_cca needs two or more views, and was given {len(views)}.")
@@ -84,8 +84,8 @@ def coco(
         n_components: How many pairs of witness functions to keep.
         permutations: How many, for the p-value: 999 unless given. A series is not permuted.
     """
-    from scalehsic.analyses.coco import measure
     from scalehsic.engine.job import start
+    from scalehsic.models.coco import measure
 
     with start(runtime) as job:
         sources = job.open({"x": x, "y": y}, align)

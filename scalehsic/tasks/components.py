@@ -17,9 +17,9 @@ from scalehsic.tasks.definition import (
 )
 
 if TYPE_CHECKING:
-    from scalehsic.analyses.ica import ICAResult
-    from scalehsic.analyses.mvu import Embedding
-    from scalehsic.analyses.spca import SupervisedPCAResult
+    from scalehsic.models.ica.fit import ICAResult
+    from scalehsic.models.mvu.fit import Embedding
+    from scalehsic.models.spca import SupervisedPCAResult
 
 
 @task("spca")
@@ -47,8 +47,8 @@ def supervised_pca(
             numbers and Delta for categories. Any other on x gives kernel supervised PCA.
         method: auto is exact up to 2,048 rows, and cholesky above. A linear kernel is always exact.
     """
-    from scalehsic.analyses.spca import fit
     from scalehsic.engine.job import start
+    from scalehsic.models.spca import fit
 
     with start(runtime) as job:
         return fit(job, job.open({"x": x, "y": y}, align), n_components, kernel, method, seed)
@@ -76,8 +76,8 @@ def kernel_ica(
         restarts: How many random starts to try after the first.
         max_iterations: The most steps of each descent.
     """
-    from scalehsic.analyses.ica import separate
     from scalehsic.engine.job import start
+    from scalehsic.models.ica.fit import separate
 
     with start(runtime) as job:
         (source,) = job.open({"x": x}, align)
@@ -113,8 +113,8 @@ def coloured_mvu(
         tolerance: The mean relative change allowed in the neighbours' distances. Unset: 0.001, or
             0.05 with labels, or 1e-5 on up to 100 rows.
     """
-    from scalehsic.analyses.mvu import embed
     from scalehsic.engine.job import start
+    from scalehsic.models.mvu.fit import embed
 
     with start(runtime) as job:
         sources = job.open({"x": x} | ({} if y is None else {"y": y}), align)

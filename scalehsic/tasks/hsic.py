@@ -17,9 +17,9 @@ from scalehsic.tasks.definition import (
 )
 
 if TYPE_CHECKING:
-    from scalehsic.analyses.hsic import HSICResult
-    from scalehsic.analyses.independence import IndependenceResult
-    from scalehsic.analyses.joint import JointResult
+    from scalehsic.independence.hsic import HSICResult
+    from scalehsic.independence.joint import JointResult
+    from scalehsic.independence.test import IndependenceResult
 
 
 @task("hsic")
@@ -44,8 +44,8 @@ def hsic(
     Args:
         estimator: "unbiased" has mean 0 under independence, and so can be negative.
     """
-    from scalehsic.analyses.hsic import measure
     from scalehsic.engine.job import start
+    from scalehsic.independence.hsic import measure
 
     with start(runtime) as job:
         sources = job.open({"x": x, "y": y}, align)
@@ -76,8 +76,8 @@ def independence_test(
             the tail, and is there to compare with other tools.
         permutations: How many, 999 unless given. Giving it asks for the permutation null.
     """
-    from scalehsic.analyses.independence import test
     from scalehsic.engine.job import start
+    from scalehsic.independence.test import test
 
     with start(runtime) as job:
         sources = job.open({"x": x, "y": y} | ({} if within is None else {"within": within}), align)
@@ -106,8 +106,8 @@ def joint_test(
         calibration: How to get the p-value. auto permutes up to 1,000 rows, and for rare values.
         permutations: How many, 999 unless given. Giving it asks for the permutation null.
     """
-    from scalehsic.analyses.joint import test
     from scalehsic.engine.job import start
+    from scalehsic.independence.joint import test
 
     if len(views) < 2:
         raise InputError(f"joint_test needs two or more variables, and was given {len(views)}.")

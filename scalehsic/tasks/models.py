@@ -6,8 +6,8 @@ from scalehsic.errors import InputError
 from scalehsic.tasks.definition import Align, Folder, Model, Runtime, Views, Whole, task
 
 if TYPE_CHECKING:
-    from scalehsic.analyses.cca_result import CCAResult
-    from scalehsic.analyses.transform import Scores
+    from scalehsic.models.cca.result import CCAResult
+    from scalehsic.models.transform import Scores
 
 
 @task("transform")
@@ -30,8 +30,8 @@ def transform(
         view: To score one table alone, which view it is, counting from 0.
         out: The zarr store to write, which every task reads as data.
     """
-    from scalehsic.analyses.transform import apply, as_model
     from scalehsic.engine.job import start
+    from scalehsic.models.transform import apply, as_model
 
     with start(runtime) as job:
         return apply(job, as_model(model), views, view, align, out)
@@ -49,8 +49,8 @@ def update(
         model: The result of cca, or of an earlier update.
         views: The new rows: a table for each of the model's views.
     """
-    from scalehsic.analyses.cca_result import CCAResult
-    from scalehsic.analyses.transform import as_model
+    from scalehsic.models.cca.result import CCAResult
+    from scalehsic.models.transform import as_model
 
     fitted = as_model(model)
     if not isinstance(fitted, CCAResult):

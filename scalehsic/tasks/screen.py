@@ -16,7 +16,7 @@ from scalehsic.tasks.definition import (
 )
 
 if TYPE_CHECKING:
-    from scalehsic.analyses.screen_result import ScreenResult
+    from scalehsic.screening.result import ScreenResult
 
 
 @task("screen")
@@ -54,8 +54,8 @@ def screen(
         top: List only this many of the discoveries.
         out: A folder for pairs.csv, pairs.parquet, matrix.zarr and report.html.
     """
-    from scalehsic.analyses import screen as analysis
     from scalehsic.engine.job import start
+    from scalehsic.screening import screen as analysis
 
     given = {k: v for k, v in {"x": x, "y": y, "within": within}.items() if v is not None}
     with start(runtime) as job:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from scalehsic.tasks.definition import Align, Count, Data, Kernels, Runtime, Seed, task
 
 if TYPE_CHECKING:
-    from scalehsic.analyses.selection import Selection
+    from scalehsic.models.selection.select import Selection
 
 
 @task("select", chooses=True)
@@ -30,8 +30,8 @@ def select_features(
             only together. marginal ranks each on its own.
         kernel: One kernel for each column of x and for y, or a pair. Unset: Gaussian on ranks.
     """
-    from scalehsic.analyses.selection import select
     from scalehsic.engine.job import start
+    from scalehsic.models.selection.select import select
 
     with start(runtime) as job:
         return select(job, job.open({"x": x, "y": y}, align), k, strategy, kernel, seed)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from scalehsic.tasks.definition import Count, Data, Folder, NonNegative, Runtime, Seed, Whole, task
 
 if TYPE_CHECKING:
-    from scalehsic.analyses.inspection import Inspection
-    from scalehsic.analyses.simulation import Simulation
-    from scalehsic.analyses.stored import Ingested
+    from scalehsic.tables.inspection import Inspection
+    from scalehsic.tables.simulation import Simulation
+    from scalehsic.tables.stored import Ingested
 
 
 @task("simulate")
@@ -33,8 +33,8 @@ def simulate(
         noise: The standard deviation of the noise added to a relation of variance 1.
         out: The zarr store to write, which every task reads as data.
     """
-    from scalehsic.analyses.simulation import generate
     from scalehsic.engine.job import start
+    from scalehsic.tables.simulation import generate
 
     with start(runtime) as job:
         return generate(job, (rows, columns), planted, noise, seed, out)
@@ -48,8 +48,8 @@ def ingest(x: Data, out: Folder, *, runtime: Runtime | None = None) -> "Ingested
         x: The file to read.
         out: The zarr store to write, which every task reads as data.
     """
-    from scalehsic.analyses.stored import store
     from scalehsic.engine.job import start
+    from scalehsic.tables.stored import store
 
     with start(runtime) as job:
         return store(job, x, out)
@@ -62,8 +62,8 @@ def inspect(x: Data, *, runtime: Runtime | None = None) -> "Inspection":
     Args:
         x: The file to read.
     """
-    from scalehsic.analyses.inspection import survey
     from scalehsic.engine.job import start
+    from scalehsic.tables.inspection import survey
 
     with start(runtime) as job:
         return survey(job, *job.open({"x": x}))

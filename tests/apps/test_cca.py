@@ -220,7 +220,7 @@ def test_scores_too_large_for_memory_go_to_zarr():
 def test_wide_landmarks_stay_on_disk(tmp_path, monkeypatch):
     x, y = related(40, d=1100)
     expected = sh.kernel_cca([x, y[:, :2]]).transform(x, 0)
-    monkeypatch.setattr("scalehsic.passes.models.projection._HELD", 1000)
+    monkeypatch.setattr("scalehsic.models.projection._HELD", 1000)
     sh.kernel_cca([x, y[:, :2]]).save(tmp_path / "model")
     assert any(tmp_path.rglob("landmarks.0"))
     np.testing.assert_allclose(sh.load(tmp_path / "model").transform(x, 0), expected, atol=1e-9)

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier
 
 import scalehsic as sh
-from scalehsic.core.models import ica
+from scalehsic.models.ica import contrast as ica
 
 
 def gaussian(a, bandwidth):

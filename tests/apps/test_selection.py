@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 from scipy.stats import rankdata
 
 import scalehsic as sh
-from scalehsic.core.models.lasso import lasso_path
+from scalehsic.models.selection.lasso import lasso_path
 
 STRATEGIES = ["lasso", "forward", "backward", "marginal"]
 

@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 import scalehsic as sh
-from scalehsic.analyses import simulation
 from scalehsic.data import batches, deferred, saved
+from scalehsic.tables import simulation
 
 
 def test_simulated_values_depend_on_the_seed_alone(monkeypatch, two_workers):

@@ -152,7 +152,7 @@ def test_a_job_killed_as_it_publishes_carries_on(tmp_path, monkeypatch, moment):
 
 
 def test_a_killed_workers_half_written_chunks_are_not_published(tmp_path, monkeypatch):
-    from scalehsic.analyses import simulation
+    from scalehsic.tables import simulation
 
     def fill_and_litter(values, *arguments):
         fill(values, *arguments)

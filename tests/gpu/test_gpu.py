@@ -7,7 +7,7 @@ from scipy import sparse
 
 import scalehsic as sh
 from benchmarks.independent_tables import TABLES, with_holes
-from scalehsic.core.gpu import task_memory
+from scalehsic.native.gpu import task_memory
 
 try:
     MISSING = not task_memory()
@@ -48,7 +48,9 @@ def test_asking_for_a_missing_gpu_is_an_error(task):
     ],
 )
 def test_exact_hsic(kernel, m, d, estimator, monkeypatch):
-    monkeypatch.setattr("scalehsic.passes.dense.MOST_ROWS", 0)  # or few rows would stay on the CPU
+    monkeypatch.setattr(
+        "scalehsic.independence.dense.MOST_ROWS", 0
+    )  # or few rows would stay on the CPU
     gpu, cpu = both(sh.hsic, *related(m, d), kernel=kernel, method="exact", estimator=estimator)
     assert gpu.statistic == pytest.approx(cpu.statistic, rel=1e-9)
     assert gpu.normalized == pytest.approx(cpu.normalized, rel=1e-9)

@@ -71,7 +71,7 @@ def dense():
 def either_way(request, monkeypatch):
     """Few rows take both exact passes."""
     if request.param == "by tiles":
-        monkeypatch.setattr("scalehsic.passes.dense.MOST_ROWS", 0)
+        monkeypatch.setattr("scalehsic.independence.dense.MOST_ROWS", 0)
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from pytest import approx
 
 import scalehsic as sh
 from scalehsic.engine.job import start
-from scalehsic.passes import features
-from scalehsic.passes.features import fit
-from scalehsic.passes.moments import Folds, fold_moments, moments
-from scalehsic.passes.variables import prepare
+from scalehsic.features import fitting as features
+from scalehsic.features.fitting import fit
+from scalehsic.features.moments import Folds, fold_moments, moments
+from scalehsic.features.variables import prepare
 
 KERNELS = [sh.Gaussian(), sh.Gaussian(0.2), sh.Laplace(), sh.Polynomial(), sh.Distance()]
 

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import scalehsic as sh
-from scalehsic.core.scaling import standard
+from scalehsic.kernels.scaling import standard
 
 pytestmark = pytest.mark.usefixtures("either_way")
 

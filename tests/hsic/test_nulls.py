@@ -6,8 +6,8 @@ from pytest import approx
 from scipy import signal, stats
 
 import scalehsic as sh
-from scalehsic.core.pvalues.shuffles import Shuffler
-from scalehsic.passes import permutations
+from scalehsic.independence import permutations
+from scalehsic.nulls.shuffles import Shuffler
 
 MULTISCALE = sh.Gaussian("multiscale")
 

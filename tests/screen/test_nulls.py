@@ -6,8 +6,9 @@ import pytest
 from scipy import special, stats
 from scipy.spatial.distance import pdist
 
-from scalehsic.core.median import median_gap
-from scalehsic.core.pvalues import nulls, tails
+from scalehsic.kernels.median import median_gap
+from scalehsic.nulls import hybrid as nulls
+from scalehsic.nulls import tails
 
 
 @pytest.mark.parametrize("seed", range(40))

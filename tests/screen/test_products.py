@@ -6,10 +6,10 @@ from pytest import approx
 from scipy import stats
 
 import scalehsic as sh
-from scalehsic.core import multiply
-from scalehsic.core.pvalues import nulls
-from scalehsic.core.pvalues.profiles import null_moments
-from scalehsic.core.screen import scores
+from scalehsic.independence.profiles import null_moments
+from scalehsic.native import multiply
+from scalehsic.nulls import hybrid as nulls
+from scalehsic.screening import scores
 
 
 @pytest.fixture

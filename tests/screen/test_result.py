@@ -6,8 +6,7 @@ import zarr
 from scipy import stats
 
 import scalehsic as sh
-from scalehsic.core.screen import fdr
-from scalehsic.passes.screen import discoveries
+from scalehsic.screening import discoveries, fdr
 from tests.screen import dense
 
 SMALL = sh.Runtime(workers=1, memory="20MB")  # many blocks, all kept on disk

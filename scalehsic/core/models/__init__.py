@@ -1,1 +1,0 @@
-"""The solvers behind CCA, ICA, feature selection and MVU."""

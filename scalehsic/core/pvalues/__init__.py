@@ -1,1 +1,0 @@
-"""The nulls, and the judgement of which one applies."""

@@ -1,1 +1,0 @@
-"""The mathematics of single columns and their pairs."""

@@ -1,0 +1,1 @@
+"""HSIC and the tests of independence between whole variables."""

@@ -1,0 +1,1 @@
+"""Kernels as arrays: Gram tiles, scales, bandwidths and low-rank feature maps."""

@@ -1,0 +1,1 @@
+"""What is built on HSIC: CCA, COCO, supervised PCA, ICA, unfolding and feature selection."""

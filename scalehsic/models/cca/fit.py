@@ -1,0 +1,226 @@
+"""Kernel CCA: fitting it, and folding new rows into a fit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scalehsic.arrays import Floats
+from scalehsic.data.source import Source
+from scalehsic.engine.job import Job
+from scalehsic.errors import InputError
+from scalehsic.features import moments
+from scalehsic.features.moments import Folds
+from scalehsic.features.summary import Moments
+from scalehsic.features.variables import one_each, prepare
+from scalehsic.features.views import View
+from scalehsic.independence.calibration import Ordering, as_pvalue, ordering
+from scalehsic.models.cca import associations, heldout, solvers
+from scalehsic.models.cca.folds import CrossValidation, units, without
+from scalehsic.models.cca.result import CCAResult
+from scalehsic.models.fitting import PLOTTED, filled, fit_views, method_name, variables_of
+from scalehsic.models.projection import Projection
+
+FOLDS = 5
+WHOLE, RANK = 512, 256  # "auto" is exact up to so many rows, and has at most this rank beyond
+_TESTED = 20  # an update with fewer rows adds no test
+
+
+def fit(
+    job: Job,
+    sources: Sequence[Source],
+    count: int,
+    kernel: Any,
+    regularization: Any,
+    method: Any,
+    solver: str,
+    rows: str,
+    seed: int,
+) -> CCAResult:
+    ridges = None
+    if regularization != "auto":
+        ridges = np.array(one_each(regularization, len(sources), "regularization"), float)
+    variables = variables_of(job, sources, kernel, seed, 2 * FOLDS)
+    m, ordered = variables[0].m, ordering(filled(sources, variables), rows)
+    views = fit_views(job, variables, method, seed, WHOLE, RANK)
+    folds = Folds(FOLDS, m, ordered.rows == "series", seed)
+    sums = _sum(job, views, folds)
+    validation, notes = _validation(sums, [source.name for source in sources], count, ridges)
+    parts, weights = _solve(validation, solver, None, seed)
+
+    log_ps = _tests(job, views, validation, folds, ordered)
+    sample = variables[0].sample(associations.ROWS, seed)
+    scores = [view.along(w, sample) for view, w in zip(views, weights, strict=True)]
+    links = [
+        associations.associations(job, variable, sample, score)
+        for variable, score in zip(variables, scores, strict=True)
+    ]
+    flips = _orientation(links[0][0], scores[0])
+    for link in links:
+        link[0] *= flips
+    total = sum(sums[1:], sums[0])
+    projections = [
+        Projection.of(job, sources[k], view, weights[k] * flips, total.mean(k))
+        for k, view in enumerate(views)
+    ]
+    shown = slice(None, None, -(-len(sample) // PLOTTED))
+    return CCAResult(
+        projections,
+        **parts,
+        **_evidence(log_ps),
+        m=m,
+        dropped=sources[0].shape[0] - m,
+        rows=ordered.rows,
+        reason=ordered.reason,
+        method=method_name(views),
+        ranks=total.ranks,
+        kernels=tuple(variable.form.kernel for variable in variables),
+        solver=solver,
+        notes=notes,
+        names=[source.name for source in sources],
+        sample=[s[shown] * flips - p.origin for s, p in zip(scores, projections, strict=True)],
+        _landmark_rows=[_landmark_rows(view) for view in views],
+        _associations=links,
+        _folds=sums,
+        _tuned=ridges is None,
+        _kinds=ordered.kinds,
+        _seed=seed,
+    )
+
+
+def update(job: Job, model: CCAResult, views: Any, align: Any) -> CCAResult:
+    """Add new rows to each fold's moments, and solve again from the old solution."""
+    projections, sources = zip(*model.matched(job, views, None, align), strict=True)
+    fitted = [projection.map for projection in projections]
+    variables = prepare(job, sources, None, model._seed, 1, fitted)
+    fresh = [View(v, f.features, model.method) for v, f in zip(variables, fitted, strict=True)]
+    m, old = variables[0].m, [projection.weights for projection in projections]
+    added = _sum(job, fresh, Folds(FOLDS, m, model.rows == "series", model._seed + model.m))
+    # The smallest folds take the largest parts, or single rows would all join the first.
+    places = np.argsort(np.argsort([fold.m for fold in model._folds], kind="stable"))
+    added.sort(key=lambda part: -part.m)
+    sums = [fold + added[place] for fold, place in zip(model._folds, places, strict=True)]
+
+    ridges = None if model._tuned else np.array(model.regularization)
+    validation, _ = _validation(sums, model.names, len(model.correlations), ridges)
+    start = [w * share for w, share in zip(old, model._shares, strict=True)]
+    parts, weights = _solve(validation, "least_squares", start, model._seed)
+    flips = np.where((old[0] * (validation.total[0, 0] @ weights[0])).sum(axis=0) < 0, -1, 1)
+    total, log_ps = sum(sums[1:], sums[0]), model._log_pvalues
+    if m >= _TESTED:  # the old model has not seen the new rows
+        ordered = Ordering(model.rows, model._kinds, model.reason)
+        log_ps = [*log_ps, heldout.log_pvalue(job, fresh, old, Folds(1, m, True), 0, ordered)]
+    return replace(
+        model,
+        _projections=[
+            replace(p, weights=weights[k] * flips, origin=total.mean(k) @ weights[k] * flips)
+            for k, p in enumerate(projections)
+        ],
+        **parts,
+        **_evidence(log_ps),
+        m=total.m,
+        dropped=model.dropped + sources[0].shape[0] - m,
+        solver="least_squares",
+        _folds=sums,
+    )
+
+
+def _sum(job: Job, views: Sequence[View], folds: Folds) -> list[Moments]:
+    rank = sum(view.rank for view in views)
+    job.require(8 * (2 * FOLDS + 6) * rank**2, f"CCA with a total rank of {rank:,}")
+    moments.expect(job, views)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = moments.fold_moments(job, views, folds)[0]
+    for k, view in enumerate(views):
+        if not all(np.diagonal(fold.products)[fold.span(k)].max() < 1e150 for fold in sums):
+            raise InputError(f"The kernel overflows on {view.variable.name}. Try scale='rank'.")
+    return sums
+
+
+def _validation(
+    sums: list[Moments], names: Sequence[str], count: int, ridges: Floats | None
+) -> tuple[CrossValidation, list[str]]:
+    """The folds, set to give as many of the components as exist."""
+    total = solvers.Covariances.of(sum(sums[1:], sums[0]))
+    ranks = [solvers.whitener(total[k, k], 0.0).shape[1] for k in range(len(names))]
+    if 0 in ranks:
+        raise InputError(
+            f"{names[ranks.index(0)]} does not vary, so it has nothing to correlate. Leave it out."
+        )
+    notes = []
+    if count > (most := min(ranks) if len(ranks) == 2 else sorted(ranks)[-2]):
+        notes.append(
+            f"Only {most} of the {count} components asked for exist, because "
+            f"{names[ranks.index(most)]} has rank {most}."
+        )
+    return CrossValidation(sums, min(count, most), ridges), notes
+
+
+def _nested(validation: CrossValidation) -> bool:
+    """Whether to hold out every fold in turn, which triples the fits. Few rows need it most."""
+    m = sum(fold.m for fold in validation.folds)
+    return sum(validation.total.ranks) <= (640 if m <= 1000 else 320)
+
+
+def _solve(
+    validation: CrossValidation, solver: str, start: list[Floats] | None, seed: int
+) -> tuple[dict[str, Any], list[Floats]]:
+    """The result's fields that follow from the moments, and weights for unit-variance scores."""
+    total, count, everything = validation.total, validation.count, validation.everything
+    nested = _nested(validation) or validation.fixed is not None
+    held = everything if nested else everything[-1:]
+    pooled = sum(validation.scores(validation.fit(without(everything, f)), f) for f in held)
+    ridges = validation.ridges(everything if nested else everything[:-1])
+    if solver == "eigen":
+        solution, sweeps = solvers.eigensolve(total, ridges, count), 0
+    else:
+        random = np.random.default_rng(seed)
+        start = start or [random.standard_normal((rank, count)) for rank in total.ranks]
+        solution, sweeps = solvers.least_squares(total, ridges, start)
+    scales, views = units(total, solution.weights), len(total.ranks)
+    weights = [w * scale for w, scale in zip(solution.weights, scales, strict=True)]
+    parts = {
+        "correlations": solution.correlations,
+        "beta": (1 + (views - 1) * solution.correlations) / views,
+        "training_correlations": solvers.mean_correlations(total.of_scores(weights)),
+        "heldout_correlations": solvers.mean_correlations(np.asarray(pooled)),
+        "heldout_rows": sum(validation.folds[fold].m for fold in held),
+        "regularization": tuple(ridges.tolist()),
+        "iterations": sweeps,
+        "_shares": (scales > 0) / np.where(scales > 0, scales, 1),
+    }
+    return parts, weights
+
+
+def _tests(
+    job: Job, views: Sequence[View], validation: CrossValidation, folds: Folds, ordered: Ordering
+) -> list[float]:
+    """Each test's model has seen only the folds before it, so the tests are independent."""
+    if folds.m < heldout.FEW:
+        return [heldout.log_pvalue_of_few(views, ordered, folds.seed)]
+    several = _nested(validation) and not folds.contiguous
+    return [
+        heldout.log_pvalue(job, views, validation.fit(tuple(range(fold))), folds, fold, ordered)
+        for fold in range(2 if several else FOLDS - 1, FOLDS)
+    ]
+
+
+def _evidence(log_ps: list[float]) -> dict[str, Any]:
+    log_p = heldout.log_fisher(log_ps)
+    found = {"pvalue": as_pvalue(log_p, None), "log10_pvalue": log_p / math.log(10)}
+    return found | {"_log_pvalues": log_ps}
+
+
+def _orientation(correlations: Floats, scores: Floats) -> Floats:
+    """Each component rises with the first view's most correlated column, or else is skewed up."""
+    skew = ((scores - scores.mean(axis=0)) ** 3).mean(axis=0)
+    return solvers.signs(np.vstack([np.nan_to_num(correlations), 1e-6 * skew, 1e-9 * scores[0]]))
+
+
+def _landmark_rows(view: View) -> Any:
+    kept = view.variable.kept
+    return (
+        view.landmarks if kept is None or view.landmarks is None else kept.positions(view.landmarks)
+    )

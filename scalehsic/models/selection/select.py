@@ -1,0 +1,233 @@
+"""Choosing the columns of x that a target depends on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+from upath import UPath
+
+from scalehsic import specs
+from scalehsic.arrays import Floats
+from scalehsic.data.saved import save_source
+from scalehsic.data.source import Source
+from scalehsic.data.tables import write_csv
+from scalehsic.engine.job import Job
+from scalehsic.errors import InputError
+from scalehsic.features import fitting
+from scalehsic.features.complete import complete_rows
+from scalehsic.features.empty import filled_columns
+from scalehsic.features.variables import one_each
+from scalehsic.independence.estimate import refuse_multiscale
+from scalehsic.kernels.scaling import sample_rows
+from scalehsic.models.fitting import variables_of
+from scalehsic.models.selection import greedy, relevance
+from scalehsic.models.selection.lasso import lasso_path
+from scalehsic.nulls import hybrid
+from scalehsic.report import wording
+from scalehsic.screening import columns
+from scalehsic.screening.columns import Columns
+from scalehsic.tables.stored import StoredTable
+
+# Half the median distance between ranks, at which a curve scores nearly as well as a line.
+KERNEL = specs.Gaussian(0.15, "rank")
+_TOLERANCE = 1e-2
+_TARGET = specs.Cholesky(tolerance=1e-5, max_rank=256)
+_NEAR, _NEIGHBOURS = 0.5, 10
+_FETCHED = 16  # columns of the Gram matrix that one pass gets
+
+
+@dataclass(frozen=True, eq=False)
+class Selection(StoredTable):
+    """`selected` holds the chosen columns' names, best first, and `data` their values in every row.
+
+    `scores` are the strategy's own, and `relevance` each column's normalized HSIC with the target.
+    `neighbours` lists the columns that are nearly redundant with each pick, and `path` how the
+    search went.
+    """
+
+    kind: ClassVar[str] = "select_features"
+    selected: list[str]
+    indices: Any
+    scores: Floats
+    strategy: str
+    m: int
+    dropped: int
+    notes: list[str]
+    relevance: pd.Series = field(repr=False)
+    neighbours: pd.DataFrame = field(repr=False)
+    path: pd.DataFrame | None = field(repr=False)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame({
+            "rank": np.arange(1, len(self.selected) + 1),
+            "feature": pd.Series(self.selected, dtype=object),
+            "score": self.scores,
+            "relevance": self.relevance.to_numpy()[self.indices],
+        })  # fmt: skip
+
+    def describe(self) -> list[Any]:
+        table, near = self.table.head(25), self.neighbours.groupby("feature").neighbour.agg(list)
+        if len(near):
+            lists = [near.get(name, []) for name in table.feature]
+            table["redundant with"] = [
+                ", ".join(names[:2]) + f" and {len(names) - 2} more" * (len(names) > 2)
+                for names in lists
+            ]
+        shown = f" The first {len(table)}:" * (len(table) < len(self.selected))
+        return [
+            *self.notes,
+            f"Selected {len(self.selected):,} of {len(self.relevance):,} features "
+            f"({self.strategy}).{shown}",
+            table,
+            wording.rows_used(self.m, self.dropped, 0),
+        ]
+
+    def write(self, folder: UPath) -> None:
+        super().write(folder)
+        write_csv(self.table, folder / "selected.csv")
+        write_csv(self.neighbours, folder / "neighbours.csv")
+
+
+class _Choice(NamedTuple):
+    order: list[int]
+    scores: Any
+    path: pd.DataFrame | None = None
+
+
+def select(
+    job: Job, sources: Sequence[Source], k: int, strategy: str, kernel: Any, seed: int
+) -> Selection:
+    whole, p = sources[0], sources[0].shape[1]
+    if k > p:
+        raise InputError(f"k is {k:,}, and {whole.name} has only {p:,} features. Lower k.")
+    x, y = _complete(job, sources)
+    used, notes = x.shape[0], []
+    searched = strategy in ("forward", "backward")
+    if searched and used > greedy.ROWS:
+        x, y = (source.select(sample_rows(used, greedy.ROWS, seed)) for source in (x, y))
+        notes.append(f"The search ran on a sample of {greedy.ROWS:,} of the {used:,} rows.")
+    m, passes = x.shape[0], {"forward": k, "backward": 5}.get(strategy, 0)
+    refuse_multiscale(kernel)
+    (of_x, of_y), delta = one_each(kernel, 2, "kernel"), specs.Delta()
+    kernels = [delta if category else of_x or KERNEL for category in x.categorical]
+    plan = columns.Plan.of(job, x.shape, set(kernels), _TOLERANCE, seed)
+    seconds = m * p * (6e-8 + passes * min(m, greedy.BATCH) * 4e-10)
+    memory = plan.memory + 4 * p * (k + _FETCHED) + searched * 64 * min(m, greedy.BATCH) ** 2
+    job.expect(seconds, method=strategy, memory=memory, disk=2 * m * p)
+    target, table = _target(job, y, of_y, seed), columns.prepare(job, x, "x", kernels, plan)
+    usable = np.flatnonzero(table.facts["reason"] == 0)
+    if not len(usable):
+        raise InputError(f"No column of {whole.name} varies, so there is nothing to select.")
+    scores, names = relevance.with_target(job, table, target, m), np.array(list(x.columns), object)
+    gram, count = _Gram(job, table, m), min(k, len(usable))
+    ranked = usable[np.argsort(-scores[usable], kind="stable")]
+    if searched:
+        batches = greedy.Batches.of(table, target.factor[:, :].T.astype(float), seed)
+        order, hsic = getattr(greedy, strategy)(job, batches, usable, count)
+        steps = pd.RangeIndex(1, count + 1, name="features")
+        choice = _Choice(order, hsic, pd.DataFrame({"hsic": hsic}, steps))
+    elif strategy == "lasso" and scores.max() > 0:
+        choice = _lasso(scores, gram, count, names)
+    else:
+        order = ranked[: count if strategy == "marginal" else 1].tolist()
+        choice = _Choice(order, scores[order] * (strategy == "marginal"))
+
+    data = whole.select(columns=choice.order)
+    if not data.in_memory:  # it may be a working copy, which ends with the job
+        with job.output(None) as folder:
+            data = save_source(data, folder, job.budget)
+    return Selection(
+        *data.shape,
+        data,
+        selected=names[choice.order].tolist(),
+        indices=np.array(choice.order),
+        scores=np.array(choice.scores, float),
+        strategy=strategy,
+        m=m,
+        dropped=whole.shape[0] - used,
+        notes=notes + _shortfall(table, k, len(choice.order)),
+        relevance=pd.Series(scores, pd.Index(names, name="feature"), name="relevance"),
+        neighbours=_neighbours(gram, choice.order, names),
+        path=choice.path,
+    )
+
+
+class _Gram:
+    """Columns of the features' matrix of normalized HSIC, each worked out when first needed."""
+
+    def __init__(self, job: Job, table: Columns, m: int) -> None:
+        self.job, self.table, self.m = job, table, m
+        self.known: dict[int, Floats] = {}
+        self.asked: set[int] = set()
+
+    def fetch(self, features: Sequence[int]) -> None:
+        wanted = [j for j in features if j not in self.known]
+        for first in range(0, len(wanted), _FETCHED):
+            some = wanted[first : first + _FETCHED]
+            self.known |= relevance.with_columns(self.job, self.table, some, self.m)
+
+    def column(self, feature: int, promise: Floats) -> Floats:
+        self.asked.add(feature)
+        if feature not in self.known:
+            if 4 * len(promise) * len(self.known) > self.job.budget // 4:  # forget wrong guesses
+                self.known = {j: known for j, known in self.known.items() if j in self.asked}
+            promise[[feature, *self.known]] = -np.inf
+            likely = np.argsort(-promise, kind="stable")[: _FETCHED - 1]
+            self.fetch([feature, *likely[promise[likely] > 0].tolist()])
+        return self.known[feature]
+
+
+def _complete(job: Job, sources: Sequence[Source]) -> list[Source]:
+    """x and y on the rows that have every value. A wholly empty column costs no rows."""
+    filled = [source.select(columns=filled_columns(source)) for source in sources]
+    kept = complete_rows(job, filled, hybrid.MIN_ROWS)[1]
+    rows = None if kept is None else kept.positions(slice(None))
+    return [source.select(rows) for source in sources]
+
+
+def _target(job: Job, y: Source, kernel: Any, seed: int) -> relevance.Target:
+    (variable,) = variables_of(job, [y], kernel or specs.Gaussian(scale="rank"), seed)
+    target = relevance.target_of(job, fitting.fit(job, variable, _TARGET, seed))
+    if target is None:
+        raise InputError(f"{y.name} does not vary, so no feature can be chosen for it.")
+    if target.trace**2 > 0.999 * (y.shape[0] - 1):
+        raise InputError(
+            f"No two rows of {y.name} are alike. Is it an identifier, and not a target?"
+        )
+    return target
+
+
+def _lasso(scores: Floats, gram: _Gram, k: int, names: Any) -> _Choice:
+    knots = lasso_path(scores, gram.column, k)
+    weights = knots[-1].weights
+    order = sorted(weights, key=lambda j: (-weights[j], j))
+    penalties = pd.Index([knot.penalty for knot in knots], name="penalty")
+    path = [[knot.weights.get(j, 0.0) for j in order] for knot in knots]
+    return _Choice(order, [weights[j] for j in order], pd.DataFrame(path, penalties, names[order]))
+
+
+def _neighbours(gram: _Gram, order: list[int], names: Any) -> pd.DataFrame:
+    found = []
+    for first in range(0, len(order), _FETCHED):
+        gram.fetch(some := order[first : first + _FETCHED])
+        for j in some:
+            scores = gram.known.pop(j)
+            near = np.flatnonzero(scores >= _NEAR)
+            near = near[near != j]
+            near = near[np.argsort(-scores[near], kind="stable")][:_NEIGHBOURS]
+            found += [(names[j], names[i], float(scores[i])) for i in near]
+    table = pd.DataFrame(found, columns=["feature", "neighbour", "normalized"])
+    return table.astype({"feature": object, "neighbour": object, "normalized": float})
+
+
+def _shortfall(table: Columns, asked: int, found: int) -> list[str]:
+    counts = np.bincount(table.facts["reason"])
+    why = "; ".join(f"{n:,} {columns.REASONS[r]}" for r, n in enumerate(counts) if r and n)
+    notes = [f"Columns left out: {why}."] if why else []
+    if found < asked:
+        cause = "no others are usable" if found == counts[0] else "no other adds anything to them"
+        notes.append(f"Only {found:,} of the {asked:,} features asked for were selected: {cause}.")
+    return notes

@@ -1,0 +1,1 @@
+"""What is particular to the hardware: numba's options, vector registers and the GPU."""

@@ -1,0 +1,96 @@
+"""numba's options, set once."""
+
+import gc
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Every fast-math licence but the two that assume NaN and infinity away.
+FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
+# Python never calls a helper, and leaving out the means to do so saves a tenth of the compiling.
+_HELPER = {"fastmath": FAST, "no_cpython_wrapper": True}
+
+
+def _jit(*signature: str, **options: Any) -> Any:
+    jit: Any = numba.njit
+    return jit(*signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+
+
+@cache
+def _stamp(module: str) -> int:
+    """A checksum of a module's source, and that of the package's modules which it draws on."""
+    found, waiting = set(), [module]
+    while waiting:
+        found.add(name := waiting.pop())
+        for value in list(vars(sys.modules[name]).values()):
+            home = (
+                value.__name__
+                if isinstance(value, ModuleType)
+                else getattr(value, "__module__", "")
+            )
+            if str(home).startswith("scalehsic.") and home not in found:
+                waiting.append(home)
+    files = sorted(str(sys.modules[name].__file__) for name in found)
+    return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
+
+
+class _Loop:
+    """A function that numba compiles, or loads from its cache, at the first call."""
+
+    def __init__(self, function: Callable[..., Any], signature: str, fastmath: Any) -> None:
+        self.function, self.signature, self.fastmath = function, signature, fastmath
+        self.dispatcher: Any = None
+        # numba's cache notices a change to a function's own file, but not to its helpers'.
+        function.__qualname__ = f"{function.__name__}_{_stamp(function.__module__):x}"
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.dispatcher is None:
+            collecting = gc.isenabled()
+            gc.disable()  # numba makes millions of objects, and searching them takes a fifth longer
+            try:
+                self.dispatcher = self._compile(cache=True)
+            except RuntimeError:  # a read-only install with no home has nowhere to cache
+                self.dispatcher = self._compile(cache=False)
+            finally:
+                if collecting:
+                    gc.enable()
+        return self.dispatcher(*arguments)
+
+    def _compile(self, cache: bool) -> Any:
+        return _jit(self.signature, cache=cache, fastmath=self.fastmath)(self.function)
+
+
+def compiled(signature: str, fastmath: Any = FAST) -> Callable[[F], F]:
+    """A loop called from Python.
+
+    It has exactly one signature, because numba's disk cache can mix up several when
+    processes compile at once.
+    """
+
+    def define(function: F) -> F:
+        return cast(F, _Loop(function, signature, fastmath))
+
+    return define
+
+
+def helper(function: F) -> F:
+    """A function called from compiled loops, and cached as part of them."""
+    return cast(F, _jit(**_HELPER)(function))
+
+
+def lean(function: F) -> F:
+    """A helper that allocates nothing, and so need not count references to its arrays."""
+    return cast(F, _jit(**_HELPER, _nrt=False)(function))
+
+
+def inlined(function: F) -> F:
+    """A helper pasted into its caller, so that the loop around it can vectorise."""
+    return cast(F, _jit(**_HELPER, inline="always")(function))

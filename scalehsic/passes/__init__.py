@@ -1,1 +1,0 @@
-"""The ways through the data: Gram tiles, feature moments and pair blocks."""

@@ -1,1 +1,0 @@
-"""A screen's passes: columns, then pairs, then discoveries."""

@@ -1,0 +1,184 @@
+"""Screening every pair of columns: the three passes, in order."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from upath import UPath
+
+from scalehsic.arrays import Floats
+from scalehsic.data.source import Source
+from scalehsic.engine.job import Job
+from scalehsic.engine.shelf import Shelf
+from scalehsic.errors import InputError
+from scalehsic.features.blocks import BlockPairs
+from scalehsic.features.groups import read_groups
+from scalehsic.nulls import hybrid
+from scalehsic.results.base import load
+from scalehsic.screening import account, columns, discoveries
+from scalehsic.screening import fdr as grading
+from scalehsic.screening import store as screen_store
+from scalehsic.screening.pairs import CANDIDATE, Pairing, ScoreTile, add_counts, pair_up
+from scalehsic.screening.result import ScreenResult
+from scalehsic.specs import AnyKernel, Delta, Gaussian, Kernel
+
+_KEPT_CELLS = 10_000**2
+
+
+def screen(
+    job: Job,
+    x: Source,
+    y: Source | None,
+    within: Source | None,
+    *,
+    kernel: Any,
+    fdr: float,
+    rows: str,
+    tolerance: float,
+    keep: str,
+    top: int | None,
+    out: Any,
+    seed: int,
+) -> ScreenResult:
+    sources, labels = [x] if y is None else [x, y], None
+    if within is not None:
+        sources, labels = read_groups(within, sources)
+    m, shape = sources[0].shape[0], (x.shape[1], sources[-1].shape[1])
+    _check_shapes(sources)
+    kernels = _column_kernels(kernel, sources)
+    cells = shape[0] * shape[1]
+    pairs = cells if y is not None else (cells - shape[0]) // 2
+    dense = keep == "all" or (keep == "auto" and cells <= _KEPT_CELLS)
+
+    with ExitStack() as outputs:
+        folder = None if out is None else outputs.enter_context(job.output(out))
+        every, ordered = set(chain(*kernels)), rows != "independent"
+        plan = columns.Plan.of(job, (m, max(shape)), every, tolerance, seed, ordered, labels)
+        down, across = (-(-count // plan.size) for count in shape)
+        each = 2e-7 + 5e-12 * m * min(plan.rank**2, 2 * m)
+        job.expect(
+            pairs * each + 3e-8 * m * sum(s.shape[1] for s in sources),
+            method=f"{pairs:,} pairs of factors",
+            blocks=len(BlockPairs(down, None if y is None else across)),
+            memory=plan.memory,
+            disk=2 * m * sum(shape) + (48 * dense + 2) * pairs,
+        )
+        pairing = pair_up(job, sources, kernels, rows, labels, plan)
+        candidates = Shelf(job, "candidates", CANDIDATE.itemsize * pairs / 4)
+        tiles = Shelf(job, "cells", 20 * pairs) if dense else None
+        task = ScoreTile(pairing, fdr, candidates, tiles)
+        counts = job.fold("Testing pairs", task, pairing.tiles, add_counts)["counts"]
+
+        qvalues = grading.qvalues(counts)
+        passed = np.flatnonzero(qvalues <= fdr)
+        least = int(passed[0]) if len(passed) else len(counts)
+        found = int(counts[least:].sum())
+        listed = min(found, top or found)
+        small = 28 * cells * dense + 300 * listed < job.budget / 2
+        if folder is None and not (job.local and small and (tiles is None or tiles.in_memory)):
+            folder = outputs.enter_context(job.output(None))
+        names = list(sources[0].columns), list(sources[-1].columns)
+        bands = discoveries.bands(counts, least, listed, job.budget)
+        parts = screen_store.new_pairs(folder)
+        listing = discoveries.ListBand(pairing, candidates, qvalues, names, bands, parts)
+        tables, coordinates = [], account.coordinates(sources)
+        if parts is None:
+            tables = [table for band in range(len(bands)) for table in listing.tables(band)]
+        else:
+            job.run("Listing discoveries", listing, range(len(bands)))
+        fill = None
+        if tiles is not None and folder is None:
+            fill = partial(_matrix, None, None, pairing, tiles, qvalues, coordinates)
+        elif tiles is not None:
+            _matrix(job, folder, pairing, tiles, qvalues, coordinates)
+
+        store = screen_store.Store(folder, tables, fill)
+        result = ScreenResult(
+            inputs=[source.name for source in sources],
+            m=m,
+            shape=shape,
+            tests=int(counts[1:].sum()),
+            discoveries=found,
+            fdr=fdr,
+            top=top,
+            rows=account.null_used(pairing),
+            reason=pairing.reason + account.window_note(pairing),
+            remarks=[remark for source in sources for remark in source.remarks()],
+            groups=None if labels is None else int(labels.max()) + 1,
+            pvalue_histogram=account.histogram(counts),
+            _features=account.features(pairing, sources, kernels),
+            _coordinates=coordinates,
+            _grid=account.grid(sources),
+            _samples=account.samples(store, sources, names, seed),
+            _store=store,
+        )
+        if out is not None and folder is not None:
+            result.write(folder)
+    return result if out is None else load(out)
+
+
+def _matrix(
+    job: Job | None,
+    folder: UPath | None,
+    pairing: Pairing,
+    cells: Shelf,
+    qvalues: Floats,
+    coordinates: screen_store.Coordinates,
+) -> dict[str, Any]:
+    """Have the job write the matrix to `folder`; or, with neither, make it here in memory."""
+    complete = all((t.facts["rows"] == pairing.m).all() for t in (pairing.x, pairing.y))
+    dtypes = {k: v for k, v in discoveries.MATRIX.items() if k != "n" or not complete}
+    matrix = screen_store.new_matrix(folder, dtypes, coordinates, pairing.x.size)
+    filling = discoveries.FillMatrix(pairing, cells, qvalues, matrix)
+    if job is None:
+        for tile in pairing.tiles:
+            filling(tile)
+    else:
+        job.run("Writing the matrix", filling, pairing.tiles)
+    return matrix
+
+
+def _check_shapes(sources: Sequence[Source]) -> None:
+    first = sources[0]
+    if first.shape[0] < hybrid.MIN_ROWS:
+        raise InputError(
+            f"A screen needs at least {hybrid.MIN_ROWS} rows, and {first.name} has "
+            f"{first.shape[0]}. Rows are samples: if yours are columns, transpose the table."
+        )
+    if len(sources) == 1 and first.shape[1] < 2:
+        raise InputError(
+            f"{first.name} has {first.shape[1]} column, so it has no pairs. "
+            "Give a table of two or more columns, or a second table to screen it against."
+        )
+
+
+def _column_kernels(kernel: Any, sources: Sequence[Source]) -> list[list[AnyKernel]]:
+    """A kernel for every column. Categories always take Delta."""
+    by_name = {str(k): v for k, v in kernel.items()} if isinstance(kernel, Mapping) else {}
+    by_side = [None] * len(sources) if isinstance(kernel, Mapping) else kernel
+    by_side = by_side if isinstance(by_side, Sequence) else [kernel] * len(sources)
+    if len(by_side) != len(sources):
+        raise InputError(
+            f"kernel lists {len(by_side)} kernels for {len(sources)} table(s). Give one kernel, "
+            "one for each table, or a mapping from column names to kernels."
+        )
+    if by_name and (unknown := by_name.keys() - {c for s in sources for c in s.columns}):
+        raise InputError(f"kernel names the column {min(unknown)!r}, which is not in the data.")
+    for given in (*by_side, *by_name.values()):
+        if isinstance(given, Kernel):
+            raise InputError("A screen takes only the built-in kernels. Use independence_test.")
+        if not isinstance(getattr(given, "bandwidth", ""), str) and given.scale is None:
+            raise InputError(
+                f"One bandwidth ({given.bandwidth:g}) cannot suit columns in different units, so "
+                "say what it applies to: scale='rank', 'standard' or 'none'."
+            )
+    kernels, delta = [], Delta()
+    for source, given in zip(sources, by_side, strict=True):
+        usual = given or Gaussian()
+        named = [by_name.get(c, usual) for c in source.columns] if by_name else None
+        chosen = zip(named or [usual] * source.shape[1], source.categorical, strict=True)
+        kernels.append([delta if category else k for k, category in chosen])
+    return kernels

@@ -1,0 +1,1 @@
+"""The tasks whose result is a table or an account of one: ingest, inspect and simulate."""
