@@ -1,16 +1,64 @@
-"""The errors that users are meant to see."""
+"""The errors that users are meant to see, and keeping secrets out of all that they are shown."""
 
 import difflib
 import errno
+import logging
 import re
 from collections.abc import Iterable
 
+_CREDENTIALS = re.compile(
+    r"""(?<=://) (?:
+        [^\s/:?\[]* : (?!\d+[/?])  # a name and a colon, unless a port follows
+        [^\s@]{0,2000}  # a password, which may hold any character,
+        (?: @ (?![\w.:-]+/[^\s?]*\?\w+=) [^\s@]* )*  # even an @, but not the one before the host
+        | [^\s/?]*  # or a token alone
+    ) @""",
+    re.VERBOSE,
+)
+# A query or fragment runs to the next space, less the punctuation of the sentence around it.
+_TO_SPACE = r"""\S*?(?=['"),.:;>\]}]*(?:\s|$))"""
+_WEB_QUERY = re.compile(rf"(https?://[^\s?#]{0,2000})[?#](?=\S){_TO_SPACE}", re.IGNORECASE)
+# Elsewhere, ? and # may be part of a name, so only "?name=value" counts.
+_SETTINGS = re.compile(rf"[?#][\w.%&-]+={_TO_SPACE}")
 
-class InputError(ValueError):
+_LISTED = 20  # choices that a message spells out
+
+
+def redact(text: str) -> str:
+    """The text with every URL in it stripped of its user name, password, query and fragment.
+
+    scalehsic's errors and log records pass through this by themselves. Call it on any location
+    that is printed or stored in another way.
+    """
+    before, scheme, rest = text.partition("://")
+    if not scheme:
+        return text
+    text = before + _SETTINGS.sub("", _CREDENTIALS.sub("", scheme + rest))
+    return _WEB_QUERY.sub(r"\1", text)
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), ()
+    if record.exc_info:  # other libraries' errors quote URLs whole
+        record.exc_text = redact(logging.Formatter().formatException(record.exc_info))
+        record.exc_info = None
+    return True
+
+
+log = logging.getLogger("scalehsic")
+log.addFilter(_redact_record)
+
+
+class _Redacted(Exception):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redact(message))
+
+
+class InputError(_Redacted, ValueError):
     """Data or an argument that cannot be used. The message says what is wrong and what to do."""
 
 
-class RunError(RuntimeError):
+class RunError(_Redacted, RuntimeError):
     """The input was fine, but the machines let the job down."""
 
 
@@ -23,22 +71,17 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     names = list(choices)
     if near := difflib.get_close_matches(str(name)[:200], names, n=1):
         return f"Did you mean {near[0]!r}?"
-    more = f", and {len(names) - 20:,} more" if len(names) > 20 else ""
-    return f"Choose from: {', '.join(names[:20])}{more}." if names else "None is defined."
+    more = f", and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return f"Choose from: {', '.join(names[:_LISTED])}{more}." if names else "None is defined."
 
 
-def public(text: str) -> str:
-    """A path or URL without the password or signed query that it may carry."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", text) if "://" in text else text
-
-
-def explain(error: Exception) -> tuple[str, bool]:
-    """A message for any error, and whether the input is at fault."""
+def explain(error: Exception) -> str:
+    """A message for any error, ours or another library's, that is fit to show and to store."""
     if isinstance(error, InputError | RunError):
-        return str(error), isinstance(error, InputError)
+        return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         where = f" at {error.filename}" if error.filename else ""
-        return f"The disk is full{where}. Free some space and run again to carry on.", False
+        return redact(f"The disk is full{where}. Free some space and run again to carry on.")
     if isinstance(error, MemoryError):
-        return f"Out of memory ({error}). Set memory to what the machine can spare.", False
-    return f"{type(error).__name__}: {error}", False
+        return f"Out of memory ({error}). Set memory to what the machine can spare."
+    return redact(f"{type(error).__name__}: {error}")

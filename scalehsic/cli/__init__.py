@@ -8,11 +8,18 @@ import click
 from scalehsic import __version__, tasks
 from scalehsic.cli import setup, workflows
 from scalehsic.cli.commands import command_for
+from scalehsic.errors import redact
 
 
 class _InOrder(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # click quotes the arguments that it did not expect
+            raise click.UsageError(redact(error.format_message()), error.ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         rows = [(name, command.get_short_help_str(200)) for name, command in self.commands.items()]

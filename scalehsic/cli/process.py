@@ -15,11 +15,9 @@ import click
 from scalehsic.engine import progress
 from scalehsic.engine.call import plain
 from scalehsic.engine.runtime import Runtime
-from scalehsic.errors import BusyError, explain
+from scalehsic.errors import BusyError, InputError, explain, log, redact
 
 FAILED, BAD_INPUT, TRY_AGAIN = 1, 2, 75
-
-log = logging.getLogger("scalehsic")
 
 
 class Stopped(BaseException):
@@ -64,7 +62,7 @@ class _Lines(logging.Handler):
         self.as_json = as_json
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = logging.Formatter().format(record)
+        text = redact(logging.Formatter().format(record))  # other libraries' warnings come here too
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
         if self.as_json:
             entry = {"time": when, "level": record.levelname.lower(), "message": text}
@@ -106,8 +104,8 @@ def as_process(options: dict[str, Any]) -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(FAILED)
     except Exception as error:
-        message, bad_input = explain(error)
-        log.error("Error: %s", message, exc_info=verbose and error, extra={"final": True})
+        bad_input = isinstance(error, InputError)
+        log.error("Error: %s", explain(error), exc_info=verbose and error, extra={"final": True})
         sys.exit(TRY_AGAIN if isinstance(error, BusyError) else BAD_INPUT if bad_input else FAILED)
     finally:
         for number, action in previous.items():

@@ -9,7 +9,7 @@ import click
 from scalehsic.cli import process
 from scalehsic.cli.process import as_process, output_options, print_json, runtime_options
 from scalehsic.engine.progress import duration, printable, size
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, redact
 
 
 def _workflow_options() -> list[click.Parameter]:
@@ -73,7 +73,7 @@ def run(**options: Any) -> None:
             for name in [name for name, step in done.steps.items() if step["status"] == "ran"]:
                 click.echo(click.style(f"== {name}", bold=True) + f"\n{done[name]}\n")
             _table(done.steps, _BASIC | {"seconds": ("time", duration)})
-            click.echo(f"\nResults and report.html are in {done.output}")
+            click.echo(f"\nResults and report.html are in {redact(str(done.output))}")
     if failed := done.failures().values():
         sys.exit(process.BAD_INPUT if all(s["bad_input"] for s in failed) else process.FAILED)
 

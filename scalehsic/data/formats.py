@@ -20,7 +20,7 @@ from scalehsic.data.request import Request
 from scalehsic.data.saved import open_saved, record_of
 from scalehsic.data.source import Source, Table
 from scalehsic.data.store import location, stamp
-from scalehsic.errors import InputError, public
+from scalehsic.errors import InputError, redact
 from scalehsic.files import is_local, temporary
 
 Opened = tuple[Source, Request]  # the whole input, and what is left of the request
@@ -39,7 +39,7 @@ def require(module: str, name: str) -> Any:
 
 
 def open_path(given: Any, request: Request) -> Opened:
-    name = public(str(given))
+    name = redact(str(given))
     if str(given).startswith("s3://"):
         require("s3fs", name)
     try:

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from scalehsic.errors import public
+from scalehsic.errors import redact
 
 _LIBRARIES = ("scalehsic", "numpy", "scipy", "numba", "zarr", "pandas", "xarray", "distributed")
 
@@ -65,7 +65,7 @@ class Call:
             "arguments": plain(self.arguments),
             "inputs": {
                 name: {
-                    "name": public(source.name),
+                    "name": redact(source.name),
                     "shape": plain(source.shape),
                     "fingerprint": source.fingerprint(),
                 }
@@ -121,7 +121,7 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if callable(value):
         return getattr(value, "__qualname__", type(value).__name__)
-    return public(str(value))
+    return redact(str(value))
 
 
 def digest(*values: Any) -> str:

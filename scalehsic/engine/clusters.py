@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from scalehsic.engine.call import algorithm
 from scalehsic.engine.local import Processes
 from scalehsic.engine.runtime import Runtime
-from scalehsic.errors import RunError, public
+from scalehsic.errors import RunError
 
 if TYPE_CHECKING:
     from scalehsic.engine.remote import Cluster
@@ -69,7 +69,7 @@ def connect(runtime: Runtime, client: Any = None) -> "Cluster":
                 client = join(profile.address, security=security, timeout=min(profile.wait, 60))
             except OSError as error:
                 cause = error.__cause__ or error
-                raise RunError(f"Cannot connect to {public(profile.address)}: {cause}") from None
+                raise RunError(f"Cannot connect to {profile.address}: {cause}") from None
             cluster = Cluster(client, profile.wait)
             if cluster.call(algorithm) != algorithm():
                 raise RunError("The workers have another version of scalehsic. Install this one.")

@@ -26,9 +26,7 @@ from scalehsic.engine.progress import Progress, duration
 from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, budget, parse_memory
 from scalehsic.engine.scratch import Scratch
 from scalehsic.engine.threads import one_blas_thread
-from scalehsic.errors import InputError
-
-log = logging.getLogger("scalehsic")
+from scalehsic.errors import InputError, log
 
 _SENT = 2**20  # cells. Workers are sent data up to this size, and read larger data from a store.
 _LONG = 60.0  # seconds that are worth announcing

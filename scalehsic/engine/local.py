@@ -4,7 +4,6 @@ They are plain subprocesses and not `multiprocessing` children, which would run 
 again. They listen on loopback, and use TLS as well because other users share a login node.
 """
 
-import logging
 import os
 import pickle
 import subprocess
@@ -12,6 +11,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from scalehsic.errors import log
 from scalehsic.files import temporary
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -22,8 +22,6 @@ _START = (
     "import gc, sys; gc.disable(); sys.path[0] = sys.argv[1]; import scalehsic.kernels.gram;"
     "from scalehsic.engine.worker import main; gc.freeze(); gc.enable(); main()"
 )
-
-log = logging.getLogger("scalehsic")
 
 
 class Processes:

@@ -1,11 +1,10 @@
 """How far a pass has come: a bar on a terminal, and log lines elsewhere."""
 
-import logging
 import sys
 import time
 from typing import Any, Self
 
-log = logging.getLogger("scalehsic")
+from scalehsic.errors import log
 
 bars = True  # the command line turns them off for --quiet and for JSON logs
 _BAR_AFTER, _LINE_EVERY = 1.0, 10.0  # seconds

@@ -1,6 +1,5 @@
 """Workers as batch jobs on Slurm, PBS, SGE or LSF, through dask-jobqueue."""
 
-import logging
 import math
 import os
 import shlex
@@ -16,9 +15,7 @@ from scalehsic.engine.call import digest
 from scalehsic.engine.local import ONE_THREAD, TRIM
 from scalehsic.engine.profile import Profile
 from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, parse_memory
-from scalehsic.errors import InputError
-
-log = logging.getLogger("scalehsic")
+from scalehsic.errors import InputError, log
 
 _POLL = 5.0  # seconds between questions to the queue
 _LOOPBACK = "127.0.0.1:0"

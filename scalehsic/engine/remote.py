@@ -1,7 +1,6 @@
 """Running blocks on a Dask cluster, through a bounded window and in key order."""
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -19,10 +18,8 @@ from upath import UPath
 from scalehsic.engine.call import Call
 from scalehsic.engine.progress import duration
 from scalehsic.engine.worker import run_blocks
-from scalehsic.errors import InputError, RunError
+from scalehsic.errors import InputError, RunError, log
 from scalehsic.files import unique
-
-log = logging.getLogger("scalehsic")
 
 _INLINE = 2**15  # bytes of pickled function that may travel with every block
 _AHEAD = 3  # tasks submitted for each thread

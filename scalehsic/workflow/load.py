@@ -14,7 +14,7 @@ from scalehsic import tasks
 from scalehsic.engine import document
 from scalehsic.engine.document import Located, Section
 from scalehsic.engine.profile import SETTINGS, beside, read_settings
-from scalehsic.errors import InputError, suggest
+from scalehsic.errors import InputError, redact, suggest
 from scalehsic.tasks.arguments import FOLDER, form_of
 from scalehsic.tasks.definition import OPEN_OPTIONS, REQUIRED, Seed
 from scalehsic.workflow.lineage import refuse_circular_tests
@@ -135,7 +135,7 @@ def _repeated(name: str, section: Section) -> Iterator[tuple[str, Section]]:
         copy.update({key: value for key, value in section.items() if key != "each"})
         copy.update({key: value for key, (_, value) in zip(each, choice, strict=True)})
         copy.places = section.places | each.places
-        words = [str(n + 1 if isinstance(v, dict | list) else v) for n, v in choice]
+        words = [redact(str(n + 1 if isinstance(v, dict | list) else v)) for n, v in choice]
         yield "-".join([name, *(re.sub(r"[^\w.-]", "_", word)[:40] for word in words)]), copy
 
 

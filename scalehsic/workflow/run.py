@@ -19,12 +19,10 @@ from scalehsic.engine.output import Output, refuse_unsafe
 from scalehsic.engine.profile import read_profile
 from scalehsic.engine.progress import duration
 from scalehsic.engine.runtime import Runtime
-from scalehsic.errors import BusyError, InputError, RunError, explain, suggest
+from scalehsic.errors import BusyError, InputError, RunError, explain, log, suggest
 from scalehsic.workflow.keys import Keys, stored_key
 from scalehsic.workflow.load import load_workflow, missing_inputs
 from scalehsic.workflow.steps import Reference, Step, Workflow
-
-log = logging.getLogger("scalehsic")
 
 STATE = ".scalehsic"
 Outcome = dict[str, Any]
@@ -189,7 +187,7 @@ class Runner:
         except BusyError:
             raise
         except Exception as error:
-            message, bad_input = explain(error)
+            message, bad_input = explain(error), isinstance(error, InputError)
             self._note(step, status="failed", error=message, bad_input=bad_input)
             log.debug("Step %r failed here:", step.name, exc_info=error)
             return error
@@ -263,4 +261,4 @@ class Runner:
             files.write_whole(self.output / "report.html", draft.read_bytes())
         except Exception as error:  # the results stand, and the next run tries again
             files.remove(self.output / "report.html")
-            log.warning("The results are saved, but not the report: %s", explain(error)[0])
+            log.warning("The results are saved, but not the report: %s", explain(error))

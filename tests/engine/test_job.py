@@ -206,8 +206,8 @@ def test_an_input_that_changes_during_the_job_is_an_error(tmp_path):
 
 
 def test_a_full_disk_is_explained():
-    message, bad_input = sh.errors.explain(OSError(errno.ENOSPC, "No space left", "/data/x"))
-    assert "disk is full at /data/x" in message and not bad_input
+    message = sh.errors.explain(OSError(errno.ENOSPC, "No space left", "/data/x"))
+    assert "disk is full at /data/x" in message
 
 
 def test_bad_input_met_late_keeps_the_checkpoints(resumable, monkeypatch):
