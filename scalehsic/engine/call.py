@@ -20,7 +20,7 @@ _LIBRARIES = ("scalehsic", "numpy", "scipy", "numba", "zarr", "pandas", "xarray"
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Cost:
     """What a job expects of its heavy pass: core-seconds, blocks, and bytes."""
 
     seconds: float
@@ -33,8 +33,8 @@ class Estimate:
 class Planned(BaseException):
     """Ends a dry run at the point where the real work would start."""
 
-    def __init__(self, estimate: Estimate | None) -> None:
-        self.estimate = estimate
+    def __init__(self, cost: Cost | None) -> None:
+        self.cost = cost
 
 
 @dataclass

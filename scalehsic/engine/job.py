@@ -17,7 +17,7 @@ from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source, opened
 from scalehsic.data.source import Source
 from scalehsic.data.store import resumable_array
-from scalehsic.engine.call import Call, Estimate, Planned, current, digest
+from scalehsic.engine.call import Call, Cost, Planned, current, digest
 from scalehsic.engine.dispatch import Dispatcher
 from scalehsic.engine.journal import Journal
 from scalehsic.engine.journal import State as State
@@ -97,15 +97,15 @@ class Job:
         return [self._shared(source) for source in sources] if self.remote else sources
 
     def expect(self, seconds: float, **details: Any) -> None:
-        """Announce the heavy pass, in core-seconds and the other fields of `Estimate`."""
-        estimate = Estimate(seconds, **details)
+        """Announce the heavy pass, in core-seconds and the other fields of `Cost`."""
+        cost = Cost(seconds, **details)
         if self.call.dry_run:
-            raise Planned(estimate)
+            raise Planned(cost)
         self.dispatcher.expected = seconds
         if seconds > _LONG:
             level = logging.WARNING if seconds > 60 * _LONG else logging.INFO
-            how = f" ({estimate.method})" if estimate.method else ""
-            facts = {"facts": asdict(estimate)}
+            how = f" ({cost.method})" if cost.method else ""
+            facts = {"facts": asdict(cost)}
             log.log(level, "Expect about %s on one core%s.", duration(seconds), how, extra=facts)
 
     def require(self, needed: float, what: str) -> None:
@@ -116,6 +116,14 @@ class Job:
                 f"leaves {self.budget / 1e6:,.0f} MB. Raise memory, or choose a method with a "
                 "lower rank."
             )
+
+    def fits_in_memory(self, size: float, share: float = 0.25) -> bool:
+        """Whether `size` bytes that blocks write may stay in memory, or must go to a disk.
+
+        They may if they take at most this `share` of the budget, and if neither another process
+        nor a resumed run will have to read them.
+        """
+        return self.local and size <= share * self.budget
 
     def fold(
         self,
@@ -168,7 +176,7 @@ class Job:
         compress: bool = False,
     ) -> Any:
         """Scratch that blocks read and write by slices: NumPy if that is enough, else zarr."""
-        if self.local and math.prod(shape) * np.dtype(dtype).itemsize < self.budget / 4:
+        if self.fits_in_memory(math.prod(shape) * np.dtype(dtype).itemsize):
             return np.zeros(shape, dtype)
         lengths = tuple(map(int, shape))
         options: Any = {"compress": compress, "fill_value": 0}

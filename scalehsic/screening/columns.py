@@ -13,8 +13,8 @@ from scalehsic.arrays import Codes, Floats, Groups, Indices
 from scalehsic.data.open import open_data
 from scalehsic.data.source import Source
 from scalehsic.data.store import retile
+from scalehsic.engine.blockstore import BlockStore
 from scalehsic.engine.job import Job, State
-from scalehsic.engine.shelf import Shelf
 from scalehsic.features import bins
 from scalehsic.features.order import OrderTally
 from scalehsic.kernels.scaling import MULTISCALE, is_multiscale, resolve_scale
@@ -46,7 +46,7 @@ class Columns:
 
     size: int  # features in a block
     codes: Any  # features × rows
-    shelf: Shelf
+    store: BlockStore
     facts: State  # by feature: rows, rank, bandwidth, self, reason, numeric, and order's evidence
     pooled: Any  # the periodograms of `order.evidence`
     kinds: order.Kinds
@@ -62,14 +62,14 @@ class Columns:
     def side(self, block: int, scale: int) -> Side:
         """The block's features that were not left out."""
         span = self.span(block)
-        whole = Panel(**self.shelf.get((block, scale)))
+        whole = Panel(**self.store.get((block, scale)))
         side = Side(
             whole, self.kinds[span], np.arange(span.start, span.stop), self.codes, self.adjusted
         )
         return side[np.flatnonzero(self.facts["reason"][span] == _KEPT)]
 
     def outlines(self, features: NDArray[np.intp]) -> list[Floats]:
-        return [self.shelf.get((f // self.size, "order"))["all"][f % self.size] for f in features]
+        return [self.store.get((f // self.size, "order"))["all"][f % self.size] for f in features]
 
 
 def _likely_rank(kernel: AnyKernel, m: int) -> int:
@@ -136,12 +136,12 @@ def prepare(
         source = open_data(copy)
     chunks = size if size % 16 or size * m <= 2**22 else 16, min(m, READ_ROWS)
     codes = job.array(f"{name}-codes", (p, m), np.uint16, chunks, compress=source.sparse)
-    shelf = Shelf(job, f"{name}-panels", 4 * p * min(m, bins.EXACT_ROWS) * (plan.rank + 4))
-    task = _Task(source, categories, kernels, plan, groups, codes, shelf)
+    store = BlockStore(job, f"{name}-panels", 4 * p * min(m, bins.EXACT_ROWS) * (plan.rank + 4))
+    task = _Task(source, categories, kernels, plan, groups, codes, store)
     parts = job.collect(f"Factoring {name}", task, range(-(-p // size)))
     pooled = sum(part.pop("pooled") for part in parts)
     facts = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-    return Columns(size, codes, shelf, facts, pooled, np.zeros(p, np.int8))
+    return Columns(size, codes, store, facts, pooled, np.zeros(p, np.int8))
 
 
 def _retile(source: Source, target: Any, budget: int, _: int) -> None:
@@ -156,7 +156,7 @@ class _Task:
     plan: Plan
     groups: Any
     codes: Any
-    shelf: Shelf
+    store: BlockStore
 
     def __call__(self, block: int) -> State:
         (m, p), plan = self.source.shape, self.plan
@@ -197,11 +197,11 @@ class _Task:
         reasons, bandwidths, by_feature = zip(*found, strict=True)
         panels = [Panel.of(features) for features in zip(*by_feature, strict=True)]
         for scale, each in enumerate(panels):
-            self.shelf.put((block, scale), vars(each))
+            self.store.put((block, scale), vars(each))
         if plan.ordered:
-            self.shelf.put((block, "order"), {"all": tally.finish()[1].astype(np.float32)})
+            self.store.put((block, "order"), {"all": tally.finish()[1].astype(np.float32)})
             values = adjustable_values(levels.values, levels.counts)
-            self.shelf.put((block, "values"), {"all": values})
+            self.store.put((block, "values"), {"all": values})
         rows = m - levels.counts[:, 0]
         return {
             "rows": rows,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from scalehsic.arrays import Floats, Indices, pack
-from scalehsic.engine.shelf import Shelf
+from scalehsic.engine.blockstore import BlockStore
 from scalehsic.nulls import order
 from scalehsic.screening import fdr
 from scalehsic.screening.pairs import CANDIDATE, Pairing, Tile
@@ -40,7 +40,7 @@ class ListBand:
     """Makes one band's rows of `pairs`: as Arrow tables, or as a Parquet file in `folder`."""
 
     pairing: Pairing
-    candidates: Shelf
+    candidates: BlockStore
     qvalues: Floats
     names: tuple[Sequence[str], Sequence[str]]
     bands: Sequence[Band]
@@ -100,7 +100,7 @@ class FillMatrix:
     """Writes one tile, and its mirror image, into NumPy or zarr arrays chunked by tile."""
 
     pairing: Pairing
-    cells: Shelf
+    cells: BlockStore
     qvalues: Floats
     targets: Mapping[str, Any]
 

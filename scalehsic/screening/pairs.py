@@ -9,8 +9,8 @@ import numpy as np
 
 from scalehsic.arrays import Groups
 from scalehsic.data.source import Source
+from scalehsic.engine.blockstore import BlockStore
 from scalehsic.engine.job import Job, State
-from scalehsic.engine.shelf import Shelf
 from scalehsic.features.blocks import BlockPairs
 from scalehsic.nulls import order
 from scalehsic.nulls.combine import log_combined
@@ -152,8 +152,8 @@ class ScoreTile:
 
     pairing: Pairing
     level: float  # the p-value above which no pair can be a discovery
-    candidates: Shelf
-    cells: Shelf | None
+    candidates: BlockStore
+    cells: BlockStore | None
 
     def __call__(self, tile: Tile) -> State:
         found = self.pairing.score(tile, math.log(self.level))

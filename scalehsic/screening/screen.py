@@ -11,8 +11,8 @@ from upath import UPath
 
 from scalehsic.arrays import Floats
 from scalehsic.data.source import Source
+from scalehsic.engine.blockstore import BlockStore
 from scalehsic.engine.job import Job
-from scalehsic.engine.shelf import Shelf
 from scalehsic.errors import InputError
 from scalehsic.features.blocks import BlockPairs
 from scalehsic.features.groups import read_groups
@@ -67,8 +67,8 @@ def screen(
             disk=2 * m * sum(shape) + (48 * dense + 2) * pairs,
         )
         pairing = pair_up(job, sources, kernels, rows, labels, plan)
-        candidates = Shelf(job, "candidates", CANDIDATE.itemsize * pairs / 4)
-        tiles = Shelf(job, "cells", 20 * pairs) if dense else None
+        candidates = BlockStore(job, "candidates", CANDIDATE.itemsize * pairs / 4)
+        tiles = BlockStore(job, "cells", 20 * pairs) if dense else None
         task = ScoreTile(pairing, fdr, candidates, tiles)
         counts = job.fold("Testing pairs", task, pairing.tiles, add_counts)["counts"]
 
@@ -77,8 +77,8 @@ def screen(
         least = int(passed[0]) if len(passed) else len(counts)
         found = int(counts[least:].sum())
         listed = min(found, top or found)
-        small = 28 * cells * dense + 300 * listed < job.budget / 2
-        if folder is None and not (job.local and small and (tiles is None or tiles.in_memory)):
+        small = job.fits_in_memory(28 * cells * dense + 300 * listed, share=0.5)
+        if folder is None and not (small and (tiles is None or tiles.in_memory)):
             folder = outputs.enter_context(job.output(None))
         names = list(sources[0].columns), list(sources[-1].columns)
         bands = discoveries.bands(counts, least, listed, job.budget)
@@ -124,7 +124,7 @@ def _matrix(
     job: Job | None,
     folder: UPath | None,
     pairing: Pairing,
-    cells: Shelf,
+    cells: BlockStore,
     qvalues: Floats,
     coordinates: screen_store.Coordinates,
 ) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def adjust(job: Job, table: Columns, name: str, groups: Any) -> Columns:
 def _block(table: Columns, groups: Any, target: Any, block: int) -> None:
     span, window = table.span(block), slice(0, target.shape[1])
     codes, labels = np.array(table.codes[span, window]), None if groups is None else groups[window]
-    values = table.shelf.get((block, "values"))["all"]
+    values = table.store.get((block, "values"))["all"]
     ordered = table.facts["numeric"][span] & (table.kinds[span] > order.UNORDERED)
     wanted = np.flatnonzero(ordered & values.any(1))
     for some in pack(np.full(len(wanted), window.stop), 2**20):

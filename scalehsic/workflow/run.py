@@ -166,7 +166,7 @@ class Runner:
                     self._call(step, runtime, Call(dry_run=True))
                     outcome["seconds"] = time.monotonic() - began  # too small to have a plan
             except Planned as planned:
-                outcome |= plain(asdict(planned.estimate)) if planned.estimate else {}
+                outcome |= plain(asdict(planned.cost)) if planned.cost else {}
             except InputError as error:
                 outcome = {"status": "failed", "error": str(error), "bad_input": True}
             self.outcomes[name] = {"task": step.task.name} | outcome
