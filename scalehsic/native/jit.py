@@ -1,4 +1,4 @@
-"""numba's options, set once."""
+"""Compiling loops with numba: its options, and a disk cache that nodes can share."""
 
 import gc
 import sys
@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.registry import cpu_target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,14 +43,20 @@ def _stamp(module: str) -> int:
     return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
 
 
+@cache
+def _target() -> int:
+    """A checksum of what the machine code depends on: the processor's features, and numba."""
+    context: Any = cpu_target.target_context
+    return zlib.crc32(repr((context.codegen().magic_tuple(), numba.__version__)).encode())
+
+
 class _Loop:
     """A function that numba compiles, or loads from its cache, at the first call."""
 
     def __init__(self, function: Callable[..., Any], signature: str, fastmath: Any) -> None:
         self.function, self.signature, self.fastmath = function, signature, fastmath
+        self.source = _stamp(function.__module__)
         self.dispatcher: Any = None
-        # numba's cache notices a change to a function's own file, but not to its helpers'.
-        function.__qualname__ = f"{function.__name__}_{_stamp(function.__module__):x}"
 
     def __call__(self, *arguments: Any) -> Any:
         if self.dispatcher is None:
@@ -57,7 +64,7 @@ class _Loop:
             gc.disable()  # numba makes millions of objects, and searching them takes a fifth longer
             try:
                 self.dispatcher = self._compile(cache=True)
-            except RuntimeError:  # a read-only install with no home has nowhere to cache
+            except Exception:  # a cache that is read-only, full or damaged; other errors recur
                 self.dispatcher = self._compile(cache=False)
             finally:
                 if collecting:
@@ -65,6 +72,10 @@ class _Loop:
         return self.dispatcher(*arguments)
 
     def _compile(self, cache: bool) -> Any:
+        # numba names the cache's files after the function. By itself it misses a change to a
+        # helper in another file, and it numbers the versions for different processors in one
+        # index without a lock, so that a node can load another's code and die of SIGILL.
+        self.function.__qualname__ = f"{self.function.__name__}_{self.source:x}_{_target():x}"
         return _jit(self.signature, cache=cache, fastmath=self.fastmath)(self.function)
 
 
