@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 import zipfile
 from dataclasses import replace
 from functools import partial
@@ -15,13 +14,14 @@ from upath import UPath
 
 from scalehsic.data.arrays import check_layout
 from scalehsic.data.deferred import Deferred, settle
+from scalehsic.data.identity import download, is_web, stamp
 from scalehsic.data.readers import Flattened, NpyFile
 from scalehsic.data.request import Request
 from scalehsic.data.saved import open_saved, record_of
 from scalehsic.data.source import Source, Table
-from scalehsic.data.store import location, stamp
+from scalehsic.data.store import location
 from scalehsic.errors import InputError, redact
-from scalehsic.files import is_local, temporary
+from scalehsic.files import is_local
 
 Opened = tuple[Source, Request]  # the whole input, and what is left of the request
 
@@ -48,11 +48,10 @@ def open_path(given: Any, request: Request) -> Opened:
         raise InputError(f"{name} cannot be opened: {error}") from error
     path = UPath(Path(path.path).expanduser().absolute()) if is_local(path) else path
     try:
-        if not name or not path.exists():
+        path.fs.invalidate_cache()
+        readable = download(path) if is_web(path) else path  # a server may allow no seeking
+        if not name or not readable.exists():
             raise InputError(f"{name or 'An empty path'} does not exist.{_nearby(path)}")
-        readable = path
-        if path.protocol in ("http", "https"):  # which has no listings, and may allow no seeking
-            readable = UPath(_local(path, name.rstrip("/").rpartition("/")[2]))
         source, request = _reader(readable, name)(readable, name, request)
     except (OSError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{name} cannot be read: {str(error).replace(str(given), name)}") from None
@@ -94,13 +93,9 @@ def _reader(path: UPath, name: str) -> Any:
     return readers[suffix]
 
 
-def _local(path: UPath, name: str | None = None) -> str:
+def _local(path: UPath) -> str:
     """The path of a local copy, for the libraries that seek all over a file."""
-    if is_local(path):
-        return path.path
-    copy = Path(tempfile.mkdtemp(dir=temporary().path), name or path.name)
-    path.fs.get_file(path.path, str(copy))
-    return str(copy)
+    return (path if is_local(path) else download(path)).path
 
 
 def _text(path: UPath, name: str, request: Request) -> Opened:

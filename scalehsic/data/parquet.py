@@ -15,11 +15,11 @@ from upath import UPath
 from scalehsic.data import deferred
 from scalehsic.data.batches import Batches, gather
 from scalehsic.data.columns import Columns, Locate
+from scalehsic.data.identity import stamp
 from scalehsic.data.labels import distinct
 from scalehsic.data.numerals import Numerals
 from scalehsic.data.request import Request
 from scalehsic.data.source import Source
-from scalehsic.data.store import stamp
 from scalehsic.errors import InputError
 from scalehsic.files import is_local
 

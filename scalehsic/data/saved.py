@@ -17,19 +17,18 @@ import numpy as np
 from upath import UPath
 
 from scalehsic.arrays import pack
+from scalehsic.data.identity import listing, stamp
 from scalehsic.data.labels import Grid, Labels, Names, Text, as_text
 from scalehsic.data.readers import Flattened
 from scalehsic.data.source import Source, Table
 from scalehsic.data.store import (
     Growing,
     create_array,
-    listing,
     open_array,
     resumable_array,
     retile,
-    stamp,
 )
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, redact
 from scalehsic.files import remove_drafts
 
 FORMAT = 1
@@ -124,7 +123,7 @@ def record_of(path: UPath) -> dict[str, Any] | None:
 
 
 def open_saved(path: UPath, name: str | None = None) -> Source:
-    name, record = name or str(path), record_of(path)
+    name, record = name or redact(str(path)), record_of(path)
     if record is None:
         raise InputError(f"{path} is missing, or was never finished. Make it again.")
     if record.get("format") != FORMAT:
@@ -154,7 +153,7 @@ def open_saved(path: UPath, name: str | None = None) -> Source:
         grid=grid,
         sparse=bool(record.get("edges")),
         identity=partial(stamp, path),
-        origin=str(path),
+        origin=redact(str(path)),
         aside=aside,
         faults=faults,
         notes=tuple(record.get("notes", ())),

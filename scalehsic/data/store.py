@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +22,9 @@ def location(path: UPath | str, read_only: bool = False) -> Any:
         return path
     if is_local(path):
         return LocalStore(path.path, read_only=read_only)
-    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=read_only)
+    # A cached listing would hide what another process has written since.
+    options = {**path.storage_options, "use_listings_cache": False}
+    return FsspecStore.from_url(str(path), options, read_only=read_only)
 
 
 def create_array(
@@ -66,21 +67,6 @@ def resumable_array(
     if (path / "zarr.json").exists():
         return open_array(path, writable=True)
     return create_array(path, shape, dtype, chunks, **options)
-
-
-def listing(path: UPath) -> list[tuple[str, int, str]]:
-    """The name, size and version of a file, or of every file in a folder."""
-    path.fs.invalidate_cache()
-    found = path.fs.find(path.path, detail=True)
-    return [
-        (name.removeprefix(path.path), info["size"], str(info.get("ETag") or info.get("mtime")))
-        for name, info in sorted(found.items())
-    ]
-
-
-def stamp(path: UPath, *options: object) -> str:
-    """A digest that changes whenever anything under `path` is written, or the options change."""
-    return hashlib.sha256(repr((path.name, listing(path), options)).encode()).hexdigest()[:32]
 
 
 class Growing:

@@ -17,10 +17,10 @@ from upath import UPath
 from scalehsic.data.batches import Batches, gather
 from scalehsic.data.columns import Columns, Locate
 from scalehsic.data.dialect import SPACE, Dialect, records, sniff
+from scalehsic.data.identity import stamp
 from scalehsic.data.numerals import Cells, Numerals
 from scalehsic.data.request import Request
 from scalehsic.data.source import Source
-from scalehsic.data.store import stamp
 from scalehsic.data.words import MISSING
 from scalehsic.errors import InputError
 

@@ -1,36 +1,21 @@
 """Cache keys. A step's key covers what decides its answer, and nothing about where it runs."""
 
-import hashlib
 from functools import cache
 
 from upath import UPath
 
-from scalehsic.data.store import listing
+from scalehsic.data.identity import fingerprint
 from scalehsic.engine.call import algorithm, digest
 from scalehsic.engine.marker import files_of, read_marker
 from scalehsic.errors import InputError
-from scalehsic.files import is_local, locate, names_in
+from scalehsic.files import names_in
 from scalehsic.workflow.steps import Reference, Step, Workflow
-
-_READ = 2**26  # bytes. Up to this, the content is hashed, so a fresh copy of a file is no change.
-
-
-def content(location: str) -> str:
-    """Changes when anything at `location` does. Large inputs are listed, not read."""
-    path = locate(location)
-    files = listing(path)
-    if not files:
-        raise InputError(f"there is no {path}.")
-    if not is_local(path) or sum(size for _, size, _ in files) > _READ:
-        return digest(files)
-    hashes = (hashlib.sha256(UPath(path.path + name).read_bytes()) for name, _, _ in files)
-    return digest([(name, h.hexdigest()) for (name, _, _), h in zip(files, hashes, strict=True)])
 
 
 class Keys:
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
-        self.content = cache(content)
+        self.content = cache(fingerprint)
         self.known: dict[str, str] = {}
 
     def of(self, step: Step) -> str:
