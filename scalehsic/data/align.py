@@ -34,7 +34,20 @@ def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Sour
     rows = dict(zip(map(id, labelled), _join(labelled, labelled.index(leader), align), strict=True))
     # An input without labels goes row for row with the first that has them.
     _check_lengths([labelled[0], *(source for source in sources if id(source) not in rows)])
-    return [source.select(rows.get(id(source), rows[id(labelled[0])])) for source in sources]
+    return [_kept(source, rows.get(id(source), rows[id(labelled[0])])) for source in sources]
+
+
+def _kept(source: Source, rows: np.ndarray) -> Source:
+    """A view of these rows, with a remark that names the others."""
+    lost = np.setdiff1d(np.arange(source.shape[0]), rows, assume_unique=True)
+    if len(lost):
+        names = lost[:5] if source.row_labels is None else source.row_labels[lost[:5]]
+        note = (
+            f"{len(lost):,} of its {source.shape[0]:,} rows have no match and are left out: "
+            f"{', '.join(map(str, names))}{', ...' if len(lost) > 5 else '.'}"
+        )
+        source = source.described(notes=(*source.table.notes, note))
+    return source.select(rows)
 
 
 def _same(sources: list[Source]) -> bool:

@@ -127,7 +127,8 @@ class Source:
         table, names = self.table, self.table.names or ()
         aside = [(j, why) for j, why in table.aside.items() if j not in self._columns]
         left = [remark(names[j], why) for j, why in aside[:10]]
-        more = [f"So are {len(aside) - 10:,} more."] if len(aside) > 10 else []
+        rest = ", ".join(repr(names[j]) for j, _ in aside[10:])
+        more = [f"These columns are left out too: {rest}."] if rest else []
         return [*table.notes, *left, *more]
 
     def select(self, rows: Key | None = None, columns: Key | None = None) -> Source:
@@ -271,6 +272,13 @@ class Source:
             f"{self.name}: column {name!r} is infinite in row {row} (counting from 0). "
             "Replace it with a number, or with NaN or an empty cell to leave the row out."
         )
+
+
+def remarks_on(sources: Sequence[Source]) -> list[str]:
+    """The remarks on a task's inputs, each under its input's name if there are several."""
+    if len(sources) == 1:
+        return sources[0].remarks()
+    return [f"{source.name}: {remark}" for source in sources for remark in source.remarks()]
 
 
 def _some_labels(labels: Labels, rows: Index) -> Text:

@@ -46,6 +46,7 @@ class Call:
     repeatable: bool = True  # the arguments and inputs say all: no function or model object
     started: float = field(default_factory=time.time)
     inputs: dict[str, Any] = field(default_factory=dict)  # name -> Source
+    remarks: list[str] = field(default_factory=list)  # what reading them chose or left out
     passes: dict[str, dict[str, float]] = field(default_factory=dict)
     unsaved: list[Any] | None = None  # if a list: checkpoints to clear once the result is saved
     worker_peak: int = 0

@@ -15,7 +15,7 @@ from upath import UPath
 from scalehsic import files
 from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source, opened
-from scalehsic.data.source import Source
+from scalehsic.data.source import Source, remarks_on
 from scalehsic.data.store import resumable_array
 from scalehsic.engine.call import Call, Cost, Planned, current, digest
 from scalehsic.engine.dispatch import Dispatcher
@@ -90,10 +90,8 @@ class Job:
             sources.append(source := as_source(given, name, self._scratch.workdir, self.budget))
             if source.origin and not source.in_memory:
                 self._stamps.append((source, source.fingerprint()))
-            if source.origin:
-                for remark in source.remarks():
-                    log.info("%s: %s", source.name, remark)
         sources = match_rows(sources, align)
+        self.call.remarks += [r for r in remarks_on(sources) if r not in self.call.remarks]
         return [self._shared(source) for source in sources] if self.remote else sources
 
     def expect(self, seconds: float, **details: Any) -> None:

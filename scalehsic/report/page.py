@@ -74,7 +74,7 @@ def write_page(
 
 def _section(template: jinja2.Template, result: Any, room: int) -> str:
     """A result's part of the page. To fit, it lists fewer pairs, and then drops figures."""
-    parts, screen = result.describe(), result.kind == "screen"
+    parts, screen = [*result.describe(), *result.remarks], result.kind == "screen"
     if screen:  # its tables, and the sentences that lead to them, give way to the searchable one
         tables = [k for k, part in enumerate(parts) if hasattr(part, "columns")]
         parts = [part for k, part in enumerate(parts) if k not in tables and k + 1 not in tables]

@@ -2,14 +2,14 @@
 
 import dataclasses
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from upath import UPath
 
-from scalehsic.engine.call import plain
+from scalehsic.engine.call import current, plain
 from scalehsic.engine.job import start
 from scalehsic.engine.marker import FORMAT, files_of, read_marker, write_marker
 from scalehsic.errors import InputError
@@ -31,11 +31,19 @@ def _is_brief(value: Any) -> bool:
     return spec or value is None or isinstance(value, int | float | str | np.generic)
 
 
+def _remarks() -> list[str]:
+    call = current.get()
+    return list(call.remarks) if call else []
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """The base of all results. A field with `metadata={"stored": False}` is not written."""
 
     kind: ClassVar[str]
+
+    # How the inputs were read, and every column and row that reading them left out.
+    remarks: list[str] = field(default_factory=_remarks, kw_only=True)
 
     def __init_subclass__(cls) -> None:
         # @dataclass leaves these alone if the class has its own.
@@ -51,10 +59,10 @@ class Result:
         return {n: plain(v) for n, v in values.items() if n[0] != "_" and _is_brief(v)}
 
     def __repr__(self) -> str:
-        return views.as_text(self.describe())
+        return views.as_text([*self.describe(), *self.remarks])
 
     def _repr_html_(self) -> str:
-        return views.as_html(self.describe())
+        return views.as_html([*self.describe(), *self.remarks])
 
     def write(self, folder: UPath) -> None:
         """Write the fields into a staging folder. Subclasses add their large parts."""

@@ -40,7 +40,6 @@ class ScreenResult(Result):
     top: int | None
     rows: str  # the null used: "independent", "series", or "mixed" if it varies by pair
     reason: str
-    remarks: list[str]  # how the input was read, where that was a choice
     groups: int | None
     pvalue_histogram: dict[str, NDArray[Any]] = field(repr=False)  # log10_pvalue and count
     _features: dict[str, NDArray[Any]]
@@ -155,7 +154,6 @@ class ScreenResult(Result):
             ("features", f"{len(self._features['name']):,}"),
             *([("left out", "; ".join(left_out))] if left_out else []),
             ("null", f"{self.rows} ({self.reason})"),
-            *self.remarks,
         ]
         if self.discoveries:
             lines += ["The strongest evidence:", _shown(self.top_pairs(10))]

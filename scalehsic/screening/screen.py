@@ -106,7 +106,6 @@ def screen(
             top=top,
             rows=account.null_used(pairing),
             reason=pairing.reason + account.window_note(pairing),
-            remarks=[remark for source in sources for remark in source.remarks()],
             groups=None if labels is None else int(labels.max()) + 1,
             pvalue_histogram=account.histogram(counts),
             _features=account.features(pairing, sources, kernels),

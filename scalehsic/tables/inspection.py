@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scalehsic.arrays import pack
+from scalehsic.data.gaps import telling_gaps
 from scalehsic.data.source import Source
 from scalehsic.data.store import tiles
 from scalehsic.data.words import LABELS
@@ -99,7 +100,8 @@ def survey(job: Job, source: Source) -> Inspection:
         timed=source.timed,
         labels=None if labels is None else [*labels[:-1][:2], labels[-1]],
         grid=dict(zip(grid.dims, grid.shape, strict=True)) if grid else None,
-        notes=source.remarks() + _advice(source),
+        notes=source.remarks() + telling_gaps([source]) + _advice(source),
+        remarks=[],  # they are among the notes
         features=features,
     )
 

@@ -9,7 +9,7 @@ from scalehsic.data.deferred import BUDGET, Deferred
 from scalehsic.data.open import opened
 from scalehsic.data.request import Request, pick
 from scalehsic.data.saved import open_saved, record_of, save_source
-from scalehsic.data.source import Source
+from scalehsic.data.source import Source, remarks_on
 from scalehsic.engine.job import Job
 from scalehsic.files import remove
 from scalehsic.results.base import Result, load
@@ -68,6 +68,6 @@ def store(job: Job, data: Any, out: Any) -> Ingested:
             copy = source.view(source.copy(folder, job.budget))
         else:
             copy = save_source(source, folder, job.budget)
-        Ingested(*copy.shape, copy).write(folder)
+        Ingested(*copy.shape, copy, remarks=remarks_on([copy])).write(folder)
     result: Ingested = load(out)
     return result

@@ -7,6 +7,7 @@ import xarray as xr
 
 import scalehsic as sh
 from scalehsic.data import batches, deferred, saved
+from scalehsic.data.gaps import telling_gaps
 from scalehsic.tables import simulation
 
 
@@ -86,3 +87,46 @@ def test_inspect_counts_what_will_be_read(tmp_path):
     assert (found.missing, found.constant, found.labels) == (1, 1, ["p", "q", "r"])
     assert found.features.loc[0, ["least", "most"]].tolist() == [-2.25, 1.5]
     assert "semicolons, with decimal commas" in str(found)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        sh.hsic,
+        sh.independence_test,
+        sh.screen,
+        sh.supervised_pca,
+        lambda x, y, **options: sh.select_features(x, y, k=1, **options),
+        lambda x, y, **options: sh.kernel_cca([x, y], **options),
+    ],
+)
+def test_what_is_left_out_is_named_in_every_view(task, tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(60, 2)), [f"s{i}" for i in range(60)], ["a", "b"])
+    result = task(x.assign(barcode=x.index + "-1"), x.a[2:] ** 2, align="inner")
+    result.save(tmp_path / "saved")
+    for text in (result, result.summary(), result._repr_html_(), sh.load(tmp_path / "saved")):
+        assert "barcode" in str(text)
+        assert "2 of its 60 rows have no match and are left out: s0, s1." in str(text)
+
+
+def test_inspect_names_gaps_that_follow_another_column():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(9000, 3)), columns=["age", "refund", "pension"])
+    table["status"] = rng.choice(["left", "stayed"], 9000, p=[0.1, 0.9])
+    table["lost"] = np.where(rng.random(9000) < 0.3, np.nan, 1.0)
+    table.loc[table.status == "stayed", "refund"] = np.nan
+    table.loc[table.age + rng.normal(size=9000) < 0, "pension"] = np.nan
+    assert [note.partition(". ")[0] for note in sh.inspect(table).notes] == [
+        "Whether 'refund' is missing depends on 'status'",
+        "Whether 'pension' is missing depends on 'age'",
+    ]
+
+
+@pytest.mark.parametrize("m", [30, 150, 3000])
+def test_gaps_at_random_are_not_named(m):
+    rng = np.random.default_rng(m)
+    for _ in range(10):
+        values = rng.normal(size=(m, 20)).round(rng.integers(3))
+        values[rng.random(values.shape) < rng.random(20)] = np.nan
+        assert not telling_gaps([sh.open_data(values)])
