@@ -1,18 +1,23 @@
-"""The few file operations that must behave alike on a disk and in an object store."""
+"""The few file operations that must behave alike on a disk, on NFS and in an object store."""
 
 import atexit
 import os
 import secrets
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from glob import has_magic
 from pathlib import Path
 from typing import Any
 
 from upath import UPath
 
 from scalehsic.errors import InputError
+
+# NFS does not delete a file that is still open. It gives it such a name until it is closed.
+DELETED_ON_NFS = ".nfs"
 
 
 def locate(path: Any) -> UPath:
@@ -40,43 +45,91 @@ def make_folder(path: UPath) -> UPath:
 
 
 def names_in(folder: UPath) -> set[str]:
+    """The names of the files and folders that are in `folder` now. It need not exist.
+
+    Use this and `files_under`, and not `UPath.glob`, which in an object store reads the folder's
+    own name as a pattern too.
+    """
     folder.fs.invalidate_cache()
     try:
         found = folder.fs.ls(folder.path, detail=False)
     except FileNotFoundError:
         return set()
     inside = folder.path.rstrip("/")
-    return {name.rstrip("/").rpartition("/")[2] for name in found if name.rstrip("/") != inside}
+    names = (name.rstrip("/").rpartition("/")[2] for name in found if name.rstrip("/") != inside)
+    return {name for name in names if not name.startswith(DELETED_ON_NFS)}
 
 
-def write_whole(path: UPath, content: bytes) -> None:
-    """Write a file so that a reader, or a crash, finds the old content or all of the new."""
-    if not is_local(path):
-        path.fs.pipe_file(path.path, content)
-        return
-    draft = Path(make_folder(path.parent).path, f".{path.name}.draft")
+def files_under(folder: UPath) -> list[str]:
+    """The files at any depth in `folder`, as sorted relative paths. A link counts as a file."""
+    start = len(folder.path.rstrip("/")) + 1
+    if not is_local(folder):
+        folder.fs.invalidate_cache()
+        found = folder.fs.find(folder.path)  # which gives an empty folder's own name
+        return sorted(path[start:] for path in found if path[start:] and path[-1] != "/")
+    return sorted(
+        f"{parent}/{name}"[start:]
+        for parent, folders, names in os.walk(folder.path)
+        for name in [*names, *(name for name in folders if Path(parent, name).is_symlink())]
+        if not name.startswith(DELETED_ON_NFS)
+    )
+
+
+@contextmanager
+def replacing(path: UPath) -> Iterator[Path]:
+    """A local draft that becomes `path` at the end, so that no one sees a half-written file."""
+    folder = make_folder(path.parent) if is_local(path) else temporary()
+    draft = Path(folder.path, f".{unique()}.draft")
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path.path)
+        yield draft
+        if is_local(path):
+            sync(draft)
+            draft.replace(path.path)
+        else:
+            path.fs.put_file(str(draft), path.path)
     finally:
         draft.unlink(missing_ok=True)
 
 
+def write_whole(path: UPath, content: bytes) -> None:
+    """Write a file so that a reader, or a crash, finds the old content or all of the new."""
+    if is_local(path):
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+    else:
+        path.fs.pipe_file(path.path, content)
+
+
+def sync(path: Path) -> None:
+    """Have a file or a folder's entries on the disk, in case the power fails."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def remove(path: UPath) -> None:
-    """Delete a file or a tree, if it is there."""
+    """Delete a file or a tree, if it is there. On NFS, the folders of open files stay behind."""
     with suppress(FileNotFoundError):
         if not is_local(path):
-            path.fs.invalidate_cache()
-            # By exact names, since fsspec's recursive rm reads * and [ in a path as a pattern.
-            if files := path.fs.find(path.path):
-                path.fs.rm(files)
+            _remove_objects(path)
         elif path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path.path)
+            shutil.rmtree(path.path, ignore_errors=True)
+            if files_under(path):
+                shutil.rmtree(path.path)  # to learn why
         else:
             path.unlink()
+
+
+def _remove_objects(path: UPath) -> None:
+    path.fs.invalidate_cache()
+    names = path.fs.find(path.path)
+    # rm deletes a thousand objects a request, but would take "q[1]" as a pattern and delete "q1".
+    if plain := [name for name in names if not has_magic(name)]:
+        path.fs.rm(plain)
+    for name in filter(has_magic, names):
+        path.fs.rm_file(name)
 
 
 def remove_drafts(folder: UPath) -> None:

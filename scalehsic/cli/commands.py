@@ -189,11 +189,13 @@ def _run(task: Task, /, **options: Any) -> None:
             _show(task.run(values | {"runtime": runtime}, Call()), options)
             return
 
-        from scalehsic.engine.output import refuse_unsafe, workdir_beside
+        from scalehsic.engine.guards import refuse_loss, refuse_overlap
+        from scalehsic.engine.output import workdir_beside
         from scalehsic.files import locate
 
         out = locate(FOLDER.check("--out", options["out"]))
-        refuse_unsafe(out, [source.origin for source in sources if source.origin])
+        refuse_overlap(out, [source.origin for source in sources if source.origin])
+        refuse_loss(out, task.kind)
         with nullcontext(runtime.workdir) if runtime.workdir else workdir_beside(out) as workdir:
             values["runtime"] = replace(runtime, workdir=workdir)
             _show(task.run_into(out, values, Call()), options)

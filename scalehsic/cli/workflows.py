@@ -1,6 +1,7 @@
 """The commands that take a workflow file."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def _load(options: dict[str, Any]) -> Any:
     return load_workflow(options["workflow"], options["changes"])
 
 
-def _table(steps: dict[str, dict[str, Any]], columns: dict[str, Any]) -> None:
+def _table(steps: Mapping[str, Mapping[str, Any]], columns: dict[str, Any]) -> None:
     rows = [["step", *(heading for heading, _ in columns.values()), ""]]
     for name, step in steps.items():
         cells = [
@@ -119,7 +120,8 @@ def submit(**options: Any) -> None:
         from scalehsic.engine import slurm
         from scalehsic.engine.profile import read_profile
         from scalehsic.workflow.load import missing_inputs
-        from scalehsic.workflow.run import STATE, Runner
+        from scalehsic.workflow.record import STATE
+        from scalehsic.workflow.run import Runner
 
         workflow, cluster = _load(options), options["cluster"]
         if cluster is None or (profile := read_profile(cluster)).kind != "slurm":

@@ -52,6 +52,11 @@ class Call:
     worker_peak: int = 0
     checkpoint_seconds: float = 0.0
 
+    @property
+    def origins(self) -> list[str]:
+        """The paths and URLs that the inputs came from."""
+        return [source.origin for source in self.inputs.values() if source.origin]
+
     def count(self, label: str, blocks: int, resumed: int, seconds: float) -> None:
         entry = self.passes.setdefault(label, {"blocks": 0, "resumed": 0, "seconds": 0.0})
         entry["blocks"] += blocks

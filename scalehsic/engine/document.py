@@ -11,7 +11,8 @@ from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from scalehsic.errors import InputError, suggest
 
-MAX_BYTES, MAX_VALUES, MAX_DEPTH = 500_000, 200_000, 20
+# Limits far above any workflow that a person writes. All but the first count each use of an alias.
+MAX_BYTES, MAX_VALUES, MAX_CHARACTERS, MAX_DEPTH = 500_000, 200_000, 10_000_000, 20
 
 
 class Located(InputError):
@@ -58,19 +59,32 @@ class Section(dict[str, Any]):
 
 
 def parse(text: str, name: str, lines: bool = True) -> Any:
+    """YAML as lists, `Section`s and plain values. Errors start with `name`, and with the line."""
     yaml = YAML(typ="safe", pure=True)
-    values = 0
+    values = characters = nesting = 0
 
     def place(mark: Any) -> str:
         return f"{name}:{mark.line + 1}" if lines else name
 
+    def compose(parent: Any, index: Any, compose_node: Any = yaml.composer.compose_node) -> Any:
+        nonlocal nesting
+        if (nesting := nesting + 1) > MAX_DEPTH + 1:  # deep nesting is slow to read to its end
+            raise Located(f"{place(parent.start_mark)}: nested past {MAX_DEPTH} levels.")
+        node = compose_node(parent, index)
+        nesting -= 1
+        return node
+
     def build(node: Any, depth: int) -> Any:
-        nonlocal values
-        values += 1
+        nonlocal values, characters
         here = place(node.start_mark)
-        if values > MAX_VALUES or depth > MAX_DEPTH:
-            limits = f"{MAX_VALUES:,} values and {MAX_DEPTH} levels"
-            raise Located(f"{here}: with its aliases written out, the file goes past {limits}.")
+        texts = [key for key, _ in node.value] if isinstance(node, MappingNode) else [node]
+        values += 1
+        characters += sum(len(text.value) for text in texts)
+        if values > MAX_VALUES or characters > MAX_CHARACTERS or depth > MAX_DEPTH:
+            raise Located(
+                f"{here}: with its aliases written out, the file goes past {MAX_VALUES:,} values, "
+                f"{MAX_CHARACTERS:,} characters or {MAX_DEPTH} levels."
+            )
         if isinstance(node, SequenceNode):
             return [build(item, depth + 1) for item in node.value]
         if not isinstance(node, MappingNode):
@@ -94,14 +108,11 @@ def parse(text: str, name: str, lines: bool = True) -> Any:
                 section[key], section.places[key] = base[key], base.places[key]
         return section
 
+    if text.count(",") > MAX_VALUES:  # reading that many takes ten seconds
+        raise Located(f"{name}: the file goes past {MAX_VALUES:,} values.")
     try:
-        depth = 0
-        for event in yaml.parse(text):  # stops early: deep nesting is slow to read to its end
-            kind = type(event).__name__
-            depth += kind.endswith("StartEvent") - kind.endswith("EndEvent")
-            if depth > MAX_DEPTH + 2:
-                raise Located(f"{place(event.start_mark)}: nested past {MAX_DEPTH} levels.")
-        root = YAML(typ="safe", pure=True).compose(text)
+        yaml.composer.compose_node = compose
+        root = yaml.compose(text)
         return None if root is None else build(root, 0)
     except MarkedYAMLError as error:
         context = (

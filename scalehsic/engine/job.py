@@ -19,9 +19,10 @@ from scalehsic.data.source import Source, remarks_on
 from scalehsic.data.store import resumable_array
 from scalehsic.engine.call import Call, Cost, Planned, current, digest
 from scalehsic.engine.dispatch import Dispatcher
+from scalehsic.engine.guards import refuse_loss, refuse_overlap
 from scalehsic.engine.journal import Journal
 from scalehsic.engine.journal import State as State
-from scalehsic.engine.output import Output, refuse_unsafe
+from scalehsic.engine.output import Output
 from scalehsic.engine.progress import Progress, duration
 from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, budget, parse_memory
 from scalehsic.engine.scratch import Scratch
@@ -186,14 +187,16 @@ class Job:
         return files.make_folder(self._scratch.home / self._scratch.name(word))
 
     @contextmanager
-    def output(self, out: Any) -> Iterator[UPath]:
+    def output(self, out: Any, kind: str = "") -> Iterator[UPath]:
         """A folder to write a result in, which replaces `out` once it is whole.
 
-        With no `out` it is a new folder that outlives the job.
+        With no `out` it is a new folder that outlives the job. `kind` is that of the result, if
+        it is not the name of the task that is running.
         """
         if out is not None:
             out = files.locate(out)
-            refuse_unsafe(out, [s.origin for s in self.call.inputs.values() if s.origin])
+            refuse_overlap(out, self.call.origins)
+            refuse_loss(out, kind or self.call.task, (self.call.step or {}).get("name"))
         if out is None or self.call.dry_run:
             self._loose += 1  # nothing of this folder is left from an earlier run
             workdir = self.dispatcher.visible(self._scratch.workdir())

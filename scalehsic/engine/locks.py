@@ -6,12 +6,13 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from upath import UPath
 
 from scalehsic.errors import BusyError
-from scalehsic.files import is_local, make_folder, names_in, remove, unique
+from scalehsic.files import DELETED_ON_NFS, is_local, make_folder, names_in, remove, unique
 
 LOCK = ".lock"
 LEASE = 60.0  # seconds without renewal after which a lock in an object store is free
@@ -28,6 +29,7 @@ class Lock:
         self.folder = folder
         self.busy = BusyError(f"Another run is using {what}. Try again when it has finished.")
         self.stop = threading.Event()
+        self.removing = False
 
     def __enter__(self) -> Self:
         if is_local(self.folder):
@@ -36,7 +38,7 @@ class Lock:
             self.file = FileLock((make_folder(self.folder) / LOCK).path, blocking=False)
             try:
                 self.file.acquire()
-            except Timeout:
+            except (Timeout, FileNotFoundError):  # the holder may just have removed the folder
                 raise self.busy from None
             return self
         last = self._last()
@@ -56,13 +58,32 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         if is_local(self.folder):
-            self.file.release()
+            self._release_file()
             return
         self.stop.set()
         self.renewer.join()
         with suppress(OSError, BusyError):  # it will run out by itself
             self.verify()
             remove(self.folder / LOCK)
+
+    def remove_folder(self) -> None:
+        """Empty the folder now. The lock itself, and so the folder, goes when it is released."""
+        self.removing = True
+        for name in names_in(self.folder) - {LOCK}:
+            remove(self.folder / name)
+
+    def _release_file(self) -> None:
+        """NFS keeps a folder with an open file, so close the lock before removing its folder."""
+        folder = Path(self.folder.path)
+        with suppress(OSError):
+            if self.removing:  # while it is held, or it might by now be another run's lock
+                (folder / LOCK).unlink()
+        self.file.release()
+        with suppress(OSError):  # another run has come, or a reader still has a file open
+            if self.removing:
+                for closed in folder.glob(f"{DELETED_ON_NFS}*"):
+                    closed.unlink()
+                folder.rmdir()
 
     def verify(self) -> None:
         """Refuse to go on if this process stalled for so long that another took its place."""

@@ -3,38 +3,19 @@
 import ctypes
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from upath import UPath
 
+from scalehsic import files
+from scalehsic.engine.guards import STAGING, contents, refuse_loss
 from scalehsic.engine.locks import LOCK, Lock
 from scalehsic.engine.marker import MARKER, read_marker, write_marker
-from scalehsic.errors import InputError
-from scalehsic.files import is_local, locate, make_folder, names_in, remove, remove_drafts
-
-_RUN = ".run-"
-_LITTER = {".DS_Store", "Thumbs.db", f".{MARKER}.draft", LOCK, MARKER}
-
-
-def refuse_unsafe(out: UPath, inputs: Iterable[str]) -> None:
-    """Replacing `out` must lose nothing but an earlier result."""
-    for given in inputs:
-        one, other = (f"{str(path).rstrip('/')}/" for path in (out, locate(given)))
-        if one.startswith(other) or other.startswith(one):
-            raise InputError(f"The output {out} overlaps the input {given}. Choose another folder.")
-    if out.is_file():
-        raise InputError(f"The output {out} is a file. Name a folder.")
-    record = read_marker(out)
-    names = {name for name in names_in(out) if not name.startswith(_RUN)}
-    ours = _LITTER.union(record["scalehsic"].get("files", ())) if record else _LITTER - {MARKER}
-    if others := sorted(names - ours):
-        raise InputError(
-            f"{out} holds files that scalehsic did not write, such as {others[0]!r}. "
-            "Move them, or choose a new or empty folder."
-        )
+from scalehsic.files import is_local, make_folder, names_in, remove
 
 
 @contextmanager
@@ -44,13 +25,13 @@ def workdir_beside(out: UPath) -> Iterator[UPath | None]:
         yield None
         return
     folder, finished = out.parent / f".{out.name}.work", False
-    with Lock(folder, out):
+    with Lock(folder, out) as lock:
         try:
             yield folder
             finished = True
         finally:
             if finished or not names_in(folder / "jobs"):
-                remove(folder)
+                lock.remove_folder()
 
 
 class Output:
@@ -58,27 +39,26 @@ class Output:
 
     On a disk the two folders change places in one step. Where that cannot be done (an object
     store, NFS, a mount point), result.json first points into the staging folder, and then back at
-    `out` once the files have been copied there.
+    `out` once the files have been copied there. A run with the same `key` resumes the staging.
     """
 
     def __init__(self, out: UPath, key: str) -> None:
         self.out = out
         self.beside = is_local(out) and _movable(Path(out.path))
         self.home = out.parent / f".{out.name}.partial" if self.beside else out
-        self.staging = self.home / f"{_RUN}{key}"
+        self.staging = self.home / f".run-{key}"
         # While this exists, the staging folder has all that has been written to it.
-        self.intact = self.home / f"{_RUN}{key}.intact"
+        self.intact = self.home / f".run-{key}.intact"
         self.lock = Lock(self.home, out)
 
     def __enter__(self) -> Self:
         self.lock.__enter__()
         try:
-            self._settle()  # a publication that was cut short
+            self._move_in()  # finishes a publication that was cut short
             names, ours = names_in(self.home), {self.staging.name, self.intact.name}
             self.resumed = ours <= names
-            for name in names - ours if self.resumed else names:
-                if name.startswith(_RUN):
-                    remove(self.home / name)
+            for name in filter(STAGING.fullmatch, names - ours if self.resumed else names):
+                remove(self.home / name)
             make_folder(self.staging)
             self.intact.write_bytes(b"")
         except BaseException:
@@ -89,68 +69,72 @@ class Output:
     def __exit__(self, *_: object) -> None:
         try:
             if self.beside and names_in(self.home) <= {LOCK}:
-                remove(self.home)
+                self.lock.remove_folder()
         finally:
             self.lock.__exit__()
 
     def publish(self, provenance: dict[str, Any] | None) -> None:
-        record = read_marker(self.staging)
-        if record is None:
+        marker = read_marker(self.staging)
+        if marker is None:
             raise RuntimeError(f"The task left no {MARKER} in {self.staging}.")
-        remove_drafts(self.staging)
-        record["scalehsic"]["files"] = sorted(names_in(self.staging) - {MARKER})
-        if provenance:
-            record["provenance"] = provenance
-        write_marker(self.staging, record)
+        files.remove_drafts(self.staging)
+        names, deep = sorted(names_in(self.staging) - {MARKER}), contents(self.staging)
+        marker = replace(marker, provenance=provenance, files=names, contents=deep)
+        write_marker(self.staging, marker)
         if is_local(self.out):
             _sync(Path(self.staging.path))
         self.lock.verify()
-        refuse_unsafe(self.out, ())  # again: a job may have run for hours
+        refuse_loss(self.out, marker.kind, marker.step.get("name"))  # a job may have run for hours
         remove(self.intact)
         if self.beside:
             if _swap(Path(self.staging.path), Path(self.out.path)):
                 remove(self.staging)
                 return
             Path(self.staging.path).rename(Path(make_folder(self.out).path, self.staging.name))
-        previous = read_marker(self.out)
-        old = previous["scalehsic"].get("files", []) if previous else []
-        pending = {"inside": self.staging.name, "files": [*record["scalehsic"]["files"], *old]}
-        write_marker(self.out, record | {"scalehsic": record["scalehsic"] | pending})
-        self._settle()
+        # Until the move is over, the folder may hold files of either result.
+        if earlier := read_marker(self.out):
+            names, deep = names + earlier.files, deep + (earlier.contents or contents(self.out))
+        write_marker(
+            self.out, replace(marker, files=names, contents=deep, inside=self.staging.name)
+        )
+        self._move_in()
 
     def discard(self) -> None:
         remove(self.intact)
-        record = read_marker(self.out)
-        if record is None or record["scalehsic"].get("inside") != self.staging.name:
+        marker = read_marker(self.out)
+        if marker is None or marker.inside != self.staging.name:
             remove(self.staging)
 
-    def _settle(self) -> None:
-        record = read_marker(self.out)
-        if record is None or "inside" not in record["scalehsic"]:
+    def _move_in(self) -> None:
+        """If result.json points into a subfolder, put the files of that in place."""
+        pointer = read_marker(self.out)
+        if pointer is None or pointer.inside is None:
             return
-        source = self.out / Path(record["scalehsic"]["inside"]).name
-        final: Any = read_marker(source)
-        for name in names_in(self.out).intersection(record["scalehsic"]["files"]):
+        source = pointer.home(self.out)
+        final = read_marker(source)
+        if final is None:  # the new result has been deleted, so the next one simply replaces this
+            return
+        for name in names_in(self.out).intersection(pointer.files):
             remove(self.out / name)
         # A zarr store cannot be opened before its own zarr.json is there, so that goes last.
-        files = [file.removeprefix(f"{source.path}/") for file in source.fs.find(source.path)]
-        last = [file for file in files if file.endswith("zarr.json") and file.count("/") < 2]
-        for batch in (sorted(set(files) - {*last, MARKER}), last):
+        paths = files.files_under(source)
+        last = [path for path in paths if path.endswith("zarr.json") and path.count("/") < 2]
+        for batch in (sorted(set(paths) - {*last, MARKER}), last):
             _copy(source, self.out, batch)
         write_marker(self.out, final)
         remove(source)
 
 
-def _copy(source: UPath, target: UPath, files: list[str]) -> None:
+def _copy(source: UPath, target: UPath, paths: list[str]) -> None:
     if is_local(source):
-        for file in files:
-            make_folder((target / file).parent)
+        for path in paths:
+            make_folder((target / path).parent)
             try:
-                os.link((source / file).path, (target / file).path)
+                os.link((source / path).path, (target / path).path)
             except OSError:
-                shutil.copyfile((source / file).path, (target / file).path)
-    elif files:
-        source.fs.copy([(source / f).path for f in files], [(target / f).path for f in files])
+                shutil.copyfile((source / path).path, (target / path).path)
+    elif paths:
+        source.fs.copy([(source / p).path for p in paths], [(target / p).path for p in paths])
 
 
 def _movable(out: Path) -> bool:
@@ -160,7 +144,7 @@ def _movable(out: Path) -> bool:
 
 
 def _swap(new: Path, out: Path) -> bool:
-    """Put `new` at `out` in one step, leaving any old folder at `new`."""
+    """Put `new` at `out` in one step, leaving any old folder at `new`. Says whether it could."""
     if out.exists():
         shutil.copymode(out, new)
     with suppress(OSError):
@@ -172,10 +156,5 @@ def _swap(new: Path, out: Path) -> bool:
 
 
 def _sync(folder: Path) -> None:
-    """Have the files on disk before they are announced, in case the power fails."""
     for path in folder.rglob("*"):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        files.sync(path)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -96,8 +97,15 @@ class Runtime:
         from scalehsic.engine.profile import Profile, read_profile
 
         profile = self.cluster if isinstance(self.cluster, Profile) else read_profile(self.cluster)
-        unset = {k: v for k, v in profile.settings.items() if getattr(self, k) in (None, "cpu")}
-        return replace(self, **unset, cluster=None if profile.kind == "local" else profile)
+        cluster = None if profile.kind == "local" else profile
+        return replace(self.with_defaults(profile.settings), cluster=cluster)
+
+    def with_defaults(self, settings: Mapping[str, Any]) -> "Runtime":
+        """This runtime, with these of its arguments wherever it leaves them unset."""
+        unset = {k: v for k, v in settings.items() if getattr(self, k) in (None, "cpu")}
+        if self.client:
+            unset.pop("workers", None)
+        return replace(self, **unset)
 
     def __enter__(self) -> Self:
         self.held.users += 1

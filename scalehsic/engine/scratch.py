@@ -22,6 +22,7 @@ class Scratch:
         self.call, self.runtime = dispatcher.call, dispatcher.runtime
         self.checkpointing = self.runtime.workdir is not None and not self.call.dry_run
         self._numbered = 0
+        self._lock: Lock | None = None
 
     def workdir(self) -> UPath:
         workdir = self.runtime.workdir
@@ -33,7 +34,7 @@ class Scratch:
         call = self.call
         if not (self.checkpointing and call.repeatable):
             return files.unique()
-        inputs = {name: source.fingerprint() for name, source in call.inputs.items()}
+        inputs = {name: (given.origin, given.fingerprint()) for name, given in call.inputs.items()}
         plan = self.budget, self.runtime.device, self.dispatcher.remote, algorithm(), np.__version__
         return digest(call.task, call.arguments, call.step, inputs, plan)
 
@@ -41,7 +42,7 @@ class Scratch:
     def home(self) -> UPath:
         folder = files.make_folder(self.workdir() / "jobs" / self.key)
         if self.checkpointing:
-            self.exits.enter_context(Lock(folder, f"the checkpoints in {folder}"))
+            self._lock = self.exits.enter_context(Lock(folder, f"the checkpoints in {folder}"))
         return self.dispatcher.visible(folder)
 
     @cached_property
@@ -73,4 +74,7 @@ class Scratch:
                 self.call.unsaved.append(self.home)
         elif "home" in vars(self):
             with suppress(OSError):  # blocks in flight may still be writing after an error
-                files.remove(self.home)
+                if self._lock:
+                    self._lock.remove_folder()
+                else:
+                    files.remove(self.home)

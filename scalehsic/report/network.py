@@ -17,6 +17,7 @@ _ATTRIBUTES = {"weight": "normalized"} | {
     name: name for name in ("normalized", "spearman", "pvalue", "log10_pvalue", "qvalue", "n")
 }
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n<!-- scalehsic.export.1 -->\n'
 
 
 def _edges(tables: Iterable[Any]) -> Iterator[tuple[str, str, dict[str, float]]]:
@@ -43,7 +44,7 @@ def write_graphml(tables: Iterable[Any], path: UPath | str) -> None:
     """Write the same network for Cytoscape, Gephi or igraph, without holding its edges."""
     ids: dict[str, str] = {}
     with UPath(path).open("w", encoding="utf-8") as file:
-        file.write('<?xml version="1.0" encoding="UTF-8"?>\n')
+        file.write(HEAD)
         file.write('<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n')
         file.write('<key id="name" for="node" attr.name="name" attr.type="string"/>\n')
         for key in _ATTRIBUTES:

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from upath import UPath
 
+from scalehsic.files import write_whole
 from scalehsic.report.figures import plots
+from scalehsic.report.seal import sealed
 
 if TYPE_CHECKING:
     from scalehsic.results.base import Result
@@ -69,7 +71,7 @@ def write_page(
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    UPath(path).write_bytes(page.encode(errors="replace"))
+    write_whole(UPath(path), sealed(page.encode(errors="replace")))
 
 
 def _section(template: jinja2.Template, result: Any, room: int) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar, Self
@@ -10,8 +11,9 @@ import numpy as np
 from upath import UPath
 
 from scalehsic.engine.call import current, plain
+from scalehsic.engine.guards import refuse_overlap
 from scalehsic.engine.job import start
-from scalehsic.engine.marker import FORMAT, files_of, read_marker, write_marker
+from scalehsic.engine.marker import Marker, read_marker, write_marker
 from scalehsic.errors import InputError
 from scalehsic.files import locate, make_folder
 from scalehsic.results import codec, views
@@ -41,6 +43,8 @@ class Result:
     """The base of all results. A field with `metadata={"stored": False}` is not written."""
 
     kind: ClassVar[str]
+    # Where the inputs came from, so that nothing is saved over them. A task sets it on its result.
+    _origins: ClassVar[Sequence[str]] = ()
 
     # How the inputs were read, and every column and row that reading them left out.
     remarks: list[str] = field(default_factory=_remarks, kw_only=True)
@@ -67,18 +71,20 @@ class Result:
     def write(self, folder: UPath) -> None:
         """Write the fields into a staging folder. Subclasses add their large parts."""
         fields = codec.encode_fields(self, make_folder(folder))
-        stored = {"format": FORMAT, "kind": self.kind, "fields": fields}
-        write_marker(folder, {**plain(self.summary()), "scalehsic": stored})
+        write_marker(folder, Marker(plain(self.summary()), kind=self.kind, fields=fields))
 
     @classmethod
     def read(cls, folder: UPath, **extra: Any) -> Self:
         """The result that `write` left in `folder`. `extra` gives the fields it did not store."""
-        record: Any = read_marker(folder)
-        return cls(**codec.decode_fields(record["scalehsic"]["fields"], folder) | extra)
+        return cls(**codec.decode_fields(_marker(folder).fields, folder) | extra)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Save to a folder or URL, for `scalehsic.load`. Only an earlier result is replaced."""
-        with start(None) as job, job.output(path) as folder:
+        """Save to a folder or URL, for `scalehsic.load`.
+
+        It must be new, empty, or an earlier result of the same task, which is then replaced.
+        """
+        refuse_overlap(locate(path), self._origins)
+        with start(None) as job, job.output(path, self.kind) as folder:
             self.write(folder)
 
     def plot(self) -> Any:
@@ -86,14 +92,18 @@ class Result:
         return import_module("scalehsic.report.figures").figures(self)
 
 
+def _marker(folder: UPath) -> Marker:
+    if marker := read_marker(folder):
+        return marker
+    raise InputError(f"{folder} holds no scalehsic result: it has no readable result.json.")
+
+
 def load(path: str | os.PathLike[str] | UPath) -> Any:
     """The result or model saved at `path`."""
     folder = locate(path)
-    record = read_marker(folder)
-    if record is None:
-        raise InputError(f"{path} holds no scalehsic result: it has no readable result.json.")
+    marker = _marker(folder)
     try:
-        return class_of(record["scalehsic"]["kind"]).read(files_of(folder, record))
+        return class_of(marker.kind).read(marker.home(folder))
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, FileNotFoundError) as error:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from scalehsic.data.labels import Grid
-from scalehsic.data.tables import write_csv, write_parquet
-from scalehsic.files import locate
+from scalehsic.data.tables import write_csv
 from scalehsic.report.wording import pvalue_text
 from scalehsic.results.base import Result
+from scalehsic.results.exports import export_graphml, export_parquet
 from scalehsic.screening.store import Coordinates, Store, missed_by_correlation
 
 if TYPE_CHECKING:
@@ -122,13 +122,11 @@ class ScreenResult(Result):
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write `pairs` as one Parquet file, without holding them all in memory."""
-        write_parquet(self._store.batches(), locate(path))
+        export_parquet(self._store.batches(), path, self._origins)
 
     def to_graphml(self, path: str | os.PathLike[str]) -> None:
         """Write the discoveries as a network, for Cytoscape or Gephi."""
-        from scalehsic.report.network import write_graphml
-
-        write_graphml(self._store.batches(), locate(path))
+        export_graphml(self._store.batches(), path, self._origins)
 
     def to_networkx(self) -> Any:
         """The discoveries as a `networkx.Graph`, with the columns of `pairs` on its edges."""

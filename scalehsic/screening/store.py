@@ -1,5 +1,6 @@
 """Where a screen's two large parts live: in memory, or as pairs.parquet and matrix.zarr."""
 
+import fnmatch
 import shutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from scalehsic.data.store import create_array, location, open_array
-from scalehsic.files import make_folder
+from scalehsic.files import files_under, make_folder, names_in
 
 Coordinates = Mapping[str, tuple[str, NDArray[Any]]]
 
@@ -40,8 +41,8 @@ class Store:
             return
         import pyarrow.parquet as pq
 
-        for path in sorted((self.folder / PAIRS).glob("part-*.parquet")):
-            with path.open("rb") as file:
+        for name in sorted(fnmatch.filter(names_in(self.folder / PAIRS), "part-*.parquet")):
+            with (self.folder / PAIRS / name).open("rb") as file:
                 reader = pq.ParquetFile(file)
                 for group in range(reader.num_row_groups):
                     yield reader.read_row_group(group, columns, use_threads=False)
@@ -66,12 +67,10 @@ class Store:
                 for name, target in new_matrix(folder, dtypes, coordinates, 512).items():
                     target[:] = self.arrays[name]
         elif self.folder != folder:
-            for path in (p for part in (PAIRS, MATRIX) for p in self.folder.glob(f"{part}/**/*")):
-                if path.is_file():
-                    target = folder.joinpath(*path.parts[len(self.folder.parts) :])
-                    make_folder(target.parent)
-                    with path.open("rb") as source, target.open("wb") as file:
-                        shutil.copyfileobj(source, file)
+            for path in (f"{p}/{n}" for p in (PAIRS, MATRIX) for n in files_under(self.folder / p)):
+                make_folder((folder / path).parent)
+                with (self.folder / path).open("rb") as source, (folder / path).open("wb") as file:
+                    shutil.copyfileobj(source, file)
 
 
 def new_pairs(folder: UPath | None) -> UPath | None:

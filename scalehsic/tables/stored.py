@@ -11,7 +11,7 @@ from scalehsic.data.request import Request, pick
 from scalehsic.data.saved import open_saved, record_of, save_source
 from scalehsic.data.source import Source, remarks_on
 from scalehsic.engine.job import Job
-from scalehsic.files import remove
+from scalehsic.files import names_in, remove
 from scalehsic.results.base import Result, load
 
 
@@ -62,8 +62,8 @@ def store(job: Job, data: Any, out: Any) -> Ingested:
         (source,) = job.open({"x": source})
     job.expect(0.0)
     with job.output(out) as folder:
-        for left in list(folder.glob("[!.]*")):  # by an interrupted copy, which cannot be continued
-            remove(left)
+        for left in names_in(folder):  # by an interrupted copy, which cannot be continued
+            remove(folder / left)
         if isinstance(source, Deferred):
             copy = source.view(source.copy(folder, job.budget))
         else:

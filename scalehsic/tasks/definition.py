@@ -114,9 +114,12 @@ OPEN_OPTIONS = dict(
 class Task:
     """A capability, with what the command line and workflows need to know of it."""
 
-    def __init__(self, command: str, function: Callable[..., Any], chooses: bool) -> None:
+    def __init__(
+        self, command: str, function: Callable[..., Any], chooses: bool, gives: str
+    ) -> None:
         self.command, self.function, self.chooses = command, function, chooses
         self.name = function.__name__
+        self.kind = gives or self.name  # of its result
         self.description, _, rest = (inspect.getdoc(function) or "").partition("\nArgs:\n")
         entries = re.findall(r"^    (\w+):((?:.*)(?:\n {8}.*)*)", rest.split("\n\n")[0], re.M)
         helps = SHARED_HELP | {name: " ".join(text.split()) for name, text in entries}
@@ -151,7 +154,10 @@ class Task:
         opaque = "model" in checked or _has_function(checked.get("kernel"))
         call.repeatable = call.step is not None or not opaque
         with calling(call):
-            return self.function(**checked)
+            result = self.function(**checked)
+        if (origins := call.origins) and hasattr(result, "_origins"):
+            vars(result)["_origins"] = origins  # a result is frozen
+        return result
 
     def run_into(self, out: Any, values: Mapping[str, Any], call: Call) -> Any:
         """Run, and leave the result in `out` with its provenance."""
@@ -173,15 +179,18 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def task(command: str, *, chooses: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def task(
+    command: str, *, chooses: bool = False, gives: str = ""
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a function a task, run on the command line as `command`.
 
     `chooses` says that the result's data was picked or fitted for its dependence on the task's
-    other inputs, so that a workflow must not go on to test it against them.
+    other inputs, so that a workflow must not go on to test it against them. `gives` is the kind of
+    its result, if that is another task's.
     """
 
     def define(function: Callable[P, R]) -> Callable[P, R]:
-        definition = Task(command, function, chooses)
+        definition = Task(command, function, chooses, gives)
 
         @functools.wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -37,7 +37,7 @@ def transform(
         return apply(job, as_model(model), views, view, align, out)
 
 
-@task("update")
+@task("update", gives="kernel_cca")
 def update(
     model: Model, views: Views, *, align: Align = None, runtime: Runtime | None = None
 ) -> "CCAResult":

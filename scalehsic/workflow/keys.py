@@ -1,22 +1,46 @@
 """Cache keys. A step's key covers what decides its answer, and nothing about where it runs."""
 
-from functools import cache
-
 from upath import UPath
 
 from scalehsic.data.identity import fingerprint
 from scalehsic.engine.call import algorithm, digest
-from scalehsic.engine.marker import files_of, read_marker
+from scalehsic.engine.marker import read_marker
 from scalehsic.errors import InputError
-from scalehsic.files import names_in
+from scalehsic.files import locate, names_in
 from scalehsic.workflow.steps import Reference, Step, Workflow
 
 
+def content(location: str) -> str:
+    """A digest of where an input is, through any links, and of what is in it."""
+    return digest(locate(location), fingerprint(location))
+
+
 class Keys:
+    """The keys of a workflow's steps. Each input is looked at once, when it is first needed."""
+
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
-        self.content = cache(fingerprint)
         self.known: dict[str, str] = {}
+        self.contents: dict[str, str] = {}  # by location
+        self.recent: set[str] = set()  # the locations looked at since a step last ran
+
+    def content(self, location: str) -> str:
+        if location not in self.contents:
+            self.contents[location] = content(location)
+            self.recent.add(location)
+        return self.contents[location]
+
+    def time_has_passed(self) -> None:
+        self.recent.clear()
+
+    def confirm(self, location: str) -> None:
+        """Refuse to read what is no longer the input that the keys stand for."""
+        if location not in self.recent and self.content(location) != content(location):
+            raise InputError(
+                f"{location} changed while the workflow was running. Run it again once nothing "
+                "is writing there."
+            )
+        self.recent.add(location)
 
     def of(self, step: Step) -> str:
         if step.name not in self.known:
@@ -39,9 +63,7 @@ class Keys:
 
 def stored_key(folder: UPath) -> str | None:
     """The key of the step whose whole result is in `folder`."""
-    record = read_marker(folder)
-    if record is None or "inside" in record["scalehsic"]:
+    marker = read_marker(folder)
+    if marker is None or marker.inside or not names_in(folder).issuperset(marker.files):
         return None
-    if not names_in(files_of(folder, record)) >= set(record["scalehsic"].get("files", ())):
-        return None
-    return (record.get("provenance", {}).get("step") or {}).get("key")
+    return marker.step.get("key")

@@ -60,8 +60,10 @@ def refuse_circular_tests(workflow: Workflow) -> None:
 
     for name, step in workflow.steps.items():
         sides = [(k, r, trace(r)) for k, r in step.references() if k not in ("model", "within")]
-        if "rows" in step.task.parameters:  # the mark of whatever gives a p-value or an interval
-            for (key, first, one), (_, second, other) in permutations(sides, 2):
+        chosen = frozenset(entry for _, _, lineage in sides for entry in lineage.chosen)
+        # `rows` is the mark of whatever gives a p-value or an interval.
+        if chosen and "rows" in step.task.parameters:
+            for (key, first, one), (_, second, other) in permutations(dict.fromkeys(sides), 2):
                 for chooser, target in one.chosen:
                     if _meet(frozenset({target}), other.holds):
                         raise step.section.error(
@@ -72,7 +74,6 @@ def refuse_circular_tests(workflow: Workflow) -> None:
                             "on rows that played no part in the choice.",
                         )
         fitted[name] = traced = [lineage for _, _, lineage in sides]
-        chosen = frozenset(entry for lineage in traced for entry in lineage.chosen)
         holds = traced[0].holds if traced else frozenset({_Columns((name,))})
         if step.task.chooses:
             looked = traced[1:] if "y" in step.task.parameters else traced

@@ -57,11 +57,15 @@ def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> 
         inputs[name] = Input(locate(section, "path"), options, section.places["path"])
 
     sections: dict[str, Section] = {}
+    characters = 0
     for name, section in _named(top.section("steps"), "step"):
         for full, copy in _repeated(name, section):
             if full in sections:
                 raise section.error("each", f"two steps would be called {full!r}.")
             sections[full] = copy
+            if (characters := characters + len(repr(copy))) > document.MAX_CHARACTERS:
+                limit = f"{document.MAX_CHARACTERS:,} characters"
+                raise section.error("each", f"written out, the steps go past {limit}.")
         if len(sections) > MAX_STEPS:
             raise section.error("each", f"a workflow may have at most {MAX_STEPS:,} steps.")
     if not sections:

@@ -2,19 +2,22 @@
 
 from scalehsic.engine.locks import Lock
 from scalehsic.engine.marker import read_marker
-from scalehsic.errors import BusyError, InputError
-from scalehsic.workflow.run import STATE, Outcome, Runner, last_run
+from scalehsic.errors import BusyError, InputError, redact
+from scalehsic.workflow.record import STATE, Outcome, RunRecord
+from scalehsic.workflow.run import Runner
 from scalehsic.workflow.steps import Workflow
 
 
 def status(workflow: Workflow) -> dict[str, Outcome]:
     """Each step as cached, running, interrupted, failed, stale or pending."""
     runner = Runner(workflow)
-    last = last_run(runner.output)["steps"]
+    last = RunRecord.read(runner.output).steps
     steps = {}
     for name, step in workflow.steps.items():
-        record, before = read_marker(runner.output / name), last.get(name, {})
-        outcome: Outcome = {"status": "stale" if record else "pending"}
+        marker, before = read_marker(runner.output / name), last.get(name, {})
+        outcome = steps[name] = Outcome(
+            task=step.task.name, status="stale" if marker else "pending"
+        )
         try:
             cached = runner.is_cached(step)
         except InputError as error:
@@ -24,12 +27,11 @@ def status(workflow: Workflow) -> dict[str, Outcome]:
         elif cached:
             outcome["status"] = "cached"
         elif before.get("status") == "running":
-            outcome |= {"status": "interrupted", "reason": "run again to carry on"}
+            outcome.update({"status": "interrupted", "reason": "run again to carry on"})
         elif before.get("status") == "failed":
-            outcome |= {"status": "failed", "error": before["error"]}
-        known = (record or {}).get("provenance", {})
-        times = {key: known[key] for key in ("started", "seconds") if key in known}
-        steps[name] = {"task": step.task.name} | outcome | times
+            outcome.update({"status": "failed", "error": redact(before["error"])})
+        if marker and (made := marker.provenance):
+            outcome.update({"started": made["started"], "seconds": made["seconds"]})
     return steps
 
 

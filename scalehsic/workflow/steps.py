@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,3 +52,10 @@ class Workflow:
     runtime: dict[str, Any]
     inputs: dict[str, Input]
     steps: dict[str, Step]  # each after those that it refers to
+
+    @cached_property
+    def locations(self) -> list[str]:
+        """The paths and URLs of all the inputs and saved models."""
+        references = (r for step in self.steps.values() for _, r in step.references())
+        saved = {reference.name for reference in references if reference.kind == "saved"}
+        return [*(given.path for given in self.inputs.values()), *saved]

@@ -9,7 +9,7 @@ import zarr
 
 import scalehsic as sh
 from scalehsic.engine import locks
-from scalehsic.files import locate
+from scalehsic.files import files_under, locate, remove
 
 pytestmark = pytest.mark.slow
 
@@ -66,6 +66,23 @@ def s3(machine, monkeypatch):
     machine.until(ready)
     yield fs
     s3fs.S3FileSystem.clear_instance_cache()
+
+
+def test_a_name_that_looks_like_a_pattern_touches_no_neighbour(s3):
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    screens = {"q1": sh.screen(np.c_[x, x]), "q[1]": sh.screen(np.c_[x, x[:, 0]])}
+    for name, screen in [*screens.items()] * 2:
+        screen.save(f"s3://study/{name}")
+        screen.to_parquet(f"s3://study/{name}.parquet")
+    sh.load("s3://study/q[1]").save("s3://study/copy")
+    for name, screen in [*screens.items(), ("copy", screens["q[1]"])]:
+        assert sh.load(f"s3://study/{name}").pairs.equals(screen.pairs)
+    s3.pipe_file("study/q1/matrix.zarr/notes.txt", b"mine")
+    with pytest.raises(sh.InputError, match=r"notes\.txt"):
+        screens["q1"].save("s3://study/q1")
+    remove(locate("s3://study/q[1]"))
+    assert not files_under(locate("s3://study/q[1]"))
+    assert sh.load("s3://study/q1").pairs.equals(screens["q1"].pairs)
 
 
 def test_a_workflow_reads_checkpoints_and_writes_in_s3(machine, s3, monkeypatch):

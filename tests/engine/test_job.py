@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -194,6 +195,19 @@ def test_checkpoints_of_other_data_and_damaged_ones_are_not_used(resumable):
         content[len(content) // 2] ^= 1
         path.write_bytes(content)
     assert three_passes(Blocks())(x, resumable) == 55
+
+
+def test_checkpoints_of_a_file_with_the_same_name_size_and_time_are_not_used(resumable, tmp_path):
+    paths = [tmp_path / member / "x.npy" for member in "ab"]
+    for scale, path in enumerate(paths, 1):
+        path.parent.mkdir()
+        np.save(path, scale * np.arange(6.0))
+        os.utime(path, (1e9, 1e9))
+    with pytest.raises(Crash):
+        three_passes(Blocks(15))(paths[0], resumable)
+    assert three_passes(Blocks())(paths[1], resumable) == 220
+    shutil.copy2(paths[1], paths[0])
+    assert three_passes(Blocks())(paths[0], resumable) == 220
 
 
 def test_an_input_that_changes_during_the_job_is_an_error(tmp_path):

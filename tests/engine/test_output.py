@@ -138,9 +138,10 @@ def test_a_job_killed_as_it_publishes_carries_on(tmp_path, monkeypatch, moment):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("scalehsic.report.page.plots", lambda _: [])  # drawing is slow
-    runtime, out = sh.Runtime(workers=1, workdir=tmp_path / "work"), tmp_path / "out"
+    runtime = sh.Runtime(workers=1, workdir=tmp_path / "work")
     table = np.c_[X, X**2]
     for run in (partial(sh.simulate, 50, 4), partial(sh.screen, table)):
+        out = tmp_path / run.func.__name__
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(output, moment, killed)
             run(out=out, runtime=runtime)

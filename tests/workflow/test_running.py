@@ -2,6 +2,7 @@ import datetime
 import errno
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import jsonschema
@@ -14,6 +15,7 @@ import scalehsic as sh
 from scalehsic.engine import document
 from scalehsic.engine.locks import Lock
 from scalehsic.workflow import keys
+from scalehsic.workflow.run import Runner
 
 EXAMPLES = Path(__file__).parents[2] / "workflows"
 FLOW = """version: 1
@@ -51,6 +53,10 @@ def test_a_step_reruns_only_when_something_that_decides_it_changes(run, table, m
     table[1:].to_csv("table.csv", index=False)
     assert run(command="status") == {"copy": "stale", "pair": "stale"}
     assert run() == {"copy": "ran", "pair": "ran"}
+    shutil.copy("table.csv", "twin.csv")
+    Path("link.csv").symlink_to("table.csv")
+    assert run("--set table.path=link.csv") == {}
+    assert run("--set table.path=twin.csv") == run() == {"copy": "ran", "pair": "ran"}
     shutil.rmtree("results/copy/values")
     assert run() == {"copy": "ran"}
     monkeypatch.setattr(keys, "algorithm", lambda: "another")
@@ -58,7 +64,7 @@ def test_a_step_reruns_only_when_something_that_decides_it_changes(run, table, m
 
 
 def test_a_change_to_a_large_store_is_found_without_reading_it(run, table, monkeypatch):
-    monkeypatch.setattr(keys, "_READ", 0)
+    monkeypatch.setattr("scalehsic.data.identity.HASHED", 0)
     run()
     store = zarr.open_array("store.zarr")
     store[0, 0] = 9
@@ -161,9 +167,64 @@ def test_every_example_runs(example, table):
         assert datetime.date.fromisoformat(run.output.name)
 
 
-def test_a_report_that_is_not_ours_is_not_overwritten(run, cli):
-    Path("report.html").write_text("mine")
-    assert "report.html is not from" in cli("run flow.yaml --set output=.", 2).stderr
+def test_only_an_untouched_page_of_ours_is_replaced(run, cli):
+    page = Path("results/report.html")
     run()
+    ours = page.read_bytes()
     shutil.rmtree("results/.scalehsic")
     assert run() == {}
+    noted = ours.replace(b"</main>", b"<p>Ask about b.</p></main>")
+    for mine in (b"<p>Made with scalehsic</p>", noted, noted.rpartition(b"<!--")[0]):
+        page.write_bytes(mine)
+        assert "report.html is not from" in cli("run flow.yaml --force alone", 2).stderr
+        assert page.read_bytes() == mine
+    with zipfile.ZipFile(EXAMPLES.parent / "tests/formats/1.zip") as released:
+        page.write_bytes(released.read("screen/report.html"))
+    assert run("--force alone") == {"alone": "ran"} and b"alone" in page.read_bytes()
+
+
+def test_a_page_saved_while_the_steps_run_is_kept(run, monkeypatch):
+    monkeypatch.setattr(Runner, "_tidy", lambda self: self.page.write_text("mine"))
+    assert set(run().values()) == {"ran"} and Path("results/report.html").read_text() == "mine"
+
+
+def test_a_step_may_change_its_task_but_replaces_no_table_or_other_result(run, cli, table):
+    sh.independence_test(table.a, table.b).save("results/alone")
+    assert run(status=2)["alone"] == "failed" and sh.load("results/alone").pvalue < 0.01
+    shutil.rmtree("results/alone")
+    run()
+    assert run("--set alone.task=independence_test") == {"alone": "ran"}
+    Path("flow.yaml").write_text(FLOW.replace("pair:", "#").replace("ingest", "inspect"))
+    assert run(status=2)["copy"] == "failed" and sh.open_data("results/copy").shape == (80, 4)
+    assert "holds a result of hsic" in cli("run flow.yaml --set output=results/alone", 2).stderr
+
+
+def test_an_input_that_changes_between_steps_is_not_cached_under_its_old_key(
+    run, table, monkeypatch
+):
+    def note(self, step, outcome, real=Runner._note):
+        real(self, step, outcome)
+        if outcome["status"] == "ran":
+            table[:50].to_csv("table.csv", index=False)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Runner, "_note", note)
+        changes = "--set alone.x=table:a --set alone.y=table:b"
+        assert run(changes, 2)["alone"] == "failed"
+    table.to_csv("table.csv", index=False)
+    assert run(changes) == {"alone": "ran"} and sh.load("results/alone").m == 80
+
+
+def test_a_secret_in_an_input_or_an_error_is_not_printed_or_stored(run, cli, monkeypatch):
+    url = "https://me:SECRET@127.0.0.1/t.csv?sig=SECRET"
+
+    def refuse(location):
+        raise ConnectionError(f"403, url={location!r}")
+
+    monkeypatch.setattr(keys, "content", refuse)
+    monkeypatch.setattr("scalehsic.workflow.run.missing_inputs", lambda _: [])
+    done = cli(f"run flow.yaml -v --log-format json --set table.path={url}", 1)
+    stored = b"".join(path.read_bytes() for path in Path("results").rglob("*") if path.is_file())
+    shown = done.output + cli(f"status flow.yaml {url}", 2).output
+    for text in (shown, stored.decode()):
+        assert text.count("https://127.0.0.1/t.csv") >= 2 and "SECRET" not in text

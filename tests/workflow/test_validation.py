@@ -47,6 +47,12 @@ def load(steps, *changes):
         ("  s: {task: screen, x: genes\nseed: 1", "10: .*flow mapping"),
         ("  s0: &s0 [0]\n" + BOMB, r"\d+: with its aliases"),
         ("  s: &s [*s]", "9: with its aliases"),
+        (f"  s: [&s {'x' * 99_000}{', *s' * 200}]", "9: with its aliases"),
+        (f"  s: [&s {{? {'x' * 99_000}: 1}}{', *s' * 200}]", "9: with its aliases"),
+        (
+            f"  s: {{task: screen, x: 'genes:{'c' * 99_000}', each: {{top: {[*range(1, 200)]}}}}}",
+            "9: written out",
+        ),
         ("  s: " + "[" * 5000, "9: nested past"),
         ("  s: !!python/name:os.getcwd ''", "9: .*constructor"),
         ("runtime: {worker: 2}", "9: .*Did you mean 'workers'"),
