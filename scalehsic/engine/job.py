@@ -116,13 +116,14 @@ class Job:
                 "lower rank."
             )
 
-    def fits_in_memory(self, size: float, share: float = 0.25) -> bool:
+    def fits_in_memory(self, size: float, share: float = 0.25, gathered: bool = False) -> bool:
         """Whether `size` bytes that blocks write may stay in memory, or must go to a disk.
 
         They may if they take at most this `share` of the budget, and if neither another process
-        nor a resumed run will have to read them.
+        nor a resumed run will have to read them. That is always so if they are `gathered` here
+        from what the blocks return.
         """
-        return self.local and size <= share * self.budget
+        return (gathered or self.local) and size <= share * self.budget
 
     def fold(
         self,

@@ -16,7 +16,7 @@ from scalehsic.independence import calibration
 from scalehsic.independence.estimate import estimate
 from scalehsic.independence.factored import Factored
 from scalehsic.independence.permutations import cost, permuted
-from scalehsic.models.cca import solvers
+from scalehsic.models.eigen import signs
 from scalehsic.models.fitting import filled, fit_views, method_name, plotted, variables_of
 from scalehsic.models.model import Model
 from scalehsic.models.projection import Projection
@@ -99,7 +99,7 @@ def measure(
             calibration.Calibration("analytic", None, None, ordered, seed).null(job, found).log_p
         )
 
-    flips = solvers.signs(left[:, :count])
+    flips = signs(left[:, :count])
     projections = [
         Projection.of(job, sources[k], views[k], axes[:, :count] * flips, found.moments.mean(k))
         for k, axes in enumerate((left, right.T))

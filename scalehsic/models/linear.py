@@ -4,15 +4,17 @@ from functools import partial
 
 import numpy as np
 
-from scalehsic.arrays import Floats
+from scalehsic.arrays import Floats, cut
 from scalehsic.engine.job import Job, State
 from scalehsic.features.variables import Variable
 from scalehsic.features.views import View, row_blocks
 from scalehsic.kernels.gram import Points, panels
 
+_PANELS_A_BLOCK = 64  # enough work to outweigh sending the weights to a worker
+
 
 def covariance_with(job: Job, x: Variable, y: View) -> tuple[Floats, Floats]:
-    """x's mean, and its covariance with y's factor."""
+    """The means of x's d columns, and their covariances with y's features, d × rank."""
     blocks = row_blocks(job, [x, y.variable], 2 * x.d * (y.rank + 100))
     sums = job.fold(f"Multiplying {x.name}", partial(_with_factor, x, y), blocks)
     centre = sums["products"][:, -1] / x.m
@@ -26,7 +28,7 @@ def mean(job: Job, x: Variable) -> Floats:
 
 
 def covariance_times(job: Job, x: Variable, centre: Floats, axes: Floats) -> Floats:
-    """Cov(x) @ axes."""
+    """Cov(x) @ axes, for axes of d × k and the columns' means in `centre`."""
     blocks = row_blocks(job, [x], 4 * x.d * (axes.shape[1] + 100))
     task = partial(_with_scores, x, axes, centre @ axes)
     products: Floats = job.fold(f"Multiplying {x.name}", task, blocks)["products"]
@@ -34,9 +36,10 @@ def covariance_times(job: Job, x: Variable, centre: Floats, axes: Floats) -> Flo
 
 
 def combined(job: Job, points: Points, weights: Floats) -> Floats:
-    """pointsᵀ @ weights."""
-    starts = range(0, points.shape[1], 64 * 1024)
-    parts = job.collect("Combining rows", partial(_combine, points, weights), starts)
+    """pointsᵀ @ weights, for points of n × d and weights of n × k."""
+    columns = panels(points.shape[1])
+    groups = [columns[run] for run in cut(len(columns), _PANELS_A_BLOCK)]
+    parts = job.collect("Combining rows", partial(_combine, points, weights), groups)
     return np.vstack([part["products"] for part in parts])
 
 
@@ -60,6 +63,5 @@ def _with_scores(x: Variable, axes: Floats, origin: Floats, rows: slice) -> Stat
     return {"products": _transposed(points, scores)}
 
 
-def _combine(points: Points, weights: Floats, start: int) -> State:
-    columns = [panel for panel in panels(points.shape[1]) if 0 <= panel.start - start < 64 * 1024]
+def _combine(points: Points, weights: Floats, columns: list[slice]) -> State:
     return {"products": _transposed(points, weights, columns)}

@@ -100,8 +100,9 @@ def open_views(job: Job, views: Sequence[Any], align: Any, first: int = 0) -> li
 
 
 def _array(job: Job, pair: tuple[Projection, Source]) -> Any:
+    """One view's scores, rows × components: in NumPy if they fit, and otherwise in zarr."""
     shape = pair[1].shape[0], pair[0].weights.shape[1]
-    if 8 * shape[0] * shape[1] <= job.budget // 8:
+    if job.fits_in_memory(8 * shape[0] * shape[1], share=1 / 8, gathered=True):
         project(job, [pair], scores := np.empty(shape))
         return scores
     with job.output(None) as folder:

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Mask, Rows, cut
+from scalehsic.data import saved
 from scalehsic.data.labels import Names
-from scalehsic.data.saved import open_saved
 from scalehsic.data.source import Source, Table
-from scalehsic.engine.job import Job
+from scalehsic.data.store import create_array
+from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
 from scalehsic.features.complete import Complete, cells
 from scalehsic.features.moments import FLOPS
@@ -22,7 +23,8 @@ from scalehsic.kernels import maps
 from scalehsic.kernels.gram import PANEL, Points, panels
 from scalehsic.kernels.maps import STRIDE
 
-_HELD = 2**23  # landmarks with more cells than this stay on disk
+_HELD = 2**23  # cells, or 64 MB. Larger landmarks stay on disk.
+_STEP = 2**18  # the most rows scored at once, so that a long table gives blocks to share out
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,14 @@ class Projection:
     names: list[str] | None
     levels: dict[int, list[str]]  # of the categorical columns
     map: FeatureMap
-    weights: Floats
+    weights: Floats  # rank × components
     origin: Floats
 
     @classmethod
     def of(
         cls, job: Job, source: Source, view: View, weights: Floats, mean: Floats
     ) -> "Projection":
-        """`mean` is the factor's, so that the scores of the fitted rows are centred."""
+        """From a fitted view. `mean` is that of its features, and centres the scores."""
         variable, features = view.variable, view.features
         if isinstance(features, maps.Landmarks) and np.prod(features.points.shape) > _HELD:
             features = replace(features, points=_kept_on_disk(job, features.points))
@@ -134,11 +136,14 @@ class _Recoded:
 
 
 def project(job: Job, pairs: Sequence[tuple[Projection, Source]], target: Any) -> None:
-    """Write the scores of matched sources side by side. A row with a gap gets NaN."""
+    """Write the scores of matched sources side by side, in a NumPy or zarr array with all rows.
+
+    A row with a missing value gets NaN.
+    """
     sources = [source for _, source in pairs]
     m, unit = sources[0].shape[0], getattr(target, "chunks", (STRIDE,))[0]
     width = max(min(source.shape[1], PANEL) for source in sources)
-    step = max(1, min(cells(job) // width, 2**18) // STRIDE) * STRIDE
+    step = max(1, min(cells(job) // width, _STEP) // STRIDE) * STRIDE
     height = -(-step // unit) * unit
     blocks = cut(m, height)
     cost = sum(_flops(projection) for projection, _ in pairs)
@@ -168,12 +173,12 @@ class _Fresh:
 
 
 def _flops(projection: Projection) -> int:
-    """For one row. Reading and scaling a value costs about 400."""
+    """The operations to score one row, where reading and scaling a value count as 400."""
     d, linear = len(projection.used), isinstance(projection.map.features, maps.Coordinates)
     return 400 * d + (0 if linear else projection.map.rank * (2 * d + 40))
 
 
-def _scores(pairs: Sequence[tuple[Projection, Source]], step: int, rows: slice) -> dict[str, Any]:
+def _scores(pairs: Sequence[tuple[Projection, Source]], step: int, rows: slice) -> State:
     runs = cut(rows, step)
     views = [np.vstack([_run(p, source.select(run)) for run in runs]) for p, source in pairs]
     return {"scores": np.hstack(views)}
@@ -193,13 +198,11 @@ def _store(pairs: Sequence[tuple[Projection, Source]], step: int, target: Any, r
 
 
 def on_disk(source: Source) -> Points:
+    """Landmark points that are read from a stored table as they are needed."""
     return Lazy(Complete(source, None), slice(0, source.shape[0]))
 
 
 def _kept_on_disk(job: Job, points: Points) -> Points:
-    from scalehsic.data import saved
-    from scalehsic.data.store import create_array
-
     with job.output(None) as folder:
         chunks = points.shape[0], PANEL
         values = create_array(
@@ -207,5 +210,4 @@ def _kept_on_disk(job: Job, points: Points) -> Points:
         )
         for panel in panels(points.shape[1]):
             values[:, panel] = points[:, panel]
-        saved.finish(folder, "landmarks", None)
-    return on_disk(open_saved(folder))
+        return on_disk(saved.finish(folder, "landmarks", None))

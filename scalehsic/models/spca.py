@@ -1,4 +1,8 @@
-"""Supervised PCA: the orthonormal directions of x whose projection has the most HSIC with y."""
+"""Supervised PCA: the orthonormal directions of x whose projection has the most HSIC with y.
+
+They are the leading left singular vectors of the covariance of x's features with y's (Barshan,
+Ghodsi, Azimifar and Zolghadri Jahromi 2011).
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,15 +21,25 @@ from scalehsic.features.views import View
 from scalehsic.kernels import maps
 from scalehsic.kernels.gram import PANEL
 from scalehsic.models import linear
-from scalehsic.models.cca import solvers
-from scalehsic.models.fitting import colouring, fit_views, method_name, plotted, variables_of
-from scalehsic.models.krylov import leading_eigenpairs
+from scalehsic.models.cca.solvers import Covariances
+from scalehsic.models.eigen import largest, leading_eigenpairs, signs
+from scalehsic.models.fitting import (
+    LARGEST,
+    PlotSample,
+    coloured,
+    fit_views,
+    method_name,
+    plotted,
+    variables_of,
+)
 from scalehsic.models.model import Model
 from scalehsic.models.projection import Projection
 from scalehsic.report import wording
 
-WHOLE = 2048  # "auto" is exact up to so many rows
+EXACT_ROWS = 2048  # up to which "auto" is exact: the Gram matrix is then at most 34 MB
 _BASIS = 64  # vectors that the iteration on a long and wide table holds
+# A singular value or a variance below this share of the largest is rounding in double precision.
+_NO_SIZE, _NO_VARIANCE = 1e-7, 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +59,7 @@ class SupervisedPCAResult(Model):
     method: str
     kernels: tuple[specs.AnyKernel, ...]
     notes: list[str]
-    sample: dict[str, Any] = field(repr=False)
+    sample: PlotSample = field(repr=False)
 
     @property
     def columns(self) -> list[str]:
@@ -93,25 +107,26 @@ class _Problem(NamedTuple):
     """x's side of the problem, with its covariance as a matrix or as a product."""
 
     view: View
-    mean: Floats
-    cross: Floats  # FₓᵀFᵧ/(m − 1)
+    mean: Floats  # of x's features
+    cross: Floats  # FₓᵀFᵧ/(m − 1), x's rank × y's rank
     covariance: Floats | Callable[[Floats], Floats]
 
 
 def fit(
     job: Job, sources: Sequence[Source], count: int, kernel: Any, method: Any, seed: int
 ) -> SupervisedPCAResult:
+    """Fit `count` components of the first source, supervised by the second."""
     kernels, methods = one_each(kernel, 2, "kernel"), one_each(method, 2, "method")
     if kernels[0] is None and not sources[0].categorical.any():
         kernels[0] = specs.Linear(scale="none")
     x, y = variables = variables_of(job, sources, tuple(kernels), seed)
     wide = isinstance(x.form.kernel, specs.Linear) and x.form.numbers == x.d > PANEL
-    if wide and x.m > WHOLE:
-        views = fit_views(job, [y], methods[1], seed, WHOLE)
+    if wide and x.m > EXACT_ROWS:
+        views = fit_views(job, [y], methods[1], seed, EXACT_ROWS)
         problem = _by_products(job, x, views[0])
     else:  # a wide table with few rows is solved through its Gram matrix
         views = fit_views(
-            job, variables, ["exact" if wide else methods[0], methods[1]], seed, WHOLE
+            job, variables, ["exact" if wide else methods[0], methods[1]], seed, EXACT_ROWS
         )
         problem = _by_moments(job, views)
     weights, hsic, variances, supervised = _components(problem, count, seed)
@@ -124,7 +139,7 @@ def fit(
         origin += view.features.offset @ dual
         weights = linear.combined(job, view.features.points, dual)
         view = View(x, maps.Coordinates(np.zeros(x.d)), "exact")
-    flips = solvers.signs(weights)
+    flips = signs(weights)
     projection = Projection.of(job, sources[0], view, weights * flips, np.zeros(view.rank))
     projection = replace(projection, origin=origin * flips)
     rows, points = plotted(view, projection, seed)
@@ -138,20 +153,22 @@ def fit(
         method=method_name(views[-1:] if wide else views),
         kernels=(x.form.kernel, y.form.kernel),
         notes=_notes(x.name, y.name, count, len(hsic), supervised),
-        sample={"points": points, **colouring(sources[1], y, rows)},
+        sample=coloured(points, sources[1], y, rows),
     )
 
 
 def _by_moments(job: Job, views: Sequence[View]) -> _Problem:
+    """The problem from one pass that sums all the products of both sides' features."""
     moments.expect(job, views)
     total = moments.moments(job, [replace(view, single=False) for view in views])[0]
-    c, unbiased = solvers.Covariances.of(total), total.m / (total.m - 1)
-    if not np.abs(c.matrix).max() < 1e150:
+    c, unbiased = Covariances.of(total), total.m / (total.m - 1)
+    if not np.abs(c.matrix).max() < LARGEST:
         raise InputError("The kernels overflow on these values. Try scale='standard' or 'rank'.")
     return _Problem(views[0], total.mean(0), c[0, 1] * unbiased, c[0, 0] * unbiased)
 
 
 def _by_products(job: Job, x: Variable, y: View) -> _Problem:
+    """The problem for a long, wide x, whose covariance takes a pass each time it is applied."""
     job.require(32 * x.d * (y.rank + _BASIS), f"Supervised PCA of {x.d:,} columns")
     job.expect(x.m * x.d * (1e-8 + 2 * y.rank / moments.FLOPS), method=y.method)
     mean, cross = linear.covariance_with(job, x, y)
@@ -160,12 +177,11 @@ def _by_products(job: Job, x: Variable, y: View) -> _Problem:
 
 
 def _components(problem: _Problem, count: int, seed: int) -> tuple[Floats, Floats, Floats, int]:
-    """The directions, their HSIC and variances, and how many of them y decides."""
+    """The directions (rank × components), their HSIC and variances, and how many y decides."""
     covariance = problem.covariance
     times = covariance if callable(covariance) else covariance.__matmul__
     axes, sizes, _ = np.linalg.svd(problem.cross, full_matrices=False)
-    # The eigenvalues are these squared, so anything smaller is rounding.
-    axes = axes[:, sizes > 1e-7 * sizes[0]][:, :count]
+    axes = axes[:, sizes > _NO_SIZE * sizes[0]][:, :count]
     supervised = axes.shape[1]
 
     def outside(vectors: Floats) -> Floats:
@@ -176,13 +192,13 @@ def _components(problem: _Problem, count: int, seed: int) -> tuple[Floats, Float
         if callable(covariance):
             start = outside(np.random.default_rng(seed).standard_normal((len(axes), extra)))
             rest = leading_eigenpairs(
-                lambda v: outside(times(outside(v))), start, 1e-7, max(_BASIS, 8 * extra)
+                lambda v: outside(times(outside(v))), start, _NO_SIZE, max(_BASIS, 8 * extra)
             )[1]
         else:
-            rest = solvers.largest(outside(outside(covariance).T), extra)[1]
+            rest = largest(outside(outside(covariance).T), extra)[1]
         axes = np.hstack([axes, outside(rest)])
     variances = (axes * times(axes)).sum(axis=0)
-    real = variances > 1e-12 * variances.max()
+    real = variances > _NO_VARIANCE * variances.max()
     real[:supervised] = True
     hsic = np.pad(sizes[:supervised] ** 2, (0, extra))
     return axes[:, real], hsic[real], variances[real], supervised

@@ -12,11 +12,11 @@ from scalehsic.models.projection import project
 from scalehsic.results.base import Result, load
 from scalehsic.tables.stored import StoredTable, as_frame
 
-_CSV_CELLS = 10**6
+_CSV_CELLS = 10**6  # up to which scores.csv is written too: about what a spreadsheet opens
 
 
 @dataclass(frozen=True, eq=False)
-class Scores(StoredTable):
+class ScoredRows(StoredTable):
     """A model's scores of new rows. `data` reads them."""
 
     kind = "transform"
@@ -40,7 +40,7 @@ def as_model(model: Any) -> Model:
     return found
 
 
-def apply(job: Job, model: Model, views: Any, view: int | None, align: Any, out: Any) -> Scores:
+def apply(job: Job, model: Model, views: Any, view: int | None, align: Any, out: Any) -> ScoredRows:
     """Store all the scores as one table, whose columns are named view1.1, view1.2, view2.1, ..."""
     pairs = model.matched(job, views, view, align)
     names = [
@@ -62,6 +62,6 @@ def apply(job: Job, model: Model, views: Any, view: int | None, align: Any, out:
             from scalehsic.data.tables import write_csv
 
             write_csv(as_frame(data), folder / "scores.csv")
-        Scores(m, len(names), data, model.kind).write(folder)
-    result: Scores = load(folder if out is None else out)
+        ScoredRows(m, len(names), data, model.kind).write(folder)
+    result: ScoredRows = load(folder if out is None else out)
     return result

@@ -7,7 +7,7 @@ from scalehsic.tasks.definition import Align, Folder, Model, Runtime, Views, Who
 
 if TYPE_CHECKING:
     from scalehsic.models.cca.result import CCAResult
-    from scalehsic.models.transform import Scores
+    from scalehsic.models.transform import ScoredRows
 
 
 @task("transform")
@@ -19,7 +19,7 @@ def transform(
     out: Folder | None = None,
     align: Align = None,
     runtime: Runtime | None = None,
-) -> "Scores":
+) -> "ScoredRows":
     """Score new rows, any number of them, with a saved model.
 
     Columns are matched by name, and a row with a missing value gets NaN.
@@ -43,7 +43,8 @@ def update(
 ) -> "CCAResult":
     """Add new rows to a saved kernel CCA model, without reading the old ones again.
 
-    The scales, bandwidths and landmarks stay those of the first fit.
+    The scales, bandwidths and landmarks stay those of the first fit. Rows that the model has
+    already seen are refused.
 
     Args:
         model: The result of cca, or of an earlier update.

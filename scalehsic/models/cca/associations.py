@@ -9,12 +9,14 @@ from scalehsic.engine.job import Job, State
 from scalehsic.features.variables import Variable
 from scalehsic.kernels.gram import panels
 
-ROWS = 4096  # the sample that they are measured on
-_BINS = 16
+ROWS = 4096  # in the sample that they are measured on, which places a correlation within 0.03
+_BINS, _BIN_ROWS = 16, 8  # the most quantile bins for a column, and the fewest rows in each
 
 
 def associations(job: Job, variable: Variable, rows: Indices, scores: Floats) -> Floats:
-    """Pearson's correlation and the correlation ratio: 2 × columns × components.
+    """Pearson's correlation and the correlation ratio, 2 × columns × components.
+
+    `scores` is rows × components, for the given rows of the variable.
 
     The ratio is the root of the share of a score's variance that the column's quantile bins, or its
     levels, explain beyond chance. It sees curves, which Pearson's correlation does not.
@@ -31,7 +33,7 @@ def associations(job: Job, variable: Variable, rows: Indices, scores: Floats) ->
 def _panel(variable: Variable, rows: Indices, scores: Floats, columns: slice) -> State:
     block, n = np.array(variable.block(rows)[:, columns].T, order="C"), len(rows)
     numbers = min(max(variable.form.numbers - columns.start, 0), len(block))
-    bins = min(_BINS, max(2, n // 8))
+    bins = min(_BINS, max(2, n // _BIN_ROWS))
     cuts = np.sort(block[:numbers])[:, np.arange(1, bins) * n // bins]
     found = np.full((2, len(block), scores.shape[1]), np.nan)
     centred = block[:numbers] - block[:numbers].mean(axis=1, keepdims=True)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from scalehsic.arrays import Floats
+from scalehsic.arrays import Floats, Indices
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
@@ -20,12 +20,40 @@ from scalehsic.independence.calibration import Ordering, as_pvalue, ordering
 from scalehsic.models.cca import associations, heldout, solvers
 from scalehsic.models.cca.folds import CrossValidation, units, without
 from scalehsic.models.cca.result import CCAResult
-from scalehsic.models.fitting import PLOTTED, filled, fit_views, method_name, variables_of
+from scalehsic.models.cca.sketch import RowSketch, extended
+from scalehsic.models.eigen import signs
+from scalehsic.models.fitting import LARGEST, PLOTTED, filled, fit_views, method_name, variables_of
 from scalehsic.models.projection import Projection
 
 FOLDS = 5
-WHOLE, RANK = 512, 256  # "auto" is exact up to so many rows, and has at most this rank beyond
+# "auto" is exact up to so many rows, and has at most this rank beyond. Cross-validation solves
+# dozens of eigenproblems of the total rank, so these are lower than for other models.
+EXACT_ROWS, RANK = 512, 256
 _TESTED = 20  # an update with fewer rows adds no test
+# Holding out every fold in turn triples the fits. It is done up to this total rank, and up to
+# twice that with few rows, where one fold alone would give a noisy figure.
+_NESTED_RANK, _FEW_ROWS = 320, 1000
+
+
+class _Solved(TypedDict):
+    """The fields of `CCAResult` that follow from the folds' moments."""
+
+    correlations: Floats
+    beta: Floats
+    training_correlations: Floats
+    heldout_correlations: Floats
+    heldout_rows: int
+    regularization: tuple[float, ...]
+    iterations: int
+    _shares: Floats
+
+
+class _Evidence(TypedDict):
+    """The fields of `CCAResult` that follow from its tests."""
+
+    pvalue: float
+    log10_pvalue: float
+    _log_pvalues: list[float]
 
 
 def fit(
@@ -39,12 +67,17 @@ def fit(
     rows: str,
     seed: int,
 ) -> CCAResult:
+    """Fit `count` components to two or more sources with matching rows, as `kernel_cca` describes.
+
+    One pass sums the moments of the sources' features in each fold. All the fitting and the choice
+    of ridge work from those, and only the held-out test and the samples read rows again.
+    """
     ridges = None
     if regularization != "auto":
         ridges = np.array(one_each(regularization, len(sources), "regularization"), float)
     variables = variables_of(job, sources, kernel, seed, 2 * FOLDS)
     m, ordered = variables[0].m, ordering(filled(sources, variables), rows)
-    views = fit_views(job, variables, method, seed, WHOLE, RANK)
+    views = fit_views(job, variables, method, seed, EXACT_ROWS, RANK)
     folds = Folds(FOLDS, m, ordered.rows == "series", seed)
     sums = _sum(job, views, folds)
     validation, notes = _validation(sums, [source.name for source in sources], count, ridges)
@@ -87,6 +120,7 @@ def fit(
         _tuned=ridges is None,
         _kinds=ordered.kinds,
         _seed=seed,
+        _seen=[RowSketch.of(job, filled(sources, variables), variables[0].kept)],
     )
 
 
@@ -95,6 +129,8 @@ def update(job: Job, model: CCAResult, views: Any, align: Any) -> CCAResult:
     projections, sources = zip(*model.matched(job, views, None, align), strict=True)
     fitted = [projection.map for projection in projections]
     variables = prepare(job, sources, None, model._seed, 1, fitted)
+    sketch = RowSketch.of(job, sources, variables[0].kept)
+    seen = extended(model._seen, sketch, " and ".join(source.name for source in sources))
     fresh = [View(v, f.features, model.method) for v, f in zip(variables, fitted, strict=True)]
     m, old = variables[0].m, [projection.weights for projection in projections]
     added = _sum(job, fresh, Folds(FOLDS, m, model.rows == "series", model._seed + model.m))
@@ -123,18 +159,21 @@ def update(job: Job, model: CCAResult, views: Any, align: Any) -> CCAResult:
         m=total.m,
         dropped=model.dropped + sources[0].shape[0] - m,
         solver="least_squares",
+        remarks=list(job.call.remarks),
         _folds=sums,
+        _seen=seen,
     )
 
 
 def _sum(job: Job, views: Sequence[View], folds: Folds) -> list[Moments]:
+    """The moments of the views' features in each fold."""
     rank = sum(view.rank for view in views)
     job.require(8 * (2 * FOLDS + 6) * rank**2, f"CCA with a total rank of {rank:,}")
     moments.expect(job, views)
     with np.errstate(over="ignore", invalid="ignore"):
         sums = moments.fold_moments(job, views, folds)[0]
     for k, view in enumerate(views):
-        if not all(np.diagonal(fold.products)[fold.span(k)].max() < 1e150 for fold in sums):
+        if not all(np.diagonal(fold.products)[fold.span(k)].max() < LARGEST for fold in sums):
             raise InputError(f"The kernel overflows on {view.variable.name}. Try scale='rank'.")
     return sums
 
@@ -142,7 +181,7 @@ def _sum(job: Job, views: Sequence[View], folds: Folds) -> list[Moments]:
 def _validation(
     sums: list[Moments], names: Sequence[str], count: int, ridges: Floats | None
 ) -> tuple[CrossValidation, list[str]]:
-    """The folds, set to give as many of the components as exist."""
+    """The cross-validation of as many of the `count` components as exist, and a note if fewer."""
     total = solvers.Covariances.of(sum(sums[1:], sums[0]))
     ranks = [solvers.whitener(total[k, k], 0.0).shape[1] for k in range(len(names))]
     if 0 in ranks:
@@ -159,15 +198,15 @@ def _validation(
 
 
 def _nested(validation: CrossValidation) -> bool:
-    """Whether to hold out every fold in turn, which triples the fits. Few rows need it most."""
+    """Whether to hold out every fold in turn, and not only the last."""
     m = sum(fold.m for fold in validation.folds)
-    return sum(validation.total.ranks) <= (640 if m <= 1000 else 320)
+    return sum(validation.total.ranks) <= _NESTED_RANK * (2 if m <= _FEW_ROWS else 1)
 
 
 def _solve(
     validation: CrossValidation, solver: str, start: list[Floats] | None, seed: int
-) -> tuple[dict[str, Any], list[Floats]]:
-    """The result's fields that follow from the moments, and weights for unit-variance scores."""
+) -> tuple[_Solved, list[Floats]]:
+    """Solve on all the folds. Also gives each view's weights for scores of unit variance."""
     total, count, everything = validation.total, validation.count, validation.everything
     nested = _nested(validation) or validation.fixed is not None
     held = everything if nested else everything[-1:]
@@ -181,7 +220,7 @@ def _solve(
         solution, sweeps = solvers.least_squares(total, ridges, start)
     scales, views = units(total, solution.weights), len(total.ranks)
     weights = [w * scale for w, scale in zip(solution.weights, scales, strict=True)]
-    parts = {
+    parts: _Solved = {
         "correlations": solution.correlations,
         "beta": (1 + (views - 1) * solution.correlations) / views,
         "training_correlations": solvers.mean_correlations(total.of_scores(weights)),
@@ -207,19 +246,26 @@ def _tests(
     ]
 
 
-def _evidence(log_ps: list[float]) -> dict[str, Any]:
+def _evidence(log_ps: list[float]) -> _Evidence:
     log_p = heldout.log_fisher(log_ps)
-    found = {"pvalue": as_pvalue(log_p, None), "log10_pvalue": log_p / math.log(10)}
-    return found | {"_log_pvalues": log_ps}
+    return {
+        "pvalue": as_pvalue(log_p, None),
+        "log10_pvalue": log_p / math.log(10),
+        "_log_pvalues": log_ps,
+    }
 
 
 def _orientation(correlations: Floats, scores: Floats) -> Floats:
-    """Each component rises with the first view's most correlated column, or else is skewed up."""
+    """A sign for each component, so that it rises with the first view's most correlated column.
+
+    Where no column is correlated, the skew of the scores decides, and then the first row's score.
+    """
     skew = ((scores - scores.mean(axis=0)) ** 3).mean(axis=0)
-    return solvers.signs(np.vstack([np.nan_to_num(correlations), 1e-6 * skew, 1e-9 * scores[0]]))
+    return signs(np.vstack([np.nan_to_num(correlations), 1e-6 * skew, 1e-9 * scores[0]]))
 
 
-def _landmark_rows(view: View) -> Any:
+def _landmark_rows(view: View) -> Indices | None:
+    """Where the view's landmarks lie among all the input's rows, those with gaps included."""
     kept = view.variable.kept
     return (
         view.landmarks if kept is None or view.landmarks is None else kept.positions(view.landmarks)

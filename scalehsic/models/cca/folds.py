@@ -16,12 +16,16 @@ from scalehsic.models.cca.solvers import (
 
 Subset = tuple[int, ...]
 
-_DECADES = 10.0 ** -np.arange(8)  # of each view's total variance
-_USUAL = 3  # decades down
+_DECADES = 10.0 ** -np.arange(8)  # the ridges tried, as shares of each view's total variance
+_USUAL = 3  # the place among them of the ridge that is preferred when several do as well
+_MARGIN = 0.02  # over the root of the rows: how much worse a score may be and still do as well
 
 
 class CrossValidation:
-    """Fits on subsets of the folds. `ridges` is None if each subset is to choose its own."""
+    """Fits of `count` components on subsets of the folds, each made once.
+
+    `ridges` has each view's ε, or is None if every subset is to choose its own.
+    """
 
     def __init__(self, folds: Sequence[Moments], count: int, ridges: Floats | None) -> None:
         self.folds, self.count, self.fixed = folds, count, ridges
@@ -47,7 +51,10 @@ class CrossValidation:
         return self._chosen[subset]
 
     def curve(self, subset: Subset) -> Floats:
-        """The score at each ridge of the grid. Squaring keeps noise components from deciding."""
+        """For each ridge of the grid, the sum of the components' squared held-out correlations.
+
+        The squares keep their signs. They stop components that are only noise from deciding.
+        """
         pooled = np.zeros((len(self.grid), self.count, *[len(self.total.ranks)] * 2))
         for fold in subset:
             for step, weights in enumerate(self._path(without(subset, fold))):
@@ -57,14 +64,17 @@ class CrossValidation:
         return score
 
     def fit(self, subset: Subset) -> list[Floats]:
-        """Weights that owe nothing, not even their ridge, to how other folds' rows are paired."""
+        """Each view's weights, rank × components, for scores of unit variance on these folds.
+
+        The ridge too is chosen within the subset, so the other folds can test the fit.
+        """
         if subset not in self._fitted:
             c = self._covariances(subset)
             self._fitted[subset] = _standard(c, eigensolve(c, self.ridges(subset), self.count))
         return self._fitted[subset]
 
     def scores(self, weights: list[Floats], fold: int) -> Floats:
-        """The sums of products of a fold's centred scores."""
+        """The sums of products of a fold's centred scores, components × views × views."""
         return self._alone[fold].of_scores(weights) * self.folds[fold].m
 
     def _path(self, subset: Subset) -> list[list[Floats]]:
@@ -81,7 +91,7 @@ class CrossValidation:
 
 
 def units(c: Covariances, weights: Sequence[Floats]) -> Floats:
-    """Views × components: what gives each score unit variance, or 0 if it does not vary."""
+    """The multipliers, views × components, that give each score unit variance, or else 0."""
     variances = np.diagonal(c.of_scores(weights), axis1=1, axis2=2).T
     found: Floats = (variances > 1e-24) / np.sqrt(variances.clip(1e-24))
     return found
@@ -96,9 +106,12 @@ def _standard(c: Covariances, solution: Solution) -> list[Floats]:
 
 
 def _peak(curve: Floats, m: int) -> float:
-    """The most usual ridge that the rows cannot tell from the best, refined by a parabola."""
-    margin = 0.02 / m**0.5
-    good = np.flatnonzero(curve >= curve.max() - margin)
+    """Where on the grid to take the ridge, for the scores in `curve` from m rows.
+
+    Of the ridges that do as well as the best, it is the nearest to the usual one. If only the best
+    does, it is the top of the parabola through that and its neighbours.
+    """
+    good = np.flatnonzero(curve >= curve.max() - _MARGIN / m**0.5)
     best = int(good[np.abs(good - _USUAL).argmin()])
     if len(good) == 1 and 0 < best < len(curve) - 1:
         before, top, after = curve[best - 1 : best + 2]

@@ -10,6 +10,7 @@ from scalehsic import specs
 from scalehsic.arrays import Floats
 from scalehsic.engine.runtime import Runtime
 from scalehsic.features.summary import Moments
+from scalehsic.models.cca.sketch import RowSketch
 from scalehsic.models.model import Model
 from scalehsic.report import wording
 
@@ -45,13 +46,14 @@ class CCAResult(Model):
     names: list[str]
     sample: list[Floats] = field(repr=False)
     _landmark_rows: list[Any]
-    _associations: list[Floats]
+    _associations: list[Floats]  # for each view, 2 × columns × components
     _folds: list[Moments]
     _shares: Floats  # views × components: the scale of each view's scores in the eigenvector
     _log_pvalues: list[float]
-    _tuned: bool
+    _tuned: bool  # whether cross-validation chose the ridges
     _kinds: Any
     _seed: int
+    _seen: list[RowSketch] = field(default_factory=list)  # the first release kept none
 
     @property
     def landmark_rows(self) -> list[Any]:
@@ -87,7 +89,10 @@ class CCAResult(Model):
     def update(
         self, views: Any, *, align: Any = None, runtime: Runtime | None = None
     ) -> "CCAResult":
-        """A model of the old rows and these new ones together. This model is left as it is."""
+        """A model of the old rows and these new ones together. This model is left as it is.
+
+        `views` has a table for each view. Rows that the model has already seen are refused.
+        """
         from scalehsic.engine.job import start
         from scalehsic.models.cca.fit import update
 

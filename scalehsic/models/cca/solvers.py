@@ -1,24 +1,28 @@
 """Regularised CCA of two or more factors, from their moments.
 
 With R the covariance of the stacked factors, D its block diagonal, and each view's ε added to the
-diagonal of both, it solves Rh/M = βDh for M views. Then ρ = (Mβ − 1)/(M − 1).
+diagonal of both, it solves Rh/M = βDh for M views. Then ρ = (Mβ − 1)/(M − 1). This is the
+problem of Bach and Jordan (2002), with the ridge on the functions' norms.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from scalehsic.arrays import Floats
 from scalehsic.features.summary import Moments
-from scalehsic.models.krylov import leading_eigenpairs
+from scalehsic.models.eigen import largest, leading_eigenpairs
 
+# Shares of a variance that cannot be told from rounding in double precision.
 _DEPENDENT = 1e-12  # a feature with less of its variance unexplained repeats the others
+_CONSTANT = 1e-10  # of a feature's mean square, from which its variance is found by subtraction
+_NO_AXIS = 1e-14  # of the largest eigenvalue
+_RESIDUAL = 1e-11  # at which the least-squares solver agrees with the eigensolver
 
 
 class Solution(NamedTuple):
@@ -40,7 +44,7 @@ class Covariances:
         matrix, mean = products[:size, :size] / m, products[-1, :size] / m
         squares = np.diagonal(matrix).copy()
         matrix -= np.outer(mean, mean)
-        flat = np.diagonal(matrix) <= 1e-10 * squares  # all that is left of these is rounding
+        flat = np.diagonal(matrix) <= _CONSTANT * squares
         matrix[flat] = matrix[:, flat] = 0
         return cls(moments.ranks, matrix)
 
@@ -56,7 +60,10 @@ class Covariances:
         return np.array([np.diagonal(self.matrix)[span].sum() for span in self.spans])
 
     def of_scores(self, weights: Sequence[Floats]) -> Floats:
-        """Components × views × views: the covariances of the views' scores."""
+        """The covariances of the views' scores, components × views × views.
+
+        Each view's weights are rank × components.
+        """
         found = np.empty((weights[0].shape[1], len(weights), len(weights)))
         for a, left in enumerate(weights):
             for b, right in enumerate(weights[: a + 1]):
@@ -88,7 +95,10 @@ def whitener(covariance: Floats, ridge: float) -> Floats:
 
 
 def eigensolve(c: Covariances, ridges: Floats, count: int) -> Solution:
-    """The leading components by a dense eigensolver. Any that do not exist have zero weights."""
+    """The `count` leading components by a dense eigensolver, for one ridge ε a view.
+
+    Any component that does not exist has zero weights.
+    """
     whiteners = [whitener(c[k, k], ridge) for k, ridge in enumerate(ridges)]
     pairs = combinations(range(len(ridges)), 2)
     blocks = {(a, b): whiteners[a].T @ c[a, b] @ whiteners[b] for a, b in pairs}
@@ -106,9 +116,7 @@ def ridge_path(c: Covariances, path: Sequence[Floats], count: int) -> Iterator[S
         yield _unwhitened(whiteners, *_leading(blocks, whiteners, count), count)
 
 
-def least_squares(
-    c: Covariances, ridges: Floats, start: Sequence[Floats], tolerance: float = 1e-11
-) -> tuple[Solution, int]:
+def least_squares(c: Covariances, ridges: Floats, start: Sequence[Floats]) -> tuple[Solution, int]:
     """The same components by coupled ridge regressions from `start`, and the sweeps that it took.
 
     A sweep regresses each view on the others' scores. Repeating that alone converges slowly when
@@ -123,36 +131,14 @@ def least_squares(
         return np.vstack([w.T @ fit for w, fit in zip(whiteners, fits, strict=True)])
 
     first = [whiteners[k].T @ (c[k, k] @ start[k] + ridges[k] * start[k]) for k in views]
-    values, vectors, sweeps = leading_eigenpairs(sweep, np.vstack(first), tolerance)
+    values, vectors, sweeps = leading_eigenpairs(sweep, np.vstack(first), _RESIDUAL)
     return _unwhitened(whiteners, values, vectors, start[0].shape[1]), sweeps
 
 
-def largest(symmetric: Floats, count: int) -> tuple[Floats, Floats]:
-    """At most `count` leading eigenpairs, from the lower triangle."""
-    n = len(symmetric)
-    if n == 0:
-        return np.zeros(0), symmetric
-    # The solver for a subset can return too few pairs from a cluster of equal eigenvalues.
-    values, vectors, found, *_ = lapack.dsyevr(
-        symmetric, range="I", lower=True, il=max(n - count, 0) + 1, iu=n
-    )
-    values = values[:found]
-    if found < min(count, n):
-        values, vectors = np.linalg.eigh(symmetric)
-    return values[::-1][:count], vectors[:, ::-1][:, :count]
-
-
-def signs(values: Floats) -> NDArray[Any]:
-    """For each column, the sign of its largest entry: the first one, if several are nearly tied."""
-    sizes = np.abs(values)
-    first = (sizes >= (1 - 1e-6) * sizes.max(axis=0)).argmax(axis=0)
-    return np.where(values[first, np.arange(values.shape[1])] < 0, -1.0, 1.0)
-
-
 def _principal_axes(covariance: Floats) -> tuple[Floats, Floats]:
-    """Those with any variance: a few rows have far fewer than their factor has features."""
+    """The variances and axes, less those without variance, of which few rows leave many."""
     spectrum, axes = np.linalg.eigh(covariance)
-    real = spectrum > 1e-14 * spectrum[-1]
+    real = spectrum > _NO_AXIS * spectrum[-1]
     return spectrum[real], axes[:, real]
 
 

@@ -20,9 +20,13 @@ from scalehsic.specs import Gaussian
 
 _REACH = 5.0  # standard deviations that the grid covers
 _CELLS = 2**16  # kernel values worked on at once, so that they stay in cache
-_ANGLES = 16
+_ANGLES = 16  # tried for a pair of sources in a quarter turn, beyond which they only swap
+_SWEEPS = 4  # the most passes over the pairs before a descent
 _MEMORY = 7  # steps that the quasi-Newton method remembers
-TOLERANCE = 1e-5  # radians
+_TOLERANCE = 1e-5  # radians: a smaller step is far below the sampling error of a rotation
+_LONGEST = 0.3  # radians in one step, so that a descent stays in the basin that it starts in
+_ARMIJO = 1e-4  # the usual share of the promised decrease that a step must deliver
+_CURVED = 0.1  # the weight of the non-linear part in the right kernel
 
 Sums = dict[str, Floats]
 
@@ -31,9 +35,9 @@ class Point(NamedTuple):
     """The objective at one rotation, with what its gradient and curvature are made from."""
 
     value: float
-    pull: Floats  # its derivative by each product of two kernel values
-    mean: Floats
-    curvature: Floats
+    weights: Floats  # its derivative by each product of two kernel values
+    mean: Floats  # of the kernel values, for each source and landmark
+    curvature: Floats  # sources × sources: its second derivative by the angle of each pair
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Contrast:
 
     @classmethod
     def fitted(cls, bandwidth: float, sources: Floats, ridge: float) -> "Contrast":
-        """Kernels that suit the sources, which may be a sample.
+        """Kernels that suit these sources, given as sources × rows, which may be a sample.
 
         The left one has whitened features, as in kernel CCA, so that fine detail in a density
         counts. The right one is mostly linear, because a slight mixture shows in E[f(sᵢ)sⱼ].
@@ -61,7 +65,7 @@ class Contrast:
         landmarks = gram(Form(Gaussian(bandwidth), 1), grid, grid)
         left = np.linalg.inv(covariances + ridge * landmarks)
         line = left @ (values @ sources[:, :, None]) / sources.shape[1]
-        return cls(bandwidth, left, line @ line.mT + 0.1 * left)
+        return cls(bandwidth, left, line @ line.mT + _CURVED * left)
 
     @classmethod
     def general(cls) -> "Contrast":
@@ -75,7 +79,7 @@ class Contrast:
         return _grid(self.bandwidth)
 
     def sums(self, sources: Floats) -> Sums:
-        """What `point` needs, which adds up over blocks of rows."""
+        """The sums that `point` needs, for sources × rows. They add up over blocks of rows."""
         size = len(sources) * len(self.grid)
         products, firsts = np.zeros((size, size)), np.zeros((len(sources), len(self.grid), 2))
         for part in self._parts(sources):
@@ -86,13 +90,14 @@ class Contrast:
         return {"products": products, "firsts": firsts}
 
     def point(self, sums: Sums, m: int) -> Point:
+        """The objective and its derivatives, from the sums over m rows."""
         mean, weighted = np.moveaxis(sums["firsts"] / m, 2, 0)
         n, size = mean.shape
         covariance = sums["products"] / m - np.outer(mean, mean)
         blocks = covariance.reshape(n, size, n, size).swapaxes(1, 2)
-        pull = self.left[:, None] @ blocks @ self.right
-        pull[np.arange(n), np.arange(n)] = 0
-        pull = pull + pull.transpose(1, 0, 3, 2)
+        weights = self.left[:, None] @ blocks @ self.right
+        weights[np.arange(n), np.arange(n)] = 0
+        weights = weights + weights.transpose(1, 0, 3, 2)
         # For independent sources, turning a pair changes its covariance by slopeᵢ·weightedⱼ less
         # weightedᵢ·slopeⱼ, and changes no other pair's.
         both = np.stack([(mean * self.grid.T - weighted) / self.bandwidth**2, weighted], axis=1)
@@ -100,17 +105,17 @@ class Contrast:
         half = np.outer(p[:, 0, 0], q[:, 1, 1]) + np.outer(p[:, 1, 1], q[:, 0, 0])
         half -= 2 * np.outer(p[:, 0, 1], q[:, 0, 1])
         curvature = 2 * (half + half.T)
-        flat = pull.swapaxes(1, 2).reshape(n * size, n * size)
+        flat = weights.swapaxes(1, 2).reshape(n * size, n * size)
         return Point(float(np.vdot(flat, covariance)) / 2, flat, mean.ravel(), curvature)
 
     def slopes(self, sources: Floats, at: Point) -> Floats:
-        """Σ over rows of m·∂/∂sᵢ times sⱼ, which adds up over blocks of rows."""
-        total, offset = np.zeros((len(sources), len(sources))), at.pull @ at.mean
+        """For each i and j, the sum over these rows of m·∂(objective)/∂sᵢ times sⱼ."""
+        total, offset = np.zeros((len(sources), len(sources))), at.weights @ at.mean
         for part in self._parts(sources):
             values = _values(self.bandwidth, part)
-            pulled = at.pull @ values.reshape(len(offset), -1)
-            pulled -= offset[:, None]
-            values *= pulled.reshape(values.shape)
+            weighted = at.weights @ values.reshape(len(offset), -1)
+            weighted -= offset[:, None]
+            values *= weighted.reshape(values.shape)
             forces = self.grid[:, 0] @ values - values.sum(axis=1) * part
             total += forces @ part.T
         return total * (2 / self.bandwidth**2)
@@ -133,14 +138,17 @@ class Descent(NamedTuple):
     converged: bool
 
 
-def sweep(contrast: Contrast, white: Floats, rotation: Floats, most: int = 4) -> Floats:
-    """Turn each pair of sources to its best angle of all, which steps over local minima."""
+def sweep(contrast: Contrast, white: Floats, rotation: Floats) -> Floats:
+    """A better rotation of `white` (sources × rows), by turning each pair to its best angle.
+
+    This Jacobi sweep looks at all the angles, and so steps over local minima.
+    """
     rotation, sources = rotation.copy(), rotation @ white
     angles = np.arange(_ANGLES) * (math.pi / 2 / _ANGLES)
     turns = np.array([[np.cos(angles), np.sin(angles)], [-np.sin(angles), np.cos(angles)]])
     turns = np.moveaxis(turns, 2, 0)
     settled: set[tuple[int, ...]] = set()
-    for _ in range(most):
+    for _ in range(_SWEEPS):
         for pair in map(list, combinations(range(len(rotation)), 2)):
             if tuple(pair) in settled:
                 continue
@@ -159,11 +167,11 @@ def descend(
     slopes: Callable[[Floats, Point], Floats],
     rotation: Floats,
     most: int,
-    tolerance: float = TOLERANCE,
 ) -> Descent:
     """L-BFGS on the rotation group, preconditioned by the curvature at independence.
 
-    `slopes` gives the mean of `Contrast.slopes`. It has converged once a step is below `tolerance`.
+    `evaluate` gives the objective at an n × n rotation, and `slopes` the mean of `Contrast.slopes`
+    there. It takes at most `most` steps from `rotation`.
     """
     here, step, before = evaluate(rotation), 0 * rotation, 0 * rotation
     history: list[tuple[Floats, Floats]] = []
@@ -175,11 +183,11 @@ def descend(
         # A pair of Gaussian sources has no curvature but the sample's own.
         floor = 1e-3 * here.curvature.max() + 1e-12
         step, before = -_solve(history, np.maximum(here.curvature, floor), gradient), gradient
-        step *= 0.3 / max(0.3, np.abs(step).max())
-        while np.abs(step).max() >= tolerance:
+        step *= _LONGEST / max(_LONGEST, np.abs(step).max())
+        while np.abs(step).max() >= _TOLERANCE:
             trial = _turn(step) @ rotation
             there = evaluate(trial)
-            if there.value <= here.value + 1e-4 * np.vdot(step, gradient) / 2:
+            if there.value <= here.value + _ARMIJO * np.vdot(step, gradient) / 2:
                 break
             step /= 3
         else:
@@ -222,6 +230,7 @@ def _kurtotic(white: Floats) -> Floats:
 
 
 def _solve(history: list[tuple[Floats, Floats]], curvature: Floats, gradient: Floats) -> Floats:
+    """L-BFGS's recursion: the inverse Hessian times the gradient, from past steps and changes."""
     if not history:
         return gradient / curvature
     step, change = history[-1]

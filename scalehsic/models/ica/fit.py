@@ -1,4 +1,7 @@
-"""Kernel ICA: whitening, a search on a sample, and a descent on all the rows."""
+"""Kernel ICA: whitening, a search on a sample, and a descent on all the rows.
+
+The objective is the sum of pairwise HSIC, as in Shen, Jegelka and Gretton (2009).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,17 +21,26 @@ from scalehsic.features.views import View, row_blocks
 from scalehsic.kernels import maps
 from scalehsic.kernels.gram import PANEL
 from scalehsic.models import linear
-from scalehsic.models.cca import solvers
-from scalehsic.models.fitting import plotted, require_numbers, variables_of
+from scalehsic.models.cca.solvers import Covariances
+from scalehsic.models.eigen import leading_eigenpairs, signs
+from scalehsic.models.fitting import (
+    LARGEST,
+    PlotSample,
+    plotted,
+    require_numbers,
+    uncoloured,
+    variables_of,
+)
 from scalehsic.models.ica import contrast as ica
-from scalehsic.models.krylov import leading_eigenpairs
 from scalehsic.models.model import Model
 from scalehsic.models.projection import Projection
 from scalehsic.report import wording
 
-MOST_SOURCES = 32
-_SEARCHED = 2000  # rows
-_BANDWIDTH = 0.7
+MOST_SOURCES = 32  # time grows with the square of the sources
+_SEARCHED = 2000  # rows on which the starts are compared, which only have to find the right basin
+_BANDWIDTH = 0.7  # of the final descent, in standard deviations: finer than the search's 1
+_NO_VARIANCE = 1e-11  # of the largest eigenvalue: anything less is rounding, and not a source
+_WHITENED = 1e-5  # the residual at which a wide table's principal axes are taken as found
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +61,7 @@ class ICAResult(Model):
     m: int
     dropped: int
     notes: list[str]
-    sample: dict[str, Any] = field(repr=False)
+    sample: PlotSample = field(repr=False)
 
     @property
     def columns(self) -> list[str]:
@@ -86,6 +98,7 @@ class ICAResult(Model):
 def separate(
     job: Job, source: Source, count: int | None, restarts: int, most: int, seed: int
 ) -> ICAResult:
+    """Unmix `count` sources, or as many as the rank, with at most `most` steps in each descent."""
     require_numbers(source, "ICA takes mixtures of numbers")
     (x,) = variables_of(job, [source], specs.Linear(), seed)
     n = min(count or x.d, x.d, MOST_SOURCES)
@@ -99,13 +112,14 @@ def separate(
     # Columns that are sums of others differ from those sums by their own rounding.
     stored = np.finfo(np.float32 if source.table.values.dtype == np.float32 else float).eps
     rounding = (stored * np.abs(x.scaler.centre / x.scaler.spread * units).max()) ** 2
-    rank = int(np.count_nonzero(spectrum > 1e-11 * spectrum[0] + rounding))
+    rank = int(np.count_nonzero(spectrum > _NO_VARIANCE * spectrum[0] + rounding))
     n, notes = _count(x, count, rank)
-    axes, sizes = axes[:, :n] * solvers.signs(axes[:, :n]), np.sqrt(spectrum[:n])
+    axes, sizes = axes[:, :n] * signs(axes[:, :n]), np.sqrt(spectrum[:n])
     whitening = units[:, None] * axes / sizes
     origin = centre @ whitening
 
     def white(size: int) -> Floats:
+        """The whitened values of a sample, sources × rows."""
         return np.transpose(view.along(whitening, x.sample(size, seed)) - origin)
 
     found = ica.search(white(_SEARCHED), restarts, most, seed)
@@ -113,6 +127,7 @@ def separate(
     contrast = ica.Contrast.fitted(_BANDWIDTH, sample, 2 / sample.shape[1])
 
     def summed(function: Callable[[Floats], State], rotation: Floats) -> State:
+        """The sum of a function of the rotated sources, over all the blocks of rows."""
         task = partial(_block, view, whitening @ rotation.T, rotation @ origin, function)
         return job.fold("Separating", task, blocks)
 
@@ -123,9 +138,7 @@ def separate(
         most,
     )
     loadings = axes * sizes @ found.rotation.T
-    turn = (found.rotation.T * solvers.signs(loadings))[
-        :, np.argsort(-np.square(loadings).sum(axis=0))
-    ]
+    turn = (found.rotation.T * signs(loadings))[:, np.argsort(-np.square(loadings).sum(axis=0))]
     projection = Projection.of(job, source, view, whitening @ turn, centre)
 
     spread, used = x.scaler.spread, projection.used
@@ -134,7 +147,6 @@ def separate(
     mixing[:, used] = (axes * sizes @ turn).T * spread / np.where(units > 0, units, np.inf)
     mean = np.full(source.shape[1], np.nan)
     mean[used] = (centre + view.features.offset) * spread + x.scaler.centre
-    points = plotted(view, projection, seed)[1]
     return ICAResult(
         [projection],
         unmixing=unmixing,
@@ -146,7 +158,7 @@ def separate(
         m=x.m,
         dropped=source.shape[0] - x.m,
         notes=notes,
-        sample={"points": points, "colour": None, "levels": None, "label": ""},
+        sample=uncoloured(plotted(view, projection, seed)[1]),
     )
 
 
@@ -154,16 +166,16 @@ class _Axes(NamedTuple):
     """The principal axes, largest first, of the columns times `units`."""
 
     mean: Floats
-    units: Floats
+    units: Floats  # a multiplier for each of the d columns
     spectrum: Floats
-    axes: Floats
+    axes: Floats  # d × axes
 
 
 def _axes(job: Job, view: View) -> _Axes:
-    """Those of the correlations, so that the columns' units do not decide the rank."""
+    """The axes of the correlation matrix, so that the columns' units do not decide the rank."""
     total = moments.moments(job, [view])[0]
-    covariance = solvers.Covariances.of(total).matrix
-    if not np.abs(covariance).max() < 1e300:
+    covariance = Covariances.of(total).matrix
+    if not np.abs(covariance).max() < LARGEST**2:
         raise InputError(f"{view.variable.name} has values too large to square.")
     spreads = np.sqrt(np.diagonal(covariance))
     units = np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
@@ -172,12 +184,13 @@ def _axes(job: Job, view: View) -> _Axes:
 
 
 def _leading_axes(job: Job, x: Variable, count: int | None, seed: int) -> _Axes:
-    """For a wide table: as many as are wanted, or enough to see that there are too many."""
+    """A wide table's first `count` axes, or enough to see that it has too many sources."""
     count = min(count or x.d, MOST_SOURCES + 1)
-    job.require(32 * x.d * max(32, 6 * count), f"Whitening {x.d:,} columns")
+    basis = max(32, 6 * count)
+    job.require(32 * x.d * basis, f"Whitening {x.d:,} columns")
     mean, start = linear.mean(job, x), np.random.default_rng(seed).standard_normal((x.d, count))
     spectrum, axes, _ = leading_eigenpairs(
-        partial(linear.covariance_times, job, x, mean), start, 1e-5, max(32, 6 * count)
+        partial(linear.covariance_times, job, x, mean), start, _WHITENED, basis
     )
     return _Axes(mean, np.ones(x.d), spectrum * (x.m - 1) / x.m, axes)
 
@@ -192,9 +205,8 @@ def _count(x: Variable, asked: int | None, rank: int) -> tuple[int, list[str]]:
             f"ICA separates at most {MOST_SOURCES} sources, and {x.name} has a higher rank. Set "
             f"n_components to {MOST_SOURCES} or fewer."
         )
-    return n, [f"{x.name} has rank {n}, so there are {n} components and not {asked:,}."] * (
-        n < asked
-    )
+    note = f"{x.name} has rank {n}, so there are {n} components and not {asked:,}."
+    return n, [note] if n < asked else []
 
 
 def _block(

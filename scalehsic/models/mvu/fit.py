@@ -1,4 +1,4 @@
-"""Coloured maximum variance unfolding."""
+"""Coloured maximum variance unfolding (Song, Smola, Borgwardt and Gretton 2007)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 from upath import UPath
 
 from scalehsic import specs
-from scalehsic.arrays import Floats
+from scalehsic.arrays import Floats, Indices
 from scalehsic.data.labels import Labels
 from scalehsic.data.source import Source, Table
 from scalehsic.data.tables import write_csv
@@ -17,16 +17,26 @@ from scalehsic.errors import InputError
 from scalehsic.features import fitting
 from scalehsic.kernels.gram import PANEL, panels
 from scalehsic.kernels.scaling import sample_rows
-from scalehsic.models.cca.solvers import signs
-from scalehsic.models.fitting import PLOTTED, colouring, require_numbers, variables_of
+from scalehsic.models.eigen import signs
+from scalehsic.models.fitting import (
+    LARGEST,
+    PLOTTED,
+    PlotSample,
+    coloured,
+    require_numbers,
+    uncoloured,
+    variables_of,
+)
 from scalehsic.models.mvu.neighbours import neighbour_graph
 from scalehsic.models.mvu.unfolding import EXACT, SMALL, Graph, flatten, spread_labels, unfold
 from scalehsic.report import wording
 from scalehsic.tables.stored import StoredTable, as_frame
 
-MOST_ROWS = 10_000
-_LABELS = specs.Cholesky(tolerance=1e-4, max_rank=128)
-_FLAT = 0.95
+MOST_ROWS = 10_000  # finding neighbours takes time that grows with the square of the rows
+_LABELS = specs.Cholesky(tolerance=1e-4, max_rank=128)  # finer than any tolerance with labels
+_FLAT = 0.95  # with this share of the variance, the components shown can keep the distances alone
+# The strain allowed unless one is given. Labels need some slack to move a large graph's rows.
+_STRAIN, _COLOURED_STRAIN = 1e-3, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +63,8 @@ class Embedding(StoredTable):
     labelled: int
     pieces: int
     coordinates: Floats = field(repr=False)
-    edges: Any = field(repr=False)
-    sample: dict[str, Any] = field(repr=False)
+    edges: Indices = field(repr=False)
+    sample: PlotSample = field(repr=False)
 
     @property
     def embedding(self) -> Floats:
@@ -94,6 +104,7 @@ def embed(
     tolerance: float | None,
     seed: int,
 ) -> Embedding:
+    """Embed the first source's rows in `count` dimensions. A second source holds their labels."""
     source, total = sources[0], sources[0].shape[0]
     if total > MOST_ROWS:
         raise InputError(
@@ -108,16 +119,15 @@ def embed(
     job.require(memory, "Unfolding")
     job.expect(m * m * x.d / 2e10 + 5e-4 * m * neighbours, memory=memory)
     graph, pieces = neighbour_graph(job, x, neighbours)
-    if not 0 < graph.lengths.max() < 1e150:
+    if not 0 < graph.lengths.max() < LARGEST:
         cause = "has values too large to square" if graph.lengths.any() else "does not vary"
         raise InputError(f"{source.name} {cause}, so it cannot be unfolded.")
     rows = np.arange(m) if x.kept is None else x.kept.positions(slice(0, m))
-    factor, colours, labelled = np.zeros((m, 0)), {"colour": None, "levels": None, "label": ""}, 0
+    factor, sample, labelled = np.zeros((m, 0)), uncoloured(np.zeros(0)), 0
     if len(sources) > 1:
-        factor, colours, labelled = _labels(job, sources[1].select(rows), graph, kernel, seed)
+        factor, sample, labelled = _labels(job, sources[1].select(rows), graph, kernel, seed)
     colour *= bool(labelled)
-    # A small graph gets the exact optimum. Labels need some slack to move a large one's rows.
-    tolerance = tolerance or (EXACT if m <= SMALL else 0.05 if colour else 1e-3)
+    tolerance = tolerance or (EXACT if m <= SMALL else _COLOURED_STRAIN if colour else _STRAIN)
     points, strain = unfold(graph, factor, colour, rank, tolerance, seed)
     points *= signs(points)
 
@@ -127,8 +137,9 @@ def embed(
     flat = variances[:count].sum() >= _FLAT * variances.sum()
     embedding[rows] = flatten(graph, points[:, :count]) if flat else points[:, :count]
     shown, names = sample_rows(m, PLOTTED, seed), [f"component{j + 1}" for j in range(count)]
-    if colours["colour"] is not None:
-        colours["colour"] = colours["colour"][shown]
+    sample["points"] = embedding[rows[shown]]
+    if sample["colour"] is not None:
+        sample["colour"] = sample["colour"][shown]
     labels = source.labels and Labels.of(source.row_labels, source.labels.name)
     return Embedding(
         total,
@@ -148,18 +159,21 @@ def embed(
         pieces=pieces,
         coordinates=coordinates,
         edges=rows[graph.edges],
-        sample={"points": embedding[rows[shown]], **colours},
+        sample=sample,
     )
 
 
 def _labels(
     job: Job, source: Source, graph: Graph, kernel: Any, seed: int
-) -> tuple[Floats, dict[str, Any], int]:
-    """The labels' factor, their colours, and how many there are. Labels all alike count as none."""
+) -> tuple[Floats, PlotSample, int]:
+    """The labels' factor (m × rank), every row's colour, and how many rows have a label.
+
+    Labels that are all alike count as none.
+    """
     (y,) = variables_of(job, [source], kernel, seed, 2)
     known = slice(0, y.m)
     rows = np.arange(y.m) if y.kept is None else y.kept.positions(known)
-    colours, values = colouring(source, y, known), np.full(graph.m, np.nan)
+    colours, values = coloured(np.zeros(0), source, y, known), np.full(graph.m, np.nan)
     values[rows], colours["colour"] = colours["colour"], values
     if not any(np.ptp(y.block(known)[:, panel], axis=0).any() for panel in panels(y.d)):
         return np.zeros((graph.m, 0)), colours, 0

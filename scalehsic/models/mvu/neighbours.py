@@ -12,13 +12,14 @@ from scalehsic.features.variables import Variable
 from scalehsic.kernels.gram import diagonal, gram, panels
 from scalehsic.models.mvu.unfolding import Graph
 
-_STRIP = 512
+_STRIP = 512  # rows whose distances to all the others are held at once: 41 MB at the most
+_EDGES = 2048  # measured at once, which is 16 MB for each panel of columns
 
 
 def neighbour_graph(job: Job, x: Variable, count: int) -> tuple[Graph, int]:
-    """The graph, and how many pieces it had before their closest rows were joined.
+    """The graph of each row's `count` nearest, and how many pieces it had before they were joined.
 
-    x must have the linear kernel.
+    Pieces are joined at their closest rows. x must have the linear kernel.
     """
     m, squares = x.m, diagonal(x.form, x.block(slice(0, x.m)))
     strips = cut(m, _STRIP)
@@ -50,7 +51,7 @@ def _pieces(edges: Indices, m: int) -> tuple[int, Indices]:
 
 
 def _nearest(x: Variable, squares: Floats, groups: Indices, count: int, rows: slice) -> State:
-    """Each row's nearest ones outside its own group."""
+    """For each row, the `count` nearest outside its group, and their squared distances."""
     distances = squares - 2 * gram(x.form, x.block(rows), x.block(slice(0, x.m)))
     distances[groups[rows, None] == groups] = np.inf
     found = np.argpartition(distances, count - 1, axis=1)[:, :count]
@@ -59,9 +60,9 @@ def _nearest(x: Variable, squares: Floats, groups: Indices, count: int, rows: sl
 
 
 def _lengths(x: Variable, edges: Indices, columns: slice) -> State:
-    """By direct differences, which are exactly 0 for repeated rows."""
+    """The edges' squared lengths in some columns, by differences, which are 0 for equal rows."""
     points = x.block(slice(0, x.m))[:, columns]
-    runs = (edges[start : start + 2048].T for start in range(0, len(edges), 2048))
+    runs = (edges[run].T for run in cut(len(edges), _EDGES))
     return {
         "squares": np.concatenate([np.square(points[a] - points[b]).sum(axis=1) for a, b in runs])
     }

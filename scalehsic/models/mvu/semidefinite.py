@@ -9,11 +9,12 @@ from scipy.linalg import cho_factor, cho_solve, eigh
 
 from scalehsic.arrays import Floats
 
-_STEPS = 150
+_STEPS = 150  # a bound only: it stops at _GAP, or when rounding ends its progress
+_GAP = 1e-8  # the relative duality gap, and the error in a constraint, that count as solved
 
 
 def maximise(c: Floats, a: Floats, b: Floats) -> Floats:
-    """X, for the constraints' vectors as the rows of `a`, which must have full column rank."""
+    """The n × n solution X. `a` is constraints × n, and must have full column rank."""
     n = len(c)
     y = np.full(len(b), 2 * eigh(c, a.T @ a, eigvals_only=True)[-1])
     x, centring = np.eye(n) * n * b.max() / np.square(a).sum(axis=1).min(), 0.5
@@ -24,7 +25,7 @@ def maximise(c: Floats, a: Floats, b: Floats) -> Floats:
         gap = np.vdot(x, z)
         if (error := max(gap / np.vdot(c, x), np.abs(np.diagonal(seen) - b).max())) < least:
             best, least = x, error
-        if error < 1e-8:
+        if error < _GAP:
             break
         try:
             inverse = cho_solve(cho_factor(z), np.eye(n))

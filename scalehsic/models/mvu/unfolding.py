@@ -2,7 +2,7 @@
 
 X has low rank, and the lengths are held by a penalty that stiffens until they are kept to a
 tolerance. X is a combination of the graph Laplacian's lowest eigenvectors, which move whole regions
-at once, plus a correction for each point.
+at once, plus a correction for each point (after Weinberger, Sha, Zhu and Saul 2006).
 """
 
 from collections.abc import Callable
@@ -20,9 +20,11 @@ from scalehsic.arrays import Floats, Indices
 from scalehsic.models.mvu import semidefinite
 
 SMALL, EXACT = 100, 1e-5  # up to so many points, the distances can be kept this closely
-_MODES = 40
-_ROUNDS = 40
-_STEPS = 400
+_EXACT_EDGES = 1500  # the exact solver's time grows with the cube of the edges
+_MODES = 40  # of the Laplacian's eigenvectors
+_DENSE = 600  # points, up to which all the eigenvectors are found at once
+_ROUNDS = 40  # the most times that the penalty is stiffened
+_STEPS = 400  # of L-BFGS in each round
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Graph:
 
     @cached_property
     def incidence(self) -> Any:
+        """The sparse matrix, edges × m, that takes points to the differences along the edges."""
         n = len(self.edges)
         parts = np.tile([1.0, -1.0], n), self.edges.ravel(), 2 * np.arange(n + 1)
         return sparse.csr_array(parts, shape=(n, self.m))
@@ -46,7 +49,7 @@ class Graph:
 
     @cached_property
     def laplacian(self) -> Any:
-        """Weighted by each edge's stiffness."""
+        """The graph Laplacian, m × m, with each edge weighted by its stiffness in `stress`."""
         squares, weights = self.targets
         stiffness = sparse.diags_array(weights**2 * squares + 0.1 * weights)
         return self.incidence.T @ stiffness @ self.incidence
@@ -78,9 +81,13 @@ class Unfolding(NamedTuple):
 def unfold(
     graph: Graph, factor: Floats, colour: float, rank: int, tolerance: float, seed: int
 ) -> Unfolding:
-    """L is (1 − colour) I + colour FFᵀ, for a centred factor F whose top singular value is 1."""
+    """Points, m × `rank`, that maximise tr(KHLH) with a strain of at most `tolerance`.
+
+    L is (1 − colour) I + colour FFᵀ, where the m × r `factor` F is centred and has a top singular
+    value of 1.
+    """
     random, edges = np.random.default_rng(seed), len(graph.edges)
-    if graph.m <= SMALL and edges <= 1500 and tolerance <= EXACT:
+    if graph.m <= SMALL and edges <= _EXACT_EDGES and tolerance <= EXACT:
         exact = _exactly(graph, factor, colour, rank)
         if exact.strain <= tolerance:  # rounding can defeat it, as among far-flung clusters
             return exact
@@ -91,27 +98,27 @@ def unfold(
         both = flat.reshape(-1, rank)
         return _centred(modes @ both[:count] + local * both[count:])
 
-    def loss(flat: Floats, pull: float) -> tuple[float, Floats]:
+    def loss(flat: Floats, slack: float) -> tuple[float, Floats]:
         points = points_of(flat)
         stress, gradient = graph.stress(points)
         pulled = (1 - colour) * points + colour * factor @ (factor.T @ points)
-        # In logarithms, the pull that gives a certain strain depends little on the graph.
+        # In logarithms, the slack that gives a certain strain depends little on the graph.
         gain = np.vdot(points, pulled)
-        gradient = gradient / pull - 2 / gain * pulled
+        gradient = gradient / slack - 2 / gain * pulled
         both = np.vstack([modes.T @ gradient, local * gradient])
-        return float(stress / pull - np.log(gain)), both.ravel()
+        return float(stress / slack - np.log(gain)), both.ravel()
 
     start = 1e-2 * random.standard_normal((count + graph.m, rank))
     start[:count] += np.eye(count, rank) * np.sqrt(edges / rank)
-    flat, pull = start.ravel(), 0.3 * edges
+    flat, slack = start.ravel(), 0.3 * edges
     # A small graph can afford the many steps that a stiff penalty needs.
     steps = min(max(_STEPS, 10**6 // edges), 10_000)
     for _ in range(_ROUNDS):
-        flat = _minimum(partial(loss, pull=pull), flat, steps)
+        flat = _minimum(partial(loss, slack=slack), flat, steps)
         points = graph.unit * points_of(flat)
         if (strain := graph.strain(points)) <= tolerance:
             break
-        pull *= np.clip((0.9 * tolerance / strain) ** 1.5, 0.2, 0.8)
+        slack *= np.clip((0.9 * tolerance / strain) ** 1.5, 0.2, 0.8)
     left, sizes, _ = np.linalg.svd(points, full_matrices=False)
     return Unfolding(left * sizes, strain)
 
@@ -128,9 +135,10 @@ def _exactly(graph: Graph, factor: Floats, colour: float, rank: int) -> Unfoldin
 
 
 def spread_labels(graph: Graph, rows: Indices, factor: Floats) -> Floats:
-    """Give every other row the mean of its neighbours' factors, so that none is left behind.
+    """A factor for all m rows, from that of the labelled `rows`, by harmonic interpolation.
 
-    The whole is then centred, and scaled as `unfold` takes it.
+    Each row without a label gets the weighted mean of its neighbours. The whole is then centred,
+    and scaled as `unfold` takes it.
     """
     found, others = np.zeros((graph.m, factor.shape[1])), np.delete(np.arange(graph.m), rows)
     found[rows] = factor - factor.mean(axis=0)
@@ -143,7 +151,7 @@ def spread_labels(graph: Graph, rows: Indices, factor: Floats) -> Floats:
 
 
 def flatten(graph: Graph, points: Floats) -> Floats:
-    """Iron out what the other dimensions held, so that these keep the lengths on their own."""
+    """Adjust points, m × k, so that they keep the edges' lengths in these k dimensions alone."""
     local = graph.laplacian.diagonal()[:, None] ** -0.5
 
     def loss(flat: Floats) -> tuple[float, Floats]:
@@ -168,7 +176,7 @@ def _modes(laplacian: Any, random: np.random.Generator) -> Floats:
     """The lowest eigenvectors but the constant one, each scaled to unit stiffness."""
     m, scale = laplacian.shape[0], sparse.diags_array(laplacian.diagonal() ** -0.5)
     normal = scale @ laplacian @ scale
-    if m <= 600:
+    if m <= _DENSE:
         values, vectors = np.linalg.eigh(normal.toarray())
     else:
         # Shifted, because the tolerance is relative to the eigenvalue.
