@@ -1,6 +1,7 @@
 """A command for each task, derived from its signature."""
 
 import json
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -34,9 +35,10 @@ _SETTINGS = {
         "tolerance": "Of cholesky.",
     },
 }
+# The kernel or method that a setting means, if none is named.
 _IMPLIED = {"degree": "polynomial", "rank": "nystrom", "max_rank": "cholesky"}
 _IMPLIED |= {"tolerance": "cholesky", "bandwidth": "gaussian", "scale": "gaussian"}
-_PREFIXES = ("", "y_", "z_")
+_PREFIXES = ("", "y_", "z_")  # of the options that read the first, second and third input
 _OF_THE_FILE = ("sep", "decimal", "header", "skip", "transpose", "sample_dim")
 
 
@@ -49,29 +51,29 @@ def _is_positional(parameter: Parameter) -> bool:
 
 
 def _option(parameter: Parameter, name: str, hidden: bool = False) -> click.Option:
-    form, default = parameter.form, parameter.default
+    rule, default = parameter.rule, parameter.default
     text = parameter.help + (f"  [default: {default}]" if default is not None else "")
-    if "true or false" in form.wanted:
+    if rule.takes("boolean"):
         flags = f"{_flag(name)}/{_flag('no_' + name)}"
         return click.Option([flags], default=None, help=text, hidden=hidden)
-    if form.role in ("data", "folder"):
+    if rule.role in ("data", "folder"):
         return click.Option([_flag(name)], type=click.Path(), help=text)
-    listed = form.role in _SETTINGS
-    words = "|".join([*form.words, "N"] if form.words and "number" in form.wanted else form.words)
-    metavar = "A,B" if "list" in form.wanted else "N" if "number" in form.wanted else "TEXT"
+    listed, number = rule.role in _SETTINGS, rule.takes("number", "integer")
+    words = "|".join([*rule.words, "N"] if rule.words and number else rule.words)
+    metavar = "A,B" if rule.takes("array") else "N" if number else "TEXT"
     return click.Option(
         [_flag(name)],
         metavar="NAME" if listed else words or metavar,
-        help=f"{', '.join(form.words)}. {text}" if listed else text,
+        help=f"{', '.join(rule.words)}. {text}" if listed else text,
         hidden=hidden,
-        shell_complete=lambda _, __, start: [w for w in form.words if w.startswith(start)],
+        shell_complete=lambda _, __, start: [w for w in rule.words if w.startswith(start)],
     )
 
 
 def command_for(task: Task) -> click.Command:
     parameters: list[click.Parameter] = []
     for name, parameter in task.parameters.items():
-        role = parameter.form.role
+        role = parameter.rule.role
         if _is_positional(parameter):
             required, count = parameter.default is REQUIRED, -1 if role == "views" else 1
             parameters.append(
@@ -84,7 +86,7 @@ def command_for(task: Task) -> click.Command:
                 parameters.append(click.Option([_flag(setting)], metavar="VALUE", help=text))
     if "out" not in task.parameters:
         parameters.append(click.Option(["--out"], type=click.Path(), help="Save the result here."))
-    roles = [p.form.role for p in task.parameters.values() if _is_positional(p)]
+    roles = [p.rule.role for p in task.parameters.values() if _is_positional(p)]
     inputs = roles.count("data") + 3 * roles.count("views")
     prefixes = [*_PREFIXES[:inputs], *["within_"] * ("within" in task.parameters)]
     for prefix in prefixes:
@@ -138,7 +140,8 @@ def _spec(role: str, options: dict[str, Any], task: Task) -> Any:
     return each or fields
 
 
-def _opener(options: dict[str, Any]) -> Any:
+def _opener(options: dict[str, Any]) -> Callable[[str, str], Any]:
+    """A function that opens an input, given its argument and the prefix of its options."""
     from scalehsic.data.open import open_data, parse_argument
 
     first: dict[str, dict[str, Any]] = {}
@@ -151,11 +154,11 @@ def _opener(options: dict[str, Any]) -> Any:
                 continue
             if name in given:
                 raise InputError(f"{text} picks columns, so leave out {_flag(prefix + name)}.")
-            if "list" in parameter.form.wanted:
+            if parameter.rule.takes("array"):
                 value = value.split(",")
-            elif name == "skip":
+            elif parameter.rule.takes("number", "integer"):
                 value = _value(value)
-            given[name] = parameter.form.check(name, "\t" if value == "\\t" else value)
+            given[name] = parameter.rule.check(name, "\t" if value == "\\t" else value)
         # One file named twice is laid out one way.
         layout = {k: v for k, v in first.setdefault(path, given).items() if k in _OF_THE_FILE}
         return open_data(path, **layout | given)
@@ -168,18 +171,18 @@ def _run(task: Task, /, **options: Any) -> None:
         runtime = take_runtime(options).settled()
         values = {}
         for name, parameter in task.parameters.items():
-            role = parameter.form.role
+            role = parameter.rule.role
             value = _spec(role, options, task) if role in _SETTINGS else options.get(name)
             if value is not None:
                 value = _value(value) if not role and isinstance(value, str) else value
-                values[name] = parameter.form.check(_flag(name), value)
+                values[name] = parameter.rule.check(_flag(name), value)
 
         open_input, sources = _opener(options), []
         for name, value in values.items():
-            if task.parameters[name].form.role == "data":
+            if task.parameters[name].rule.role == "data":
                 values[name] = open_input(value, "" if name == "x" else f"{name}_")
                 sources.append(values[name])
-            elif task.parameters[name].form.role == "views":
+            elif task.parameters[name].rule.role == "views":
                 prefixes = chain(_PREFIXES, repeat("none_"))
                 values[name] = list(map(open_input, value, prefixes))
                 sources += values[name]

@@ -18,6 +18,7 @@ from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import BusyError, InputError, explain, log, redact
 
 FAILED, BAD_INPUT, TRY_AGAIN = 1, 2, 75
+RUNTIME_KEYS = ("workers", "memory", "cluster", "workdir", "device")
 
 
 class Stopped(BaseException):
@@ -39,7 +40,7 @@ def runtime_options() -> list[click.Parameter]:
 
 
 def take_runtime(options: dict[str, Any]) -> Runtime:
-    given = {key: options.pop(key) for key in ("workers", "memory", "cluster", "workdir", "device")}
+    given = {key: options.pop(key) for key in RUNTIME_KEYS}
     return Runtime(**{key: value for key, value in given.items() if value is not None})
 
 
@@ -96,7 +97,7 @@ def as_process(options: dict[str, Any]) -> Iterator[None]:
     except (Stopped, KeyboardInterrupt) as stop:
         log.warning("Stopped. Run the same command again to carry on.")
         if stop.args == (signal.SIGUSR1,):
-            from scalehsic.engine.slurm import requeue
+            from scalehsic.engine.clusters.slurm import requeue
 
             requeue()
         sys.exit(TRY_AGAIN)

@@ -41,7 +41,7 @@ def schema() -> None:
 def certificate(file: Path) -> None:
     """Make the TLS key that a scheduler, its workers and its clients share."""
     with as_process({}):
-        from scalehsic.engine import tls
+        from scalehsic.engine.clusters import tls
 
         if file.exists():
             raise InputError(f"{file} exists. Remove it first if no cluster is using it.")

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,9 @@ from scalehsic.cli import process
 from scalehsic.cli.process import as_process, output_options, print_json, runtime_options
 from scalehsic.engine.progress import duration, printable, size
 from scalehsic.errors import InputError, redact
+
+if TYPE_CHECKING:
+    from scalehsic.workflow.steps import Workflow
 
 
 def _workflow_options() -> list[click.Parameter]:
@@ -25,7 +28,7 @@ def _workflow_options() -> list[click.Parameter]:
     ]
 
 
-def _load(options: dict[str, Any]) -> Any:
+def _load(options: dict[str, Any]) -> "Workflow":
     from scalehsic.workflow.load import load_workflow
 
     return load_workflow(options["workflow"], options["changes"])
@@ -84,7 +87,7 @@ def run(**options: Any) -> None:
 def validate(**options: Any) -> None:
     """Check a workflow file without running it."""
     with as_process(options):
-        from scalehsic.engine.profile import read_profile
+        from scalehsic.engine.clusters.profile import read_profile
         from scalehsic.workflow.load import missing_inputs
 
         workflow = _load(options)
@@ -117,8 +120,8 @@ def submit(**options: Any) -> None:
     """Send a workflow's driver to Slurm, to be requeued at its time limit."""
     with as_process(options):
         from scalehsic import files
-        from scalehsic.engine import slurm
-        from scalehsic.engine.profile import read_profile
+        from scalehsic.engine.clusters import slurm
+        from scalehsic.engine.clusters.profile import read_profile
         from scalehsic.workflow.load import missing_inputs
         from scalehsic.workflow.record import STATE
         from scalehsic.workflow.run import Runner
@@ -129,7 +132,7 @@ def submit(**options: Any) -> None:
         for error in missing_inputs(workflow):
             raise error
         command = [sys.executable, "-m", "scalehsic", "run"]
-        for key in ("workers", "memory", "cluster", "workdir", "device"):
+        for key in process.RUNTIME_KEYS:
             command += [f"--{key}={options[key]}"] * (options[key] is not None)
         runner = Runner(workflow, process.take_runtime(options), options["force"])
         # The date is fixed now, so that a driver requeued after midnight finds its checkpoints.

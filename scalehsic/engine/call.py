@@ -12,22 +12,45 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from scalehsic.errors import redact
 
+if TYPE_CHECKING:
+    from upath import UPath
+
+    from scalehsic.data.source import Source
+
 _LIBRARIES = ("scalehsic", "numpy", "scipy", "numba", "zarr", "pandas", "xarray", "distributed")
+_PLUMBING = ("cli", "engine", "report", "results", "workflow")  # which changes no answer
 
 
 @dataclass(frozen=True)
 class Cost:
-    """What a job expects of its heavy pass: core-seconds, blocks, and bytes."""
+    """What a job expects its heavy pass to take."""
 
-    seconds: float
+    seconds: float  # on one core
     method: str | None = None
     blocks: int | None = None
-    memory: int | None = None
-    disk: int | None = None
+    memory: int | None = None  # bytes for each worker
+    disk: int | None = None  # bytes
+
+
+@dataclass
+class Tally:
+    """What the passes with one label took in all."""
+
+    blocks: int = 0
+    resumed: int = 0  # the blocks that came from checkpoints
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class StepKey:
+    """The workflow step that a call is, and its cache key."""
+
+    name: str
+    key: str
 
 
 class Planned(BaseException):
@@ -39,16 +62,18 @@ class Planned(BaseException):
 
 @dataclass
 class Call:
+    """A task's arguments and inputs, and what its jobs note as they run."""
+
     task: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)  # all but the data and the runtime
-    step: dict[str, Any] | None = None  # set by a workflow: the step's name and cache key
+    step: StepKey | None = None
     dry_run: bool = False
     repeatable: bool = True  # the arguments and inputs say all: no function or model object
     started: float = field(default_factory=time.time)
-    inputs: dict[str, Any] = field(default_factory=dict)  # name -> Source
+    inputs: dict[str, "Source"] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)  # what reading them chose or left out
-    passes: dict[str, dict[str, float]] = field(default_factory=dict)
-    unsaved: list[Any] | None = None  # if a list: checkpoints to clear once the result is saved
+    passes: dict[str, Tally] = field(default_factory=dict)
+    unsaved: "list[UPath] | None" = None  # if a list: checkpoints to clear once the result is saved
     worker_peak: int = 0
     checkpoint_seconds: float = 0.0
 
@@ -57,17 +82,11 @@ class Call:
         """The paths and URLs that the inputs came from."""
         return [source.origin for source in self.inputs.values() if source.origin]
 
-    def count(self, label: str, blocks: int, resumed: int, seconds: float) -> None:
-        entry = self.passes.setdefault(label, {"blocks": 0, "resumed": 0, "seconds": 0.0})
-        entry["blocks"] += blocks
-        entry["resumed"] += resumed
-        entry["seconds"] += seconds
-
     def provenance(self) -> dict[str, Any]:
         modules = {name: sys.modules.get(name) for name in _LIBRARIES}
         return {
             "task": self.task,
-            "step": self.step,
+            "step": plain(self.step),
             "arguments": plain(self.arguments),
             "inputs": {
                 name: {
@@ -81,7 +100,7 @@ class Call:
             | {name: module.__version__ for name, module in modules.items() if module},
             "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.started)),
             "seconds": time.time() - self.started,
-            "passes": self.passes,
+            "passes": plain(self.passes),
             "checkpoint_seconds": self.checkpoint_seconds,
             "peak_memory": {"driver": peak_memory(), "worker": self.worker_peak or None},
         }
@@ -139,14 +158,6 @@ def digest(*values: Any) -> str:
 def algorithm() -> str:
     """A hash of the code that computes results, so that no one must remember to bump a number."""
     package = Path(__file__).parents[1]
-    code = hashlib.sha256()
-    for path in sorted(package.glob("*/**/*.py")):
-        if path.relative_to(package).parts[0] not in (
-            "cli",
-            "engine",
-            "report",
-            "results",
-            "workflow",
-        ):
-            code.update(path.read_bytes())
-    return code.hexdigest()[:20]
+    paths = sorted(package.glob("*/**/*.py"))
+    code = (p.read_bytes() for p in paths if p.relative_to(package).parts[0] not in _PLUMBING)
+    return hashlib.sha256(b"".join(code)).hexdigest()[:20]

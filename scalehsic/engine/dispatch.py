@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from upath import UPath
 
@@ -14,11 +14,16 @@ from scalehsic.engine.call import Call
 from scalehsic.engine.runtime import Runtime
 from scalehsic.engine.threads import default_threads, one_blas_thread, ordered_map
 
+if TYPE_CHECKING:
+    from scalehsic.engine.clusters.remote import Cluster
+
 START = 3.0  # seconds lost to starting workers on this machine, and to their imports
 _CAUTION = 2.5  # how many times too long a job's own estimate may be
 
 
 class Dispatcher:
+    """One job's choice of where to run. Workers are started only when a block needs them."""
+
     def __init__(self, runtime: Runtime, call: Call) -> None:
         self.runtime, self.call, self.client = runtime, call, runtime.client
         if self.client is None and runtime.workers is None and runtime.cluster is None:
@@ -28,17 +33,17 @@ class Dispatcher:
         self.expected = 0.0  # core-seconds that the job has announced
 
     @cached_property
-    def cluster(self) -> Any:
-        from scalehsic.engine.clusters import connect
+    def cluster(self) -> "Cluster":
+        from scalehsic.engine.clusters.connect import connect
 
-        held = self.runtime.held
+        lifetime = self.runtime.lifetime
         if self.client is not None:
             return connect(self.runtime, self.client)
-        held.cluster = held.cluster or connect(self.runtime)
-        return held.cluster
+        lifetime.cluster = lifetime.cluster or connect(self.runtime)
+        return lifetime.cluster
 
     def visible(self, folder: UPath) -> UPath:
-        """Workers on other machines would otherwise write to their own disks, unnoticed."""
+        """The folder, once it is known that workers elsewhere see it and not one of their own."""
         if self.elsewhere and files.is_local(folder):
             self.cluster.check_sees(files.make_folder(folder))
         return folder
@@ -63,16 +68,16 @@ class Dispatcher:
         self, function: Callable[[Any], Any], keys: Sequence[Any], first: int
     ) -> Generator[Any, None, int]:
         """Run blocks here while starting workers would cost more than it saves. Gives the count."""
-        held, ahead = self.runtime.held, 0.0
+        lifetime, ahead = self.runtime.lifetime, 0.0
         saving = 1 - 1 / (self.runtime.workers or 1)
         for done in range(first, len(keys)):
-            work = max(self.expected / _CAUTION, held.seconds + ahead)
-            if len(keys) - done > 1 and (held.cluster or work * saving > START):
+            work = max(self.expected / _CAUTION, lifetime.seconds + ahead)
+            if len(keys) - done > 1 and (lifetime.cluster or work * saving > START):
                 return done
             began = time.perf_counter()
             result = function(keys[done])
             took = time.perf_counter() - began
-            held.seconds += took
+            lifetime.seconds += took
             # A pass's first block may have had to load its loops, and so foretells nothing.
             ahead = took * (len(keys) - done - 1) if done > first else 0.0
             yield result

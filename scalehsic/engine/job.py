@@ -17,7 +17,7 @@ from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source, opened
 from scalehsic.data.source import Source, remarks_on
 from scalehsic.data.store import resumable_array
-from scalehsic.engine.call import Call, Cost, Planned, current, digest
+from scalehsic.engine.call import Call, Cost, Planned, Tally, current, digest
 from scalehsic.engine.dispatch import Dispatcher
 from scalehsic.engine.guards import refuse_loss, refuse_overlap
 from scalehsic.engine.journal import Journal
@@ -34,6 +34,7 @@ _LONG = 60.0  # seconds that are worth announcing
 
 
 def add(total: State, part: State) -> State:
+    """The usual way to merge blocks' results: add their entries by name."""
     for name, value in part.items():
         total[name] = total[name] + value if name in total else value
     return total
@@ -63,7 +64,7 @@ class Job:
         self._scratch = Scratch(self.dispatcher, self.budget, self._exits)
         self.local = not self.remote and not self._scratch.checkpointing
         self._stamps: list[tuple[Source, str]] = []
-        self._loose = 0
+        self._unresumable = 0  # open folders that are new to this run, so no block may be skipped
 
     def __enter__(self) -> Self:
         with ExitStack() as entered:
@@ -108,7 +109,10 @@ class Job:
             log.log(level, "Expect about %s on one core%s.", duration(seconds), how, extra=facts)
 
     def require(self, needed: float, what: str) -> None:
-        """The answer never depends on memory, so too little is an error and not a lower rank."""
+        """Raise unless `what` can have `needed` bytes.
+
+        The answer never depends on memory, so too little is an error and not a lower rank.
+        """
         if needed > self.budget:
             raise InputError(
                 f"{what} needs {needed / 1e6:,.0f} MB of working memory, and the memory setting "
@@ -133,7 +137,11 @@ class Job:
         merge: Callable[[State, State], State] = add,
         start: State | None = None,
     ) -> State:
-        """`function` of each key, merged in key order, so that timing never changes a bit."""
+        """One pass: `function` of each key, merged in key order so that timing changes no bit.
+
+        `label` names the pass in logs and in the provenance. Workers are sent `function` pickled.
+        The total begins as `start`, or as the first result, and `merge` may change it in place.
+        """
         total, done = start, 0
         name, journal = self._begin(label, keys)
         if journal and (counts := journal.counts(name)):
@@ -150,7 +158,7 @@ class Job:
     def collect(
         self, label: str, function: Callable[[Any], State], keys: Sequence[Any]
     ) -> list[State]:
-        """Small results, in key order."""
+        """A pass like `fold` that keeps each key's result, in order. They must be small."""
         states: list[State] = []
         name, journal = self._begin(label, keys)
         if journal:
@@ -164,7 +172,7 @@ class Job:
         return states
 
     def run(self, label: str, function: Callable[[Any], object], keys: Sequence[Any]) -> None:
-        """Blocks that each write whole chunks of an array, and are safe to repeat."""
+        """A pass whose blocks give nothing. Each writes whole chunks, and is safe to repeat."""
         self.fold(label, partial(_quietly, function), keys)
 
     def array(
@@ -197,12 +205,14 @@ class Job:
         if out is not None:
             out = files.locate(out)
             refuse_overlap(out, self.call.origins)
-            refuse_loss(out, kind or self.call.task, (self.call.step or {}).get("name"))
+            refuse_loss(
+                out, kind or self.call.task, self.call.step.name if self.call.step else None
+            )
         if out is None or self.call.dry_run:
-            self._loose += 1  # nothing of this folder is left from an earlier run
+            self._unresumable += 1
             workdir = self.dispatcher.visible(self._scratch.workdir())
             yield files.make_folder(workdir / "kept" / files.unique())
-            self._loose -= 1
+            self._unresumable -= 1
             if out is not None:
                 raise Planned(None)
             return
@@ -220,6 +230,7 @@ class Job:
                 raise
 
     def _shared(self, source: Source) -> Source:
+        """The source in a form that is cheap to send to workers."""
         if not source.in_memory:
             return source
         if source.table.values.size <= _SENT:  # a view is sent with its whole table
@@ -242,13 +253,15 @@ class Job:
                 )
 
     def _begin(self, label: str, keys: Sequence[Any]) -> tuple[str, Journal | None]:
-        if not self._scratch.checkpointing or self._loose:
+        """The next pass's name in the journal, and the journal if the pass is checkpointed."""
+        if not self._scratch.checkpointing or self._unresumable:
             return "", None
         return self._scratch.name(f"{len(keys)}-{digest(label)[:6]}"), self._scratch.journal
 
     def _map(
         self, label: str, function: Callable[[Any], State], keys: Sequence[Any], done: int
     ) -> Generator[State]:
+        """The results of all but the first `done` keys. Every block of every pass runs here."""
         began, count = time.perf_counter(), len(keys)
         if 0 < done < count:
             log.info("%s: carrying on from block %s of %s", label, f"{done:,}", f"{count:,}")
@@ -257,7 +270,10 @@ class Job:
             for part in parts:
                 yield part
                 progress.advance()
-        self.call.count(label, count, done, time.perf_counter() - began)
+        tally = self.call.passes.setdefault(label, Tally())
+        tally.blocks += count
+        tally.resumed += done
+        tally.seconds += time.perf_counter() - began
         if self._scratch.journaled:
             self.call.checkpoint_seconds = self._scratch.journal.seconds
 

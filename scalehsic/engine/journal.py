@@ -12,11 +12,11 @@ from upath import UPath
 
 from scalehsic.files import names_in, remove, write_whole
 
-State = dict[str, Any]
+State = dict[str, Any]  # what a block gives: arrays and numbers by name, which need no pickle
 
 INTERVAL = 2.0  # seconds of work that a kill may lose
 SHARE = 0.02  # of the time may go to checkpoints: slow ones are taken less often
-_HELD = 2**24  # bytes
+_PENDING = 2**24  # bytes of final states that may wait in memory for the next write
 _RUNNING = "running.v1.zip"
 
 
@@ -70,7 +70,7 @@ class Journal:
         self.pending[f"{name}@{done}"] = packed = _pack(state)
         self.held += len(packed)
         self.seconds += time.monotonic() - began
-        if began >= self.due or self.held > _HELD:
+        if began >= self.due or self.held > _PENDING:
             self.flush()
 
     def offer(self, name: str, done: int, state: State) -> None:

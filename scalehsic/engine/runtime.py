@@ -12,7 +12,8 @@ from scalehsic.errors import InputError
 if TYPE_CHECKING:
     from upath import UPath
 
-    from scalehsic.engine.profile import Profile
+    from scalehsic.engine.clusters.profile import Profile
+    from scalehsic.engine.clusters.remote import Cluster
 
 DEFAULT_MEMORY = 2 * 10**9
 # What a process holds before it touches data: Python, NumPy, numba, zarr, pandas and Dask.
@@ -22,7 +23,10 @@ _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d{1,2})?)\s*(?:([kmgt])(i?))?b?\s*", re.I
 
 
 def parse_memory(memory: Any) -> int:
-    """Bytes, from a number of bytes or from text such as "2GB" or "512 MiB"."""
+    """Bytes, from a number of bytes or from text such as "2GB" or "512 MiB".
+
+    dask.utils reads the same, but importing it would double the time of `scalehsic validate`.
+    """
     size = 0.0
     if isinstance(memory, Real):
         size = float(memory)
@@ -36,11 +40,11 @@ def parse_memory(memory: Any) -> int:
 
 
 @dataclass
-class Held:
-    """The cluster that a runtime started, while `with runtime:` blocks are open."""
+class Lifetime:
+    """What a runtime holds for as long as any `with runtime:` block is open."""
 
-    users: int = 0
-    cluster: Any = None
+    users: int = 0  # the open blocks
+    cluster: "Cluster | None" = None
     seconds: float = 0.0  # spent on blocks in this process, with no worker started yet
 
 
@@ -69,7 +73,7 @@ class Runtime:
     workdir: "str | os.PathLike[str] | UPath | None" = None
     device: Literal["cpu", "gpu"] = "cpu"
     cluster: "str | os.PathLike[str] | Profile | None" = None
-    held: Held = field(default_factory=Held, repr=False, compare=False)
+    lifetime: Lifetime = field(default_factory=Lifetime, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         workers: Any = self.workers
@@ -94,7 +98,7 @@ class Runtime:
         """This runtime with its profile read, and the profile's settings where it has none."""
         if self.cluster is None:
             return self
-        from scalehsic.engine.profile import Profile, read_profile
+        from scalehsic.engine.clusters.profile import Profile, read_profile
 
         profile = self.cluster if isinstance(self.cluster, Profile) else read_profile(self.cluster)
         cluster = None if profile.kind == "local" else profile
@@ -108,13 +112,14 @@ class Runtime:
         return replace(self, **unset)
 
     def __enter__(self) -> Self:
-        self.held.users += 1
+        self.lifetime.users += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.held.users -= 1
-        if self.held.users == 0:
-            cluster, self.held.cluster, self.held.seconds = self.held.cluster, None, 0.0
+        self.lifetime.users -= 1
+        if self.lifetime.users == 0:
+            cluster = self.lifetime.cluster
+            self.lifetime.cluster, self.lifetime.seconds = None, 0.0
             if cluster is not None:
                 cluster.close()
 

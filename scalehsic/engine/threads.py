@@ -58,12 +58,14 @@ one_blas_thread = _OneBlasThread()
 @cache
 def default_threads() -> int:
     """A thread a core, or fewer if this machine or container lacks the memory for them."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    from dask.system import CPU_COUNT  # which heeds affinity and a container's quota
+
+    # distributed.system knows the memory too, but takes a quarter of a second to import.
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (limit := container.read_text().strip()).isdigit():
         memory = min(memory, int(limit))
-    return max(1, min(cores, memory // DEFAULT_MEMORY))
+    return max(1, min(CPU_COUNT, memory // DEFAULT_MEMORY))
 
 
 def ordered_map(

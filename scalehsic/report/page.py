@@ -20,7 +20,7 @@ from scalehsic.report.seal import sealed
 if TYPE_CHECKING:
     from scalehsic.results.base import Result
 
-LIMIT = 4_500_000  # bytes for all the sections together
+LIMIT = 4_500_000  # bytes for all the sections together, so that a page stays under 5 MB
 LISTED = 5000  # discoveries in a page's table
 
 _TITLES = {"screen": "Dependence screen", "hsic": "HSIC", "kernel_cca": "Kernel CCA"}

@@ -16,7 +16,7 @@ from scalehsic.engine.job import start
 from scalehsic.engine.marker import Marker, read_marker, write_marker
 from scalehsic.errors import InputError
 from scalehsic.files import locate, make_folder
-from scalehsic.results import codec, views
+from scalehsic.results import codec, display
 from scalehsic.results.kinds import class_of
 
 _SHORT = 1000  # the longest list or vector that a summary includes
@@ -63,10 +63,10 @@ class Result:
         return {n: plain(v) for n, v in values.items() if n[0] != "_" and _is_brief(v)}
 
     def __repr__(self) -> str:
-        return views.as_text([*self.describe(), *self.remarks])
+        return display.as_text([*self.describe(), *self.remarks])
 
     def _repr_html_(self) -> str:
-        return views.as_html([*self.describe(), *self.remarks])
+        return display.as_html([*self.describe(), *self.remarks])
 
     def write(self, folder: UPath) -> None:
         """Write the fields into a staging folder. Subclasses add their large parts."""

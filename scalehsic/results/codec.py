@@ -13,7 +13,7 @@ from scalehsic.errors import InputError
 from scalehsic.results.kinds import class_of, kind_of
 
 _INLINE = 64  # arrays up to this size stay in the JSON
-_CHUNK = 2**20  # values
+_CHUNK = 2**20  # values in a chunk of a larger one: 8 MB, at which zarr reads at full speed
 
 
 def _unsaved(*_: object) -> NoReturn:

@@ -1,4 +1,7 @@
-"""Checks an argument against its annotation, and says the same thing as JSON Schema."""
+"""Checks an argument against its annotation, and says the same thing as JSON Schema.
+
+pydantic does this too, but importing it would double the time of `scalehsic --help`.
+"""
 
 import dataclasses
 import math
@@ -12,25 +15,32 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from scalehsic.errors import InputError, suggest
 
 Schema = dict[str, Any]
+# The arguments that the command line and workflows spell in a way of their own.
+Role = Literal["", "data", "views", "model", "kernel", "method", "folder"]
 
-DEFINITIONS: dict[str, Schema] = {}  # the long forms, which schemas refer to by name
+DEFINITIONS: dict[str, Schema] = {}  # the long schemas, which others refer to by name
 
 
 class Mismatch(Exception):
-    """The value is not of this form, though it may be of another that the argument takes."""
+    """The value breaks this rule, though the argument may have another that it meets."""
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class Rule:
     """What an argument may be."""
 
     wanted: str  # completes "... must be"
     convert: Callable[[Any], Any]  # gives the value as the task takes it, or raises Mismatch
     schema: Schema
     words: tuple[str, ...] = ()  # the names it accepts, for suggestions and shell completion
-    role: str = ""  # "data", "views", "model", "kernel", "method" or "folder": treated specially
+    role: Role = ""
+
+    def takes(self, *types: str) -> bool:
+        """Whether a value may be of one of these JSON types, such as "array"."""
+        return not _types(self.schema).isdisjoint(types)
 
     def check(self, name: str, value: Any) -> Any:
+        """The value as the task takes it, or an error that calls the argument `name`."""
         try:
             return self.convert(value)
         except Mismatch:
@@ -40,16 +50,20 @@ class Form:
             raise InputError(f"{name} must be {self.wanted}, not {shown}.{hint}") from None
 
 
-def _is(kind: Any, wanted: str, schema: Schema, role: str = "") -> Form:
+def _types(schema: Schema) -> set[str]:
+    return {schema.get("type", "")}.union(*map(_types, schema.get("anyOf", ())))
+
+
+def _is(kind: Any, wanted: str, schema: Schema, role: Role = "") -> Rule:
     def convert(value: Any) -> Any:
         if not isinstance(value, kind):
             raise Mismatch
         return value
 
-    return Form(wanted, convert, schema, role=role)
+    return Rule(wanted, convert, schema, role=role)
 
 
-def number(wanted: str, whole: bool = False, **bounds: float) -> Form:
+def number(wanted: str, whole: bool = False, **bounds: float) -> Rule:
     """A finite number. The bounds are named as in JSON Schema, such as `minimum`."""
     low, high = bounds.get("minimum", -math.inf), bounds.get("maximum", math.inf)
     above = bounds.get("exclusiveMinimum", -math.inf)
@@ -63,59 +77,59 @@ def number(wanted: str, whole: bool = False, **bounds: float) -> Form:
             raise Mismatch
         return int(value) if whole else float(value)
 
-    return Form(wanted, convert, {"type": "integer" if whole else "number", **bounds})
+    return Rule(wanted, convert, {"type": "integer" if whole else "number", **bounds})
 
 
-def one_of(*choices: Any) -> Form:
+def one_of(*choices: Any) -> Rule:
     def convert(value: Any) -> Any:
         if not isinstance(value, str | int) or value not in choices:
             raise Mismatch
         return value
 
     words = tuple(choice for choice in choices if isinstance(choice, str))
-    return Form(" or ".join(map(repr, choices)), convert, {"enum": list(choices)}, words)
+    return Rule(" or ".join(map(repr, choices)), convert, {"enum": list(choices)}, words)
 
 
-def either(*forms: Form, role: str = "", wanted: str = "") -> Form:
+def either(*rules: Rule, role: Role = "", wanted: str = "") -> Rule:
     def convert(value: Any) -> Any:
-        for form in forms:
+        for rule in rules:
             try:
-                return form.convert(value)
+                return rule.convert(value)
             except Mismatch:
                 continue
         raise Mismatch
 
-    return Form(
-        wanted or " or ".join(form.wanted for form in forms if form is not NOTHING),
+    return Rule(
+        wanted or " or ".join(rule.wanted for rule in rules if rule is not NOTHING),
         convert,
-        {"anyOf": [form.schema for form in forms]},
-        tuple(word for form in forms for word in form.words),
-        role or next((form.role for form in forms if form.role), ""),
+        {"anyOf": [rule.schema for rule in rules]},
+        tuple(word for rule in rules for word in rule.words),
+        role or next((rule.role for rule in rules if rule.role), ""),
     )
 
 
-def several(form: Form, container: Callable[[Any], Any] = tuple) -> Form:
+def several(rule: Rule, container: Callable[[Any], Any] = tuple) -> Rule:
     def convert(value: Any) -> Any:
         if not isinstance(value, list | tuple):
             raise Mismatch
-        return container(form.convert(item) for item in value)
+        return container(rule.convert(item) for item in value)
 
-    role = "views" if form.role == "data" else ""
-    schema = {"type": "array", "items": form.schema}
-    return Form(f"a list, each item {form.wanted}", convert, schema, role=role)
+    role: Role = "views" if rule.role == "data" else ""
+    schema = {"type": "array", "items": rule.schema}
+    return Rule(f"a list, each item {rule.wanted}", convert, schema, role=role)
 
 
-def by_name(form: Form) -> Form:
+def by_name(rule: Rule) -> Rule:
     def convert(value: Any) -> Any:
         if not isinstance(value, Mapping):
             raise Mismatch
-        return {key: form.convert(item) for key, item in value.items()}
+        return {key: rule.convert(item) for key, item in value.items()}
 
-    schema = {"type": "object", "additionalProperties": form.schema}
-    return Form(f"a mapping, each value {form.wanted}", convert, schema)
+    schema = {"type": "object", "additionalProperties": rule.schema}
+    return Rule(f"a mapping, each value {rule.wanted}", convert, schema)
 
 
-def spec(*classes: Any, what: str) -> Form:
+def spec(*classes: Any, what: str) -> Rule:
     """One of some dataclasses: itself, its name, or `{name: ..., field: ...}` as in a workflow."""
     named = {cls.name: cls for cls in classes if cls.name != "custom"}
 
@@ -139,13 +153,13 @@ def spec(*classes: Any, what: str) -> Form:
             "required": ["name"],
             "additionalProperties": False,
             "properties": {"name": {"const": name}}
-            | {field.name: form_of(field.type).schema for field in dataclasses.fields(cls)},
+            | {field.name: rule_of(field.type).schema for field in dataclasses.fields(cls)},
         }
         for name, cls in named.items()
     ]
     DEFINITIONS[what] = {"anyOf": [{"enum": list(named)}, *objects]}
     schema = {"$ref": f"#/definitions/{what}"}
-    return Form(f"a {what} ({', '.join(named)})", convert, schema, tuple(named))
+    return Rule(f"a {what} ({', '.join(named)})", convert, schema, tuple(named))
 
 
 def _path(value: Any) -> Any:
@@ -157,7 +171,7 @@ def _path(value: Any) -> Any:
 NOTHING = _is(NoneType, "None", {"type": "null"})
 DATA = _is(object, "data", {"type": "string"}, role="data")
 MODEL = _is(object, "a model", {"type": "string"}, role="model")
-FOLDER = Form("a path or URL", _path, {"type": "string"}, role="folder")
+FOLDER = Rule("a path or URL", _path, {"type": "string"}, role="folder")
 _PLAIN = {
     NoneType: NOTHING,
     Any: _is(object, "anything", {}),
@@ -168,18 +182,19 @@ _PLAIN = {
 }
 
 
-def form_of(annotation: Any) -> Form:
+def rule_of(annotation: Any) -> Rule:
+    """The rule that a type stands for, or the one that `Annotated` attaches to it."""
     origin, inner = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return next((note for note in inner if isinstance(note, Form)), None) or form_of(inner[0])
+        return next((note for note in inner if isinstance(note, Rule)), None) or rule_of(inner[0])
     if origin is Literal:
         return one_of(*inner)
     if origin in (Union, UnionType):
-        return either(*map(form_of, inner))
+        return either(*map(rule_of, inner))
     if origin in (list, tuple, Sequence):
-        return several(form_of(inner[0]), list if origin is list else tuple)
+        return several(rule_of(inner[0]), list if origin is list else tuple)
     if origin in (dict, Mapping):
-        return by_name(form_of(inner[1]))
+        return by_name(rule_of(inner[1]))
     if annotation in _PLAIN:
         return _PLAIN[annotation]
     kind = origin or annotation

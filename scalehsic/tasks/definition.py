@@ -13,7 +13,7 @@ from scalehsic.engine.runtime import Runtime as Runtime
 from scalehsic.errors import InputError
 from scalehsic.specs import AnyKernel, AnyMethod, Approximation, Kernel
 from scalehsic.tasks import arguments
-from scalehsic.tasks.arguments import NOTHING, Form, by_name, either, form_of, number, several
+from scalehsic.tasks.arguments import NOTHING, Rule, by_name, either, number, rule_of, several
 
 _KERNEL = arguments.spec(*get_args(AnyKernel), what="kernel")
 _KERNELS = either(
@@ -75,12 +75,13 @@ REQUIRED = inspect.Parameter.empty
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    form: Form
+    rule: Rule
     default: Any
     help: str
 
 
 def _has_function(kernel: Any) -> bool:
+    """Whether a `kernel` argument holds a user's own function, which no cache key can stand for."""
     each = kernel.values() if isinstance(kernel, dict) else kernel
     return any(
         isinstance(k, Kernel) for k in (each if isinstance(kernel, dict | tuple) else [each])
@@ -88,7 +89,7 @@ def _has_function(kernel: Any) -> bool:
 
 
 def _option(name: str, annotation: Any, help: str) -> tuple[str, Parameter]:
-    return name, Parameter(name, form_of(annotation | None), None, help)
+    return name, Parameter(name, rule_of(annotation | None), None, help)
 
 
 _Picks = Sequence[str | int] | str | int
@@ -125,28 +126,22 @@ class Task:
         helps = SHARED_HELP | {name: " ".join(text.split()) for name, text in entries}
         self.signature = inspect.signature(function)
         self.parameters = {
-            name: Parameter(name, form_of(p.annotation), p.default, helps.get(name, ""))
+            name: Parameter(name, rule_of(p.annotation), p.default, helps.get(name, ""))
             for name, p in self.signature.parameters.items()
         }
-        self._positional = inspect.getfullargspec(function).args
         self._defaults = {
             name: parameter.default
             for name, parameter in self.parameters.items()
-            if name != "runtime" and parameter.form.role not in ("data", "views", "model", "folder")
+            if name != "runtime" and parameter.rule.role not in ("data", "views", "model", "folder")
         }
-
-    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The arguments of a Python call by name. A call that does not fit raises TypeError."""
-        values = dict(zip(self._positional, args, strict=False), **kwargs)
-        fits = len(values) == len(args) + len(kwargs) and kwargs.keys() <= self.parameters.keys()
-        return values if fits else self.signature.bind(*args, **kwargs).arguments  # which is slow
 
     def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments, defaults included, that decide the answer along with the data."""
         return {name: values.get(name, default) for name, default in self._defaults.items()}
 
     def run(self, values: Mapping[str, Any], call: Call) -> Any:
-        checked = {name: self.parameters[name].form.check(name, v) for name, v in values.items()}
+        """Check the arguments, given by name, and call the function as `call`."""
+        checked = {name: self.parameters[name].rule.check(name, v) for name, v in values.items()}
         for name, value in checked.items():
             if value is None and self.parameters[name].default is REQUIRED:
                 raise InputError(f"{self.name} needs {name}, which is None.")
@@ -194,7 +189,7 @@ def task(
 
         @functools.wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> R:
-            result: R = definition.run(definition.bind(args, kwargs), Call())
+            result: R = definition.run(definition.signature.bind(*args, **kwargs).arguments, Call())
             return result
 
         checked.task = definition  # type: ignore[attr-defined]

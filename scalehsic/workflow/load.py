@@ -12,10 +12,10 @@ from typing import Any
 
 from scalehsic import tasks
 from scalehsic.engine import document
+from scalehsic.engine.clusters.profile import SETTINGS, beside, read_settings
 from scalehsic.engine.document import Located, Section
-from scalehsic.engine.profile import SETTINGS, beside, read_settings
 from scalehsic.errors import InputError, redact, suggest
-from scalehsic.tasks.arguments import FOLDER, form_of
+from scalehsic.tasks.arguments import FOLDER, rule_of
 from scalehsic.tasks.definition import OPEN_OPTIONS, REQUIRED, Seed
 from scalehsic.workflow.lineage import refuse_circular_tests
 from scalehsic.workflow.schema import NAME, TOP, step_parameters
@@ -23,11 +23,11 @@ from scalehsic.workflow.steps import Input, Reference, Step, Workflow
 
 MAX_STEPS = 10_000
 _KEYS = (*TOP, "inputs", "steps")
-_TEXT = form_of(str)
+_TEXT = rule_of(str)
 
 
 def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> Workflow:
-    """The workflow in a file, after `changes` of the form KEY=VALUE."""
+    """The workflow in a file, after `changes` of the rule KEY=VALUE."""
     file = Path(path)
     top = document.read(file)
     for change in changes:
@@ -35,7 +35,7 @@ def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> 
     top.allow(_KEYS, "a workflow has no key")
     top.check_version()
     with top.at("seed"):
-        seed = form_of(Seed).check("seed", top.get("seed", 0))
+        seed = rule_of(Seed).check("seed", top.get("seed", 0))
     date = str(top.get("date", datetime.date.today()))
     if not re.fullmatch(NAME, date):
         raise top.error("date", f"date must be like 2030-01-31, not {date!r}.")
@@ -53,7 +53,7 @@ def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> 
         options = {}
         for key in section.keys() - {"path"}:
             with section.at(key):
-                options[key] = OPEN_OPTIONS[key].form.check(key, section[key])
+                options[key] = OPEN_OPTIONS[key].rule.check(key, section[key])
         inputs[name] = Input(locate(section, "path"), options, section.places["path"])
 
     sections: dict[str, Section] = {}
@@ -164,12 +164,12 @@ def _step(
                 raise section.error(None, f"step {name!r} needs {key}. {parameter.help}")
             continue
         with section.at(key):
-            value = parameter.form.check(key, section[key])
-            if parameter.form.role == "data":
+            value = parameter.rule.check(key, section[key])
+            if parameter.rule.role == "data":
                 data[key] = _reference(value, sections, inputs)
-            elif parameter.form.role == "views":
+            elif parameter.rule.role == "views":
                 data[key] = [_reference(view, sections, inputs) for view in value]
-            elif parameter.form.role == "model":
+            elif parameter.rule.role == "model":
                 data[key] = _model(_TEXT.check(key, value), sections, file)
             else:
                 settings[key] = value
@@ -206,5 +206,5 @@ def _in_order(steps: dict[str, Step]) -> dict[str, Step]:
         return {name: steps[name] for name in sorter.static_order()}
     except CycleError as error:
         cycle = error.args[1]
-        message = f"the steps form a cycle: {' -> '.join(cycle)}."
+        message = f"the steps rule a cycle: {' -> '.join(cycle)}."
         raise steps[cycle[0]].section.error(None, message) from None

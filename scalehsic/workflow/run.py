@@ -11,7 +11,7 @@ from typing import Any
 from upath import UPath
 
 from scalehsic import files
-from scalehsic.engine.call import Call, Planned, digest, plain
+from scalehsic.engine.call import Call, Planned, StepKey, digest, plain
 from scalehsic.engine.guards import refuse_loss, refuse_overlap
 from scalehsic.engine.locks import Lock
 from scalehsic.engine.marker import read_marker
@@ -197,7 +197,7 @@ class Runner:
         refuse_overlap(folder, self.workflow.locations)
         refuse_loss(folder, step.task.kind, step.name)
         self.lock.verify()
-        call = Call(step={"name": step.name, "key": self.keys.of(step)})
+        call = Call(step=StepKey(step.name, self.keys.of(step)))
         try:
             self._call(step, self.runtime, call)
         finally:

@@ -33,7 +33,7 @@ def step_parameters(task: Task) -> dict[str, Parameter]:
 
 def _step(task: Task) -> dict[str, Any]:
     parameters = step_parameters(task)
-    schemas = {name: p.form.schema | {"description": p.help} for name, p in parameters.items()}
+    schemas = {name: p.rule.schema | {"description": p.help} for name, p in parameters.items()}
     each = {
         "type": "object",
         "propertyNames": {"enum": list(parameters)},
@@ -52,7 +52,7 @@ def _step(task: Task) -> dict[str, Any]:
 
 
 def json_schema() -> dict[str, Any]:
-    options = {n: p.form.schema | {"description": p.help} for n, p in OPEN_OPTIONS.items()}
+    options = {n: p.rule.schema | {"description": p.help} for n, p in OPEN_OPTIONS.items()}
     file = {
         "type": ["string", "object"],
         "required": ["path"],

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from scalehsic.engine import tls
+from scalehsic.engine.clusters import tls
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import scalehsic as sh
-from scalehsic.engine import queues, slurm
-from scalehsic.engine.profile import read_profile
+from scalehsic.engine.clusters import queues, slurm
+from scalehsic.engine.clusters.profile import read_profile
 
 CLUSTER = Path(__file__).parents[2] / "cluster"
 

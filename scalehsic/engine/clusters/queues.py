@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from scalehsic import files
-from scalehsic.engine import slurm, tls
 from scalehsic.engine.call import digest
-from scalehsic.engine.local import ONE_THREAD, TRIM
-from scalehsic.engine.profile import Profile
+from scalehsic.engine.clusters import slurm, tls
+from scalehsic.engine.clusters.local import ONE_THREAD, TRIM
+from scalehsic.engine.clusters.profile import Profile
 from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, parse_memory
 from scalehsic.errors import InputError, log
 
 _POLL = 5.0  # seconds between questions to the queue
+_WORKERS = 2  # jobs, if neither the profile nor the runtime says how many
 _LOOPBACK = "127.0.0.1:0"
 
 
@@ -25,7 +26,7 @@ class Queue:
     """Keeps `workers` jobs in the queue, of one core each, until `exits` closes."""
 
     def __init__(self, runtime: Runtime, profile: Profile, exits: ExitStack) -> None:
-        self.slurm, self.count = profile.kind == "slurm", runtime.workers or 2
+        self.slurm, self.count = profile.kind == "slurm", runtime.workers or _WORKERS
         # Logs and the key go through a shared disk even when the data is in S3.
         workdir = files.locate(runtime.workdir or ".scalehsic")
         self.folder = Path(workdir.path if files.is_local(workdir) else ".scalehsic", "workers")
@@ -92,7 +93,7 @@ class Queue:
         except (TypeError, ValueError) as error:
             raise InputError(f"dask-jobqueue refused the profile's options: {error}") from None
 
-    def tend(self) -> None:
+    def replace_lost(self) -> None:
         if time.monotonic() - self.polled < _POLL:
             return
         jobs = dict(self.cluster.workers)

@@ -16,27 +16,34 @@ from distributed import KilledWorker
 from upath import UPath
 
 from scalehsic.engine.call import Call
+from scalehsic.engine.clusters.worker import run_blocks
 from scalehsic.engine.progress import duration
-from scalehsic.engine.worker import run_blocks
 from scalehsic.errors import InputError, RunError, log
 from scalehsic.files import unique
 
 _INLINE = 2**15  # bytes of pickled function that may travel with every block
 _AHEAD = 3  # tasks submitted for each thread
 _RESULTS = 2**24  # bytes that one task may bring back, unless a single block's result is larger
+_PAUSE = 0.8  # the share of its memory at which Dask pauses a worker
+_PATIENCE = 30  # seconds without a worker before the log says so
 
 
 class Cluster:
-    """A client, and for workers that we started, the means to replace and to stop them."""
+    """A Dask client, and for workers that we started, the means to replace and to stop them.
+
+    A pass fails after `wait` seconds without any worker, with `why_idle` in its message.
+    `replace_lost` is called about once a second while blocks run.
+    """
 
     def __init__(
         self,
         client: Any,
         wait: float,
-        tend: Callable[[], None] = lambda: None,
+        replace_lost: Callable[[], None] = lambda: None,
         why_idle: Callable[[], str] = lambda: "Check that they run and can reach the scheduler.",
     ) -> None:
-        self.client, self.wait, self.tend, self.why_idle = client, wait, tend, why_idle
+        self.client, self.wait = client, wait
+        self.replace_lost, self.why_idle = replace_lost, why_idle
         self.exits = ExitStack()
         self.threads, self.looked = 0, 0.0
 
@@ -47,9 +54,10 @@ class Cluster:
         """The least memory that any worker has for each of its threads."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [w["memory_limit"] // w["nthreads"] for w in workers if w["memory_limit"]]
-        return int(0.8 * min(limits)) if limits else None  # Dask pauses a worker at 80%
+        return int(_PAUSE * min(limits)) if limits else None
 
     def call(self, function: Callable[[], Any]) -> Any:
+        """What the function gives on any one worker."""
         with closing(self.map(lambda _: function(), [None], 1, Call())) as results:
             return next(results)
 
@@ -68,6 +76,7 @@ class Cluster:
     def map(
         self, function: Callable[[Any], Any], keys: Iterable[Any], count: int, call: Call
     ) -> Generator[Any]:
+        """The function's result for each of `count` keys, in order, with few tasks in flight."""
         name, pickled = f"scalehsic-{unique()}", cloudpickle.dumps(function)
         if len(pickled) > _INLINE:
             self.client.set_metadata([name], pickled)
@@ -76,7 +85,7 @@ class Cluster:
         window: deque[Any] = deque()
         try:
             while True:
-                self._look()
+                self._check_workers()
                 slots = _AHEAD * max(2, self.threads)
                 size = max(1, min(size, count // slots))  # so that every worker gets several
                 batches = [list(islice(keys, size)) for _ in range(slots - len(window))]
@@ -110,7 +119,10 @@ class Cluster:
                     self.client.set_metadata([name], None)
 
     def _batch_size(self, seconds: float, result: int) -> int:
-        """Short blocks share a Dask task, since the driver can handle only some 200 a second."""
+        """How many blocks share a Dask task, if each takes `seconds` and gives `result` bytes.
+
+        The driver can handle only some 200 tasks a second, so it aims at 100 from all the threads.
+        """
         wanted = min(10.0, max(0.1, self.threads / 100))
         return int(min(wanted / max(seconds, 1e-3), _RESULTS / max(result, 1)))
 
@@ -126,12 +138,12 @@ class Cluster:
         busy, told = time.monotonic(), False
         try:
             while not futures.wait([fetching], timeout=1).done:
-                self._look()
+                self._check_workers()
                 busy = time.monotonic() if self.threads else busy
                 idle = time.monotonic() - busy
                 if idle > self.wait:
                     raise RunError(f"No worker came in {duration(self.wait)}. {self.why_idle()}")
-                if idle > 30 and not told:
+                if idle > _PATIENCE and not told:
                     told = True
                     log.info("Waiting for workers. %s", self.why_idle())
         finally:
@@ -141,7 +153,7 @@ class Cluster:
             window.popleft()
         return results
 
-    def _look(self) -> None:
+    def _check_workers(self) -> None:
         if time.monotonic() - self.looked > 1:
-            self.tend()
+            self.replace_lost()
             self.threads, self.looked = sum(self.client.nthreads().values()), time.monotonic()

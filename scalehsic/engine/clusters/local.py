@@ -1,7 +1,8 @@
 """Worker processes on this machine.
 
-They are plain subprocesses and not `multiprocessing` children, which would run the user's script
-again. They listen on loopback, and use TLS as well because other users share a login node.
+They listen on loopback, and use TLS as well because other users share a login node. Dask's own
+classes cannot start them: `LocalCluster`'s workers run the user's script again unless it has a
+`__main__` guard, and `SubprocessCluster` cannot hand its workers a key that is held in memory.
 """
 
 import os
@@ -20,11 +21,13 @@ TRIM = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**2
 # Collecting garbage while importing finds none, and takes a tenth of the time.
 _START = (
     "import gc, sys; gc.disable(); sys.path[0] = sys.argv[1]; import scalehsic.kernels.gram;"
-    "from scalehsic.engine.worker import main; gc.freeze(); gc.enable(); main()"
+    "from scalehsic.engine.clusters.worker import main; gc.freeze(); gc.enable(); main()"
 )
 
 
 class Processes:
+    """Workers that start importing at once, and connect when they are given an address."""
+
     def __init__(self, count: int, gpu: bool) -> None:
         self.gpu = gpu
         self.running = [self._spawn(number) for number in range(count)]
@@ -35,10 +38,11 @@ class Processes:
         if self.gpu:  # each worker's first card is another one
             cards = _cards()
             environment["CUDA_VISIBLE_DEVICES"] = cards[number % len(cards)]
-        command = [sys.executable, "-c", _START, str(Path(__file__).parents[2])]
+        command = [sys.executable, "-c", _START, str(Path(__file__).parents[3])]
         return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, bufsize=0)
 
     def introduce(self, address: str, security: object) -> None:
+        """Send every worker the scheduler's address and the key, through its private pipe."""
         self.greeting = pickle.dumps((sys.path, address, security, temporary().path))
         for process in self.running:
             self._greet(process)

@@ -5,13 +5,16 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from scalehsic.engine.call import algorithm
-from scalehsic.engine.local import Processes
+from scalehsic.engine.clusters.local import Processes
+from scalehsic.engine.clusters.profile import Profile
 from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import RunError
 
 if TYPE_CHECKING:
-    from scalehsic.engine.remote import Cluster
+    from scalehsic.engine.clusters.remote import Cluster
 
+_LOCAL_WAIT = 120  # seconds for a local worker to start, from a slow shared disk if need be
+_CONNECT = 60  # seconds for a running scheduler to answer
 _CONFIG = {
     # On a pre-emptible queue, a block that loses its worker is seldom to blame.
     "distributed.scheduler.allowed-failures": 10,
@@ -22,6 +25,7 @@ _CONFIG = {
 
 
 def connect(runtime: Runtime, client: Any = None) -> "Cluster":
+    """The `client`'s cluster, or else a new one as the runtime's profile says, by default local."""
     profile: Any = runtime.cluster
     with ExitStack() as exits:
         if client is None and profile is None:
@@ -32,11 +36,11 @@ def connect(runtime: Runtime, client: Any = None) -> "Cluster":
         import dask
         import distributed
 
-        from scalehsic.engine import queues, tls
-        from scalehsic.engine.remote import Cluster
+        from scalehsic.engine.clusters import queues, tls
+        from scalehsic.engine.clusters.remote import Cluster
 
         if client is not None:
-            return Cluster(client, wait=3600)
+            return Cluster(client, Profile.wait)
         exits.enter_context(dask.config.set(_CONFIG))
         # Dask logs a traceback for every lost worker, which here is routine.
         logger = logging.getLogger("distributed")
@@ -61,12 +65,14 @@ def connect(runtime: Runtime, client: Any = None) -> "Cluster":
             exits.enter_context(scheduler)
             processes.introduce(scheduler.scheduler_address, security)
             why = "They may have printed the reason above."
-            cluster = Cluster(join(scheduler), 120, processes.replace_dead, lambda: why)
+            cluster = Cluster(join(scheduler), _LOCAL_WAIT, processes.replace_dead, lambda: why)
             exits.callback(processes.stop)  # before the scheduler, which would wait for them
         elif profile.kind == "scheduler":
             security = profile.certificate and tls.read_certificate(profile.certificate)
             try:
-                client = join(profile.address, security=security, timeout=min(profile.wait, 60))
+                client = join(
+                    profile.address, security=security, timeout=min(profile.wait, _CONNECT)
+                )
             except OSError as error:
                 cause = error.__cause__ or error
                 raise RunError(f"Cannot connect to {profile.address}: {cause}") from None
@@ -75,6 +81,6 @@ def connect(runtime: Runtime, client: Any = None) -> "Cluster":
                 raise RunError("The workers have another version of scalehsic. Install this one.")
         else:
             queue = queues.Queue(runtime, profile, exits)
-            cluster = Cluster(join(queue.cluster), profile.wait, queue.tend, queue.why_idle)
+            cluster = Cluster(join(queue.cluster), profile.wait, queue.replace_lost, queue.why_idle)
         cluster.exits = exits.pop_all()
     return cluster
