@@ -16,7 +16,7 @@ _CREDENTIALS = re.compile(
     re.VERBOSE,
 )
 # A query or fragment runs to the next space, less the punctuation of the sentence around it.
-_TO_SPACE = r"""\S*?(?=['"),.:;>\]}]*(?:\s|$))"""
+_TO_SPACE = r"""\S*?(?=['"),.:;>\]}]{0,8}(?:\s|$))"""
 _WEB_QUERY = re.compile(rf"(https?://[^\s?#]{{0,2000}})[?#](?=\S){_TO_SPACE}", re.IGNORECASE)
 # Elsewhere, ? and # may be part of a name, so only "?name=value" counts.
 _SETTINGS = re.compile(rf"[?#][\w.%&-]+={_TO_SPACE}")

@@ -67,12 +67,16 @@ def files_under(folder: UPath) -> list[str]:
         folder.fs.invalidate_cache()
         found = folder.fs.find(folder.path)  # which gives an empty folder's own name
         return sorted(path[start:] for path in found if path[start:] and path[-1] != "/")
-    return sorted(
-        f"{parent}/{name}"[start:]
-        for parent, folders, names in os.walk(folder.path)
-        for name in [*names, *(name for name in folders if Path(parent, name).is_symlink())]
-        if not name.startswith(DELETED_ON_NFS)
-    )
+    return sorted(path[start:] for path in _walk(folder.path)) if folder.is_dir() else []
+
+
+def _walk(folder: str) -> Iterator[str]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk(entry.path)
+            elif not entry.name.startswith(DELETED_ON_NFS):
+                yield entry.path
 
 
 @contextmanager

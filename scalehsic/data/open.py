@@ -73,7 +73,9 @@ def as_source(data: Any, name: str, workdir: Workdir = None, memory: int | None 
 
 def parse_argument(text: str) -> tuple[str, list[str] | None]:
     """Split "table.csv:age,height" into the path and its columns."""
-    match = re.fullmatch(r"(.+?\.[A-Za-z0-9]{2,8}/?):(?!\d+/|/)(.+)", text)
+    # A colon in a URL's password or query picks no columns.
+    start = r"\w+://[^/]*/[^?]+?" if "://" in text else ".+?"
+    match = re.fullmatch(rf"({start}\.[A-Za-z0-9]{{2,8}}/?):(?!\d+/|/)(.+)", text)
     if match is None or Path(text).exists():
         return text, None
     return match[1], match[2].split(",")

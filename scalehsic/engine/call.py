@@ -158,6 +158,6 @@ def digest(*values: Any) -> str:
 def algorithm() -> str:
     """A hash of the code that computes results, so that no one must remember to bump a number."""
     package = Path(__file__).parents[1]
-    paths = sorted(package.glob("*/**/*.py"))
+    paths = sorted(package.rglob("*.py"))
     code = (p.read_bytes() for p in paths if p.relative_to(package).parts[0] not in _PLUMBING)
     return hashlib.sha256(b"".join(code)).hexdigest()[:20]

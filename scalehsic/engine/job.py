@@ -205,9 +205,10 @@ class Job:
         if out is not None:
             out = files.locate(out)
             refuse_overlap(out, self.call.origins)
-            refuse_loss(
-                out, kind or self.call.task, self.call.step.name if self.call.step else None
-            )
+            if self.runtime.workdir and f"{self._scratch.workdir()}/".startswith(f"{out}/"):
+                raise InputError(f"workdir is inside the output {out}. Put it elsewhere.")
+            step = self.call.step
+            refuse_loss(out, kind or self.call.task, step.name if step else None)
         if out is None or self.call.dry_run:
             self._unresumable += 1
             workdir = self.dispatcher.visible(self._scratch.workdir())

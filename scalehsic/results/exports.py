@@ -44,8 +44,8 @@ def _exporting(
     path = locate(given)
     refuse_overlap(path, inputs)
     path.fs.invalidate_cache()
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device. Name a file.")
     if path.exists() and path.fs.size(path.path):
         with path.open("rb") as file:
             if not is_export(file):

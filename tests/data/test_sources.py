@@ -204,6 +204,8 @@ def test_retiling_copies_every_cell(budget, tmp_path):
         ("t.csv.gz:a.b:c", ("t.csv.gz", ["a.b:c"])),
         ("s3://my.bucket/t.zarr:p44/42", ("s3://my.bucket/t.zarr", ["p44/42"])),
         ("http://data.example:8080/t.csv", ("http://data.example:8080/t.csv", None)),
+        ("s3://first.last:pw@bucket/t.csv:a", ("s3://first.last:pw@bucket/t.csv", ["a"])),
+        ("https://host/t.csv?v=1.10:sig", ("https://host/t.csv?v=1.10:sig", None)),
         (r"C:\data\t.csv", (r"C:\data\t.csv", None)),
     ],
 )

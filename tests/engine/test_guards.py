@@ -80,6 +80,11 @@ def test_a_result_is_not_saved_over_or_into_its_own_input():
         assert_refused(write, "overlaps the input")
 
 
+def test_checkpoints_inside_the_output_are_refused_before_the_work():
+    runtime = sh.Runtime(workdir="found/work")
+    assert_refused(lambda: sh.simulate(20, 2, out="found", runtime=runtime), "workdir is inside")
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -122,6 +127,8 @@ def test_an_export_replaces_only_an_export(screen):
         assert_refused(lambda name=name: screen.to_parquet(name), "not an earlier export")
     assert_refused(lambda: screen.to_graphml("pairs.parquet"), "not an earlier export")
     assert_refused(lambda: screen.to_parquet("found/pairs.parquet"), "is a folder")
+    os.mkfifo("pipe")
+    assert_refused(lambda: screen.to_graphml("pipe"), "a device")
 
 
 def test_an_export_that_fails_leaves_the_earlier_one(screen, monkeypatch):

@@ -1,8 +1,11 @@
 import datetime
 import errno
+import functools
 import json
 import shutil
+import threading
 import zipfile
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import jsonschema
@@ -72,6 +75,25 @@ def test_a_change_to_a_large_store_is_found_without_reading_it(run, table, monke
     store.append(table.to_numpy())
     assert run() == {"alone": "ran"}
     assert sh.load("results/alone").m == 160
+
+
+def test_a_change_behind_a_link_or_a_url_reruns_a_step(run, table):
+    for folder in ("parts/day=1", "elsewhere"):
+        Path(folder).mkdir(parents=True)
+        table.to_parquet(f"{folder}/0.parquet")
+    Path("parts/day=2").symlink_to("../elsewhere")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=Path.cwd())
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/table.csv"
+        options = "--set store.path=parts --set alone.x=store:a --set alone.y=store:b"
+        assert len(run(f"{options} --set table.path={url}?sig=1")) == 3
+        assert run(f"{options} --set table.path={url}?sig=2") == {}
+        table[:30].to_parquet("elsewhere/0.parquet")
+        table[:40].to_csv("table.csv", index=False)
+        assert len(run(f"{options} --set table.path={url}?sig=2")) == 3
+        server.shutdown()
+    assert (sh.load("results/pair").m, sh.load("results/alone").m) == (40, 110)
 
 
 def test_the_record_says_how_a_result_was_made(run):
