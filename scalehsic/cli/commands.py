@@ -39,7 +39,7 @@ _SETTINGS = {
 _IMPLIED = {"degree": "polynomial", "rank": "nystrom", "max_rank": "cholesky"}
 _IMPLIED |= {"tolerance": "cholesky", "bandwidth": "gaussian", "scale": "gaussian"}
 _PREFIXES = ("", "y_", "z_")  # of the options that read the first, second and third input
-_OF_THE_FILE = ("sep", "decimal", "header", "skip", "transpose", "sample_dim")
+_OF_THE_FILE = ("sep", "decimal", "header", "skip", "transpose", "sample_dim", "index", "missing")
 
 
 def _flag(name: str) -> str:
@@ -94,7 +94,7 @@ def command_for(task: Task) -> click.Command:
     epilog = "FILE:a,b picks columns. " * bool(prefixes)
     if len(prefixes) > 1:
         others = " and ".join(_flag(f"{prefix}drop") for prefix in prefixes[1:])
-        epilog += f"--variable to --skip read the first input. For the others: {others}, and so on."
+        epilog += f"--variable to --missing read the first input. For others: {others}, etc."
     return click.Command(
         task.command,
         params=parameters + runtime_options() + output_options(),

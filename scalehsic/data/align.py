@@ -4,82 +4,128 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
+from scalehsic.arrays import Indices
 from scalehsic.data.deferred import SMALL
-from scalehsic.data.labels import ISO_DATE, Text
+from scalehsic.data.labels import IDENTIFIER, ISO_DATE, Labels, Text
 from scalehsic.data.source import Source
 from scalehsic.errors import InputError
 
-PERIODS = {"year": 4, "month": 7, "day": 10}  # leading characters of an ISO date
+PERIODS = {"year": 4, "month": 7, "day": 10}  # the leading characters of an ISO date that name each
+_NAMED = 5  # rows that a remark names, of those that have no match
 
 
 def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Source]:
-    """Views whose rows correspond: by label where inputs have labels, else by position."""
-    if len(sources) < 2:
-        return list(sources)
+    """Views of the sources whose rows correspond.
+
+    Rows are matched by label where two or more sources have labels, and otherwise by position.
+    `align` is a task's argument. Where there is more than one way to match, this raises.
+    """
+    if len(sources) < 2 or align == "position":
+        return _by_position(sources)
+    sources = [_with_default_index(source, sources, align) for source in sources]
     labelled = [source for source in sources if source.table.labels is not None]
-    if align not in (None, "position") and len(labelled) < 2:
+    if align is not None and len(labelled) < 2:
         bare = next(source for source in sources if source.table.labels is None)
-        if align in PERIODS or len({source.shape[0] for source in sources}) > 1:
-            raise InputError(f"align={align!r} matches row labels, but {bare.name} has none.")
-    if align == "position" or len(labelled) < 2 or (align not in PERIODS and _same(labelled)):
-        _check_lengths(sources)
-        return list(sources)
+        raise InputError(
+            f"align={align!r} matches row labels, but {bare.name} has none. Name the column that "
+            "labels its rows with index (--index), or leave out align to pair rows in order."
+            + _identifiers(sources)
+        )
+    if len(labelled) < 2 or (align not in PERIODS and _same(labelled)):
+        return _by_position(sources)
 
     # A series must keep its order, and a large table is slow to read in any other.
     leader = max(labelled, key=lambda source: (source.timed, prod(source.shape) // SMALL))
     rows = dict(zip(map(id, labelled), _join(labelled, labelled.index(leader), align), strict=True))
     # An input without labels goes row for row with the first that has them.
-    _check_lengths([labelled[0], *(source for source in sources if id(source) not in rows)])
+    _by_position([labelled[0], *(source for source in sources if id(source) not in rows)])
     return [_kept(source, rows.get(id(source), rows[id(labelled[0])])) for source in sources]
 
 
-def _kept(source: Source, rows: np.ndarray) -> Source:
+def _by_position(sources: Sequence[Source]) -> list[Source]:
+    """The sources as they are, provided that they have equally many rows."""
+    for source in sources[1:]:
+        first = sources[0]
+        if source.shape[0] != first.shape[0]:
+            turned = source.shape[0] == first.shape[1] or source.shape[1] == first.shape[0]
+            hint = ": if one has its samples in columns, open it with transpose" if turned else ""
+            raise InputError(
+                f"{first.name} has {first.shape[0]} rows and {source.name} has {source.shape[0]}. "
+                f"Rows are samples, so the lengths must be equal{hint}."
+            )
+    return list(sources)
+
+
+def _with_default_index(source: Source, sources: Sequence[Source], align: str | None) -> Source:
+    """The source, labelled 0, 1, 2, ... if that is its index and another's index refers to it.
+
+    An index that reorders 0 to m − 1 may come from sorting one side, when labels should decide,
+    or from shuffling a table before the other side was computed, when position should.
+    """
+    m = source.shape[0]
+    if not source.table.default_index or source.table.labels is not None:
+        return source
+    for other in sources:
+        labels = other.labels
+        comparable = align == "inner" or (align is None and other.shape[0] == m)
+        if not (comparable and labels and labels.is_index) or labels.timed:
+            continue
+        positions = _as_positions(labels, m)
+        if positions is None:
+            continue
+        if align == "inner":
+            return source.described(labels=Labels.of(np.arange(m)))
+        if (positions != np.arange(m)).any() and np.bincount(positions).max() == 1:
+            raise InputError(
+                f"{other.name} has the index of {source.name}, 0 to {m - 1}, in another order. Say "
+                'how to pair their rows with align: "inner" matches them by index, and "position" '
+                "pairs them in order."
+            )
+    return source
+
+
+def _as_positions(labels: Labels, m: int) -> Indices | None:
+    """The labels as integers, if all of them are from 0 to m − 1."""
+    values = labels.key if isinstance(labels.key, np.ndarray) else labels.load()
+    if values.dtype.kind not in "iuO":
+        return None
+    try:
+        positions: Indices = values.astype(np.int64)
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return positions if len(positions) and 0 <= positions.min() <= positions.max() < m else None
+
+
+def _kept(source: Source, rows: Indices) -> Source:
     """A view of these rows, with a remark that names the others."""
     lost = np.setdiff1d(np.arange(source.shape[0]), rows, assume_unique=True)
     if len(lost):
-        names = lost[:5] if source.row_labels is None else source.row_labels[lost[:5]]
+        names = lost[:_NAMED] if source.row_labels is None else source.row_labels[lost[:_NAMED]]
         note = (
-            f"{len(lost):,} of its {source.shape[0]:,} rows have no match and are left out: "
-            f"{', '.join(map(str, names))}{', ...' if len(lost) > 5 else '.'}"
+            f"Left out for want of a match: {len(lost):,} of its {source.shape[0]:,} rows "
+            f"({', '.join(map(str, names))}{', ...' if len(lost) > _NAMED else ''})."
         )
         source = source.described(notes=(*source.table.notes, note))
     return source.select(rows)
 
 
 def _same(sources: list[Source]) -> bool:
+    """Whether the sources have the same labels in the same order."""
     # Spelling labels as text is slow, and needless if they are known to be alike.
-    keys: list[Any] = [source.labels.key if source.labels else None for source in sources]
+    keys = [_labels(source).key for source in sources]
     if keys[0] is not None and all(np.array_equal(keys[0], key) for key in keys[1:]):
         return True
-    first = _labels(sources[0])
-    return all(np.array_equal(first, _labels(source)) for source in sources[1:])
+    return all(np.array_equal(_text(sources[0]), _text(source)) for source in sources[1:])
 
 
-def _check_lengths(sources: Sequence[Source]) -> None:
-    for source in sources[1:]:
-        if source.shape[0] != sources[0].shape[0]:
-            turned = (
-                source.shape[0] == sources[0].shape[1] or source.shape[1] == sources[0].shape[0]
-            )
-            raise InputError(
-                f"{sources[0].name} has {sources[0].shape[0]} rows and {source.name} has "
-                f"{source.shape[0]}. Rows are samples, so the lengths must be equal"
-                + (
-                    ": if one has its samples in columns, open it with transpose."
-                    if turned
-                    else "."
-                )
-            )
-
-
-def _join(sources: list[Source], leader: int, align: str | None) -> list[np.ndarray]:
+def _join(sources: list[Source], leader: int, align: str | None) -> list[Indices]:
+    """For each source, the rows whose label or period all have, in the order of the leader."""
     import pandas as pd
 
-    keys = [pd.Index(_keys(source, align)) for source in sources]
+    keys = [pd.Index(_periods(s, align) if align in PERIODS else _text(s)) for s in sources]
     for source, key in zip(sources, keys, strict=True):
         if not key.is_unique:
             repeat = key[key.duplicated()][0]
@@ -87,56 +133,83 @@ def _join(sources: list[Source], leader: int, align: str | None) -> list[np.ndar
             raise InputError(
                 f"Rows cannot be matched by label: {source.name} has {len(key)} rows but "
                 f"{key.nunique()} different labels ({repeat!r} repeats). "
-                f'{cure}, or pair rows in order with align="position".'
+                f'{cure}, or pair rows in order with align="position".{_identifiers(sources)}'
             )
     rows = np.array([key.get_indexer(keys[leader]) for key in keys])
     shared = (rows >= 0).all(axis=0)
     count = int(shared.sum())
-    if count == 0 or (align is None and any(len(key) != count for key in keys)):
+    partly = any(len(key) != count for key in keys)
+    if partly and align not in PERIODS:
+        _check_clocks(sources)
+    if count == 0 or (partly and align is None):
         raise _mismatch(sources, count, align)
     return list(rows[:, shared])
 
 
-def _keys(source: Source, align: str | None) -> Text:
-    labels = _labels(source)
-    if align not in PERIODS:
-        return labels
-    length = PERIODS[align]
+def _check_clocks(sources: list[Source]) -> None:
+    """Refuse to match times that may be meant differently, and so be off by some steps."""
+    shifted = [source for source in sources if _labels(source).period_dates]
+    plain = [source for source in sources if source not in shifted and not _labels(source).zoned]
+    if not (shifted and plain):
+        return
+    cause = "stamps each interval with its end, and {} does not say so"
+    cure = "give both the same kind of stamp"
+    if _labels(shifted[0]).zoned:
+        cause, cure = "has a time zone and {} has none", "give both a zone, or put both in UTC"
+    raise InputError(
+        f"{shifted[0].name} {cause.format(plain[0].name)}, so equal labels need not be the same "
+        f'time. Match them with align (--align) "day", "month" or "year", or {cure}.'
+    )
+
+
+def _periods(source: Source, align: str) -> Text:
+    """The day, month or year of each row, as the start of an ISO date."""
+    dates, length = _labels(source).period_dates, PERIODS[align]
+    labels = dates() if dates else _text(source)
     for label in labels:
-        if len(label) < length or not (
-            ISO_DATE.match(label) or (len(label) == 4 and label.isdigit())
-        ):
+        year = len(label) == 4 and label.isdigit()
+        if len(label) < length or not (year or ISO_DATE.match(label)):
             raise InputError(
                 f"align={align!r} needs dates with a {align}, but {source.name} has a row "
-                f"labelled {label!r}. Write dates as 2001-12-31."
+                f"labelled {label!r}. Write dates as 2001-12-31, and name their column with index."
             )
     return np.array([label[:length] for label in labels], dtype=object)
 
 
 def _mismatch(sources: list[Source], count: int, align: str | None) -> InputError:
     sides = ", ".join(
-        f"{source.name} has {source.shape[0]} rows ({', '.join(_labels(source)[:2])}, ...)"
+        f"{source.name} has {source.shape[0]} rows "
+        f"({_labels(source).name or 'labels'} {', '.join(_text(source)[:2])}, ...)"
         for source in sources
     )
+    turned = [
+        f" {source.name} seems to have its samples in columns: open it with transpose."
+        for source in sources
+        if any(other is not source and _text(other)[0] in source.columns for other in sources)
+    ]
     return InputError(
         f"The row labels differ: {sides}, and {count} are shared"
         f"{f' by {align}' if align in PERIODS else ''}. "
         'Say how to match them with align (--align): "inner" keeps the shared labels, '
         '"position" pairs rows in order, and "day", "month" or "year" match dates by that period.'
-        + _transposed(sources)
+        + (turned[0] if turned else _identifiers(sources))
     )
 
 
-def _transposed(sources: list[Source]) -> str:
+def _identifiers(sources: Sequence[Source]) -> str:
+    """A sentence that offers a column of identifiers to match by, if there is one."""
     for source in sources:
-        for other in sources:
-            if other is not source and _labels(other)[0] in source.columns:
-                return (
-                    f" {source.name} seems to have its samples in columns: open it with transpose."
-                )
+        for j, why in source.table.aside.items():
+            if why == IDENTIFIER and source.table.names:
+                return f" To match by {source.table.names[j]!r}, name it with index (--index)."
     return ""
 
 
-def _labels(source: Source) -> Text:
+def _labels(source: Source) -> Labels:
+    assert source.labels is not None
+    return source.labels
+
+
+def _text(source: Source) -> Text:
     assert source.row_labels is not None
     return source.row_labels

@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from scalehsic.data.request import Request, pick
 from scalehsic.data.source import Source
+from scalehsic.errors import InputError
 from scalehsic.files import is_local, make_folder, remove, temporary, unique
 
 if TYPE_CHECKING:
     from upath import UPath
 
-SMALL = 2**22  # cells. An input up to this size is simply held in memory.
-BUDGET = 2**29  # bytes, where no job gives a budget
+SMALL = 2**22  # cells. An input up to this size, 32 MB as float64, is held in memory.
+BUDGET = 2**29  # bytes of working memory for a copy that is made outside a job
+_HOLLOW_SIZE = 2**30  # bytes. Less than this is quickly read, even if it is all fill values.
+_HOLLOW_RATIO = 10**5  # Zstandard shrinks even a constant array only about 30,000 times.
 
 Workdir = Any  # a UPath, a function that gives one, or None for a temporary folder
 
@@ -38,8 +41,7 @@ class Deferred(Source):
         request: Request | None = None,
     ) -> None:
         self.name, self.key, self.copy, self._origin = name, key, copy, origin
-        self.request = asked = request or Request()
-        self.whole = not (asked.columns or asked.drop or asked.transpose or asked.categorical)
+        self.request = request or Request()
 
     def __repr__(self) -> str:
         return f"<Source {self.name}: read at first use>"
@@ -61,6 +63,7 @@ class Deferred(Source):
         return hashlib.sha256(f"{self.key} {self.request}".encode()).hexdigest()[:32]
 
     def resolve(self, workdir: Workdir, budget: int | None) -> Source:
+        """The view that was asked for, from a copy under `workdir` that is made if need be."""
         from filelock import FileLock
 
         from scalehsic.data.saved import open_saved, record_of
@@ -83,12 +86,22 @@ class Deferred(Source):
         return view
 
 
+def refuse_hollow(name: str, declared: int, stored: Callable[[], int]) -> None:
+    """Refuse an input that declares far more bytes than the `stored()` ones can stand for."""
+    if declared > _HOLLOW_SIZE and declared > _HOLLOW_RATIO * (size := stored()):
+        raise InputError(
+            f"{name} declares {declared / 1e9:,.0f} GB of values but holds only {size:,} bytes. "
+            "Its chunks were never written, or were lost: write or copy it again."
+        )
+
+
 def settle(source: Source, key: str | None = None) -> Source:
-    """A source that only this process can read, as one in memory or one to be copied.
+    """Load a source that only this process can read or, if it is large, arrange to copy it.
 
     Without a `key` nothing is known of the content, so its copy is never taken for another's.
     """
-
+    if source.in_memory:
+        return source
     from scalehsic.data.saved import save_source
 
     values = source.table.values

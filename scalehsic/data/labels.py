@@ -1,10 +1,10 @@
-"""Names of rows and columns, and the grid that columns were flattened from."""
+"""The names of rows and columns, and the grid that columns were flattened from."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
 from typing import Any, overload
@@ -12,11 +12,35 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.data.index import Index, as_indexer
+from scalehsic.data.positions import Index, as_indexer
 
 Text = NDArray[np.object_]
 
 ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
+
+# "id" as a word at the end (patient_id, EntrezID), but not as part of one (lipid, COVID).
+_ENDS_IN_ID = re.compile(r"(?i:(^|[\W_])(id|identifier))$|[a-z0-9](ID|Id)$")
+_PEOPLE = "patient|subject|sample|participant"
+_OTHER_ID_NAMES = re.compile(
+    rf"id[\W_]|entrez|([eiu]id|unnamed: 0|{_PEOPLE})$"
+    rf"|({_PEOPLE}|person|customer|user|gene|case|record|row)[\W_]?(id|no\.?|nr|number|key)$"
+)
+
+# Why a column is not data unless it is picked by name.
+LABELS = "it labels the rows"
+DATES = "it holds dates"
+IDENTIFIER = "its values never repeat, so it is an identifier"
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a column's name says that its values identify things, and do not measure them."""
+    lowered = name.lower()
+    ends_so = lowered.endswith(("id", "identifier")) and _ENDS_IN_ID.search(name)
+    return bool(ends_so or _OTHER_ID_NAMES.match(lowered))
+
+
+def is_time_name(name: str) -> bool:
+    return name.lower() in ("time", "times", "date", "year", "valid_time")
 
 
 def distinct(names: Iterable[object]) -> list[str]:
@@ -42,6 +66,9 @@ def as_text(values: Any) -> Text:
     values = np.asarray(values)
     if values.dtype.kind == "M":
         texts = [_trim_time(text) for text in np.datetime_as_string(values).tolist()]
+    elif values.dtype.kind in "ium":
+        whole = values.astype("m8[ns]") if values.dtype.kind == "m" else values
+        texts = list(map(str, whole.tolist()))
     elif values.dtype.kind == "f":
         texts = [str(value).removesuffix(".0") for value in values]
     else:
@@ -52,6 +79,8 @@ def as_text(values: Any) -> Text:
 def _spell(value: Any) -> str:
     if hasattr(value, "isoformat"):
         return _trim_time(value.isoformat())
+    if isinstance(value, tuple):  # a label of several levels
+        return ", ".join(map(_spell, value))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
@@ -65,27 +94,68 @@ def _trim_time(text: str) -> str:
 
 @dataclass(frozen=True)
 class Labels:
-    """Row labels, loaded only when asked for: a tall store may have 100 million."""
+    """Row labels, loaded as text only when asked for, since a tall store may have 100 million."""
 
     load: Callable[[], Text]
-    timed: bool = False  # dates or times, in order
-    key: Any = None  # a digest, or the raw values: equal keys mean equal labels
+    timed: bool = False  # whether they are dates or times, in order
+    key: Any = None  # the raw values, or a digest of them: equal keys mean equal labels
     name: str = ""
+    zoned: bool = False  # whether they came with a time zone. They are then spelled in UTC.
+    is_index: bool = False  # whether they are a pandas index, or a file's unnamed first column
+    # The date that gives each row its day, month and year, where its label does not: the local
+    # date of a time with a zone, or the middle of an interval that is stamped with its end.
+    period_dates: Callable[[], Text] | None = None
 
     @classmethod
-    def of(cls, values: Any, name: object = None, clock: bool = False) -> Labels:
-        """Labels held in memory. `clock` says that they are times, though they may be numbers."""
+    def of(cls, values: Any, name: object = None, times: bool = False) -> Labels:
+        """Labels held in memory. `times` says that they are times, though they may be numbers."""
         values, name = np.asarray(values), str(name or "")
         first = values[0] if len(values) else None
         if isinstance(first, str):
-            clock = all(ISO_DATE.fullmatch(str(value)) for value in values)
+            times = all(ISO_DATE.fullmatch(str(value)) for value in values)
         else:
-            clock |= is_clock(name) or values.dtype.kind in "Mm" or hasattr(first, "isoformat")
-        return cls(partial(as_text, values), clock and _in_order(values), values, name)
+            times |= is_time_name(name) or values.dtype.kind in "Mm" or hasattr(first, "isoformat")
+        return cls(partial(as_text, values), times and _in_order(values), values, name)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Labels]) -> Labels:
+        """The labels of consecutive runs of rows, each held in memory, as one."""
+        if len(parts) == 1:
+            return parts[0]
+        values = np.concatenate([part.key for part in parts])
+        dates = [part.period_dates for part in parts if part.period_dates]
+        return replace(
+            parts[0],
+            load=partial(as_text, values),
+            timed=all(part.timed for part in parts) and follow_on([p.key[[0, -1]] for p in parts]),
+            key=values,
+            period_dates=partial(_concatenated, dates) if dates else None,
+        )
+
+    def select(self, rows: Index) -> Labels:
+        """The labels of some rows, still not loaded."""
+        return replace(
+            self,
+            load=partial(_some, self.load, rows),
+            timed=self.timed and (isinstance(rows, range) or bool((np.diff(rows) > 0).all())),
+            key=None,
+            period_dates=self.period_dates and partial(_some, self.period_dates, rows),
+        )
 
 
-def is_clock(name: str) -> bool:
-    return name.lower() in ("time", "times", "date", "year", "valid_time")
+def _some(load: Callable[[], Text], rows: Index) -> Text:
+    return load()[as_indexer(rows)]
+
+
+def _concatenated(loads: Sequence[Callable[[], Text]]) -> Text:
+    return np.concatenate([load() for load in loads])
+
+
+def follow_on(ends: Sequence[NDArray[Any]]) -> bool:
+    """Whether runs of times, each in order and given by its two ends, are in order together."""
+    times = np.concatenate(ends)
+    # The order of dates such as 01/02/2024 cannot be seen from their text. Their reader knows it.
+    return (isinstance(times[0], str) and not ISO_DATE.match(times[0])) or _in_order(times)
 
 
 def _in_order(values: NDArray[Any]) -> bool:
@@ -164,7 +234,7 @@ class Names(Sequence[str]):
             return [self.spell(int(position)) for position in self.positions[key]]
         return self.spell(int(self.positions[key]))
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return map(self.spell, map(int, self.positions))
 
     def __eq__(self, other: object) -> bool:

@@ -5,22 +5,21 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from scalehsic.data.arrays import check_layout, from_numpy, from_sparse
-from scalehsic.data.deferred import Deferred, Workdir, settle
-from scalehsic.data.readers import Flattened
-from scalehsic.data.request import Columns, Request, pick
-from scalehsic.data.source import Source, Table
+from scalehsic.data.deferred import Deferred, Workdir
+from scalehsic.data.formats import open_object, open_path
+from scalehsic.data.labels import as_text
+from scalehsic.data.request import ColumnKey, Request, pick
+from scalehsic.data.source import Source
 from scalehsic.errors import InputError
 
-Picks = str | int | Iterable[str | int] | None
+Picks = ColumnKey | Iterable[ColumnKey] | None
 
-_WHOLE = Request()
+_EVERYTHING = Request()
 
 
 def open_data(
@@ -36,6 +35,9 @@ def open_data(
     decimal: str | None = None,
     header: bool | None = None,
     skip: int | None = None,
+    *,
+    index: ColumnKey | None = None,
+    missing: str | float | Iterable[str | float] | None = None,
 ) -> Source:
     """Pick data from a file, a store or an object in memory, for use in any task.
 
@@ -52,17 +54,31 @@ def open_data(
         decimal: The decimal mark in a text file, "." or ",". The other then groups thousands.
         header: Whether a text file starts with column names. Unset: found from the file.
         skip: Lines to pass over at the top of a text file. Unset: titles and comments.
+        index: The column that names the rows. Unset: the index, dates or an identifier.
+        missing: Values or marks that mean missing, in place of those recognised. With [], only
+            an empty cell is missing.
     """
-    picked = None if columns is None else _names(columns)
     request = Request(
-        variable, picked, _names(drop), sample_dim, transpose, _names(categorical), layer
+        variable=variable,
+        columns=None if columns is None else _keys(columns),
+        drop=_keys(drop),
+        sample_dim=sample_dim,
+        transpose=transpose,
+        categorical=_keys(categorical),
+        layer=layer,
+        sep=sep,
+        decimal=decimal,
+        header=header,
+        skip=skip,
+        index=None if index is None else _index(index),
+        missing=None if missing is None else _marks(missing),
     )
-    return _open(path, "data", replace(request, sep=sep, decimal=decimal, header=header, skip=skip))
+    return _open(path, "data", request)
 
 
 def opened(data: Any, name: str) -> Source:
     """`data` as a source, perhaps one whose copy has yet to be made."""
-    return data if isinstance(data, Source) else _open(data, name, _WHOLE)
+    return data if isinstance(data, Source) else _open(data, name, _EVERYTHING)
 
 
 def as_source(data: Any, name: str, workdir: Workdir = None, memory: int | None = None) -> Source:
@@ -81,72 +97,30 @@ def parse_argument(text: str) -> tuple[str, list[str] | None]:
     return match[1], match[2].split(",")
 
 
-def _names(picks: Picks) -> Columns:
+def _keys(picks: Picks) -> tuple[ColumnKey, ...]:
     if picks is None:
         return ()
     items = [picks] if isinstance(picks, str | int | np.integer) else picks
     return tuple(int(n) if isinstance(n, int | np.integer) else str(n) for n in items)
 
 
+def _index(index: object) -> ColumnKey:
+    if isinstance(index, bool) or not isinstance(index, str | int | np.integer):
+        raise InputError(f"index must be the name or position of one column, not {index!r}.")
+    return index if isinstance(index, str) else int(index)
+
+
+def _marks(missing: str | float | Iterable[str | float]) -> tuple[str, ...]:
+    several = isinstance(missing, Iterable) and not isinstance(missing, str)
+    marks = as_text(np.array(list(missing) if several else [missing], object))  # type: ignore[arg-type]
+    return tuple(mark.strip() for mark in marks if mark.strip())
+
+
 def _open(data: Any, name: str, request: Request) -> Source:
     if isinstance(data, str | os.PathLike) or hasattr(data, "storage_options"):
-        from scalehsic.data.formats import open_path
-
         source, request = open_path(data, request)
     else:
-        source, request = _from_object(data, name, request)
+        source, request = open_object(data, name, request)
     if isinstance(source, Deferred):
         return Deferred(source.name, source.key, source.copy, source.origin, request)
     return pick(request, source)
-
-
-def _from_object(data: Any, name: str, request: Request) -> tuple[Source, Request]:
-    """A source of the whole object, and what is left of the request."""
-    library = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
-    if "xarray" in library:
-        from scalehsic.data.fields import from_array, from_dataset
-
-        request.allow(name, "an xarray object", "variable", "sample_dim")
-        if hasattr(data, "data_vars"):
-            source, request = from_dataset(data, name, request)
-        else:
-            source, request = from_array(data, name, request), replace(request, transpose=False)
-        return source if source.in_memory else settle(source), request
-    if "anndata" in library and hasattr(data, "obs"):
-        from scalehsic.data.cells import from_cells, slots
-
-        source, request = from_cells(slots(data), name, request)
-        return source if source.in_memory else settle(source), request
-    if "zarr" in library:
-        from scalehsic.data.formats import from_zarr
-
-        return from_zarr(data, name, request)
-    if request is not _WHOLE:
-        request.allow(name, "a plain table")
-    if isinstance(data, Source):
-        raise InputError(
-            f"{data.name} is already open. Give all the options in one open_data call."
-        )
-    if library & {"polars", "pyarrow"}:
-        data, library = data.to_pandas(), {"pandas"}
-    if "pandas" in library:
-        import pandas as pd
-
-        from scalehsic.data.frames import from_frame
-
-        table = data if isinstance(data, pd.Series | pd.DataFrame) else pd.Series(data)
-        return from_frame(table, name, set(map(str, request.categorical))), request
-    if "scipy" in library:
-        return from_sparse(data, name), request
-    if "dask" in library:
-        return _from_dask(data, name), request
-    return from_numpy(data, name), request
-
-
-def _from_dask(array: Any, name: str) -> Source:
-    if not hasattr(array, "chunksize"):
-        raise InputError(f"{name} is a Dask frame. Give the path that .to_parquet() writes.")
-    check_layout(array, name)
-    if np.isnan(array.shape).any():
-        array = array.copy().compute_chunk_sizes()
-    return settle(Source(name, Table(Flattened(array, 0, array.chunksize, name))))

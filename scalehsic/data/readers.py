@@ -1,4 +1,7 @@
-"""Two-dimensional faces for arrays that are not in memory."""
+"""Adapters that show an array outside memory as a table of (rows, columns).
+
+Each has `shape`, `dtype` and `chunks`, and gives a NumPy block for a pair of slices.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scalehsic.arrays import Floats
+from scalehsic.data.source import Source, Table
 from scalehsic.errors import InputError
 
 
@@ -32,12 +37,22 @@ class Flattened:
         parts = []
         for box in _boxes(self.cell_shape, start, stop):
             try:
-                part = np.asarray(self.array[(*box[: self.axis], rows, *box[self.axis :])])
+                part = as_numpy(self.array[(*box[: self.axis], rows, *box[self.axis :])])
             except (RuntimeError, ValueError, EOFError) as error:  # what the codecs raise
                 raise InputError(f"{self.name} is damaged and cannot be read: {error}") from error
             part = np.moveaxis(part, self.axis, 0)
             parts.append(part.reshape(len(part), -1))
         return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+def as_numpy(array: Any) -> NDArray[Any]:
+    """The values of a NumPy, xarray or Dask array in memory, with NaN where they are masked."""
+    array = array.data if hasattr(array, "dims") else array
+    array = array.compute() if hasattr(array, "compute") else array
+    if np.ma.is_masked(array):
+        wider = np.result_type(array, np.float32) if array.dtype.kind in "fiub" else object
+        array = array.astype(wider).filled(np.nan)
+    return np.asarray(array)
 
 
 def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
@@ -58,25 +73,37 @@ def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slic
             start += end - offset
 
 
-class Turned:
+class Transposed:
     """A source with its rows and columns exchanged."""
 
     dtype = np.dtype(np.float64)
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Source) -> None:
         self.source, self.shape, self.chunks = source, source.shape[::-1], source.chunks[::-1]
 
-    def __getitem__(self, key: tuple[slice, slice]) -> Any:
+    def __getitem__(self, key: tuple[slice, slice]) -> Floats:
         return self.source.read(key[1], key[0]).T
 
 
-class NpyFile:
-    """A .npy file, mapped anew for each block so that its pages do not pile up in memory."""
+class Masked:
+    """A table's values, with NaN in place of the given numbers and of the levels named `marks`."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-        self.shape, self.dtype, self.fortran = array.shape, array.dtype, np.isfortran(array)
+    def __init__(self, table: Table, numbers: Sequence[float], marks: Sequence[str]) -> None:
+        self.values, self.shape = table.values, table.values.shape
+        self.chunks = getattr(self.values, "chunks", self.shape)
+        self.dtype = np.result_type(self.values.dtype, np.float32)
+        with np.errstate(over="ignore"):  # -99.99 is another number in a column of float32
+            self.numbers = [*numbers, *np.array(numbers, np.float32).tolist()]
+        # Categories and dates are held as numbers of our own making, which `numbers` do not mean.
+        self.codes = {
+            j: [code for code, level in enumerate(table.levels.get(j, ())) if level in marks]
+            for j in {*table.levels, *table.aside}
+        }
 
-    def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
-        return np.array(np.load(self.path, mmap_mode="r", allow_pickle=False)[key])
+    def __getitem__(self, key: tuple[slice, slice]) -> NDArray[Any]:
+        block = np.array(self.values[key], self.dtype)
+        missing, columns = np.isin(block, self.numbers), range(self.shape[1])[key[1]]
+        for j in filter(columns.__contains__, self.codes):
+            missing[:, j - columns.start] = np.isin(block[:, j - columns.start], self.codes[j])
+        block[missing] = np.nan
+        return block

@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scalehsic.arrays import cut
-from scalehsic.data.labels import Labels, as_text, distinct, is_clock
-from scalehsic.data.readers import Turned
-from scalehsic.data.source import PIECE, Source, Table
-from scalehsic.data.words import LABELS, is_number, remark
+from scalehsic.data.labels import LABELS, Labels, as_text, distinct, is_id_name, is_time_name
+from scalehsic.data.readers import Masked, Transposed
+from scalehsic.data.source import PIECE, Source, Table, aside_remarks
 from scalehsic.errors import InputError, suggest
 
-Columns = tuple[str | int, ...]
+ColumnKey = str | int  # a column's name or, if no column has that name, its position
+_SEARCHED = 1_000_000  # row labels that are worth loading only to improve a message
 
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `open_data`."""
+    """The arguments of `open_data`. A reader acts on those it knows, and `pick` on the rest."""
 
     variable: str | None = None
-    columns: Columns | None = None
-    drop: Columns = ()
+    columns: tuple[ColumnKey, ...] | None = None
+    drop: tuple[ColumnKey, ...] = ()
     sample_dim: str | None = None
     transpose: bool = False
-    categorical: Columns = ()
+    categorical: tuple[ColumnKey, ...] = ()
     layer: str | None = None
     sep: str | None = None
     decimal: str | None = None
     header: bool | None = None
     skip: int | None = None
+    index: ColumnKey | None = None
+    missing: tuple[str, ...] | None = None  # each value or mark, as text
 
     def allow(self, name: str, what: str, *options: str) -> None:
         """Refuse options that mean nothing for this kind of input, so that none is ignored."""
@@ -40,6 +45,38 @@ class Request:
             if getattr(self, option) is not None and option not in options:
                 hint = " Pick from it with columns." if option == "variable" else ""
                 raise InputError(f"{name} is {what}, so {option} does not apply to it.{hint}")
+
+    def index_among(self, name: str, columns: Sequence[str]) -> int | None:
+        """The position of the column that `index` names, if it is given."""
+        if self.index is None:
+            return None
+        if str(self.index).strip() in columns:
+            return columns.index(str(self.index).strip())
+        if isinstance(self.index, int) and 0 <= self.index < len(columns):
+            return self.index
+        raise unknown(name, "column", self.index, columns)
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """Those of `missing` that are numbers."""
+        numbers = []
+        for mark in self.missing or ():
+            with suppress(ValueError):
+                numbers.append(float(mark))
+        return numbers
+
+    @property
+    def takes_all(self) -> bool:
+        """Whether `pick` would leave the table as it is."""
+        changes = self.drop, self.transpose, self.categorical, self.missing
+        return not (self.columns or any(changes)) and self.index is None
+
+
+class Opened(NamedTuple):
+    """What a reader returns: the whole input, and the part of the request that is left to do."""
+
+    source: Source
+    request: Request
 
 
 def unknown(name: str, what: str, wanted: object, choices: Iterable[object]) -> InputError:
@@ -51,11 +88,14 @@ def unknown(name: str, what: str, wanted: object, choices: Iterable[object]) -> 
 
 
 def pick(request: Request, source: Source) -> Source:
-    """Transpose a whole table, take the columns asked for, and mark the categorical ones."""
+    """The view of a whole table that `request` asks for."""
+    if request.index is not None:
+        source = _indexed(source, request)
+    if request.missing:
+        source = _masked(source, request)
+    gone: set[ColumnKey] = set()
     if request.transpose:
         source, gone = _transposed(source, request.drop)
-    else:
-        gone = set()
     table = source.table
     drop = [column for column in request.drop if column not in gone]
     if request.columns is None and not (drop or request.categorical or table.aside or table.faults):
@@ -88,14 +128,14 @@ def pick(request: Request, source: Source) -> Source:
     return _checked(view)
 
 
-def _place(source: Source, places: dict[str, int], column: str | int) -> int:
-    """A column by its name, or else by its position if it is given as an integer."""
+def _place(source: Source, places: dict[str, int], column: ColumnKey) -> int:
+    """Where a column lies in the table, given the `places` of the source's columns by name."""
     if str(column).strip() in places:
         return places[str(column).strip()]
     if isinstance(column, int) and 0 <= column < len(places):
         return int(source.positions[column])
     labels = source.labels
-    if labels and source.shape[0] <= 1_000_000 and str(column) in labels.load():
+    if labels and source.shape[0] <= _SEARCHED and str(column) in labels.load():
         raise InputError(
             f"{source.name} has a row {column!r} but no such column. If its rows are the features, "
             "open it with transpose (--transpose)."
@@ -104,6 +144,7 @@ def _place(source: Source, places: dict[str, int], column: str | int) -> int:
 
 
 def _checked(source: Source) -> Source:
+    """The source, unless no column of it is left."""
     if source.shape[1] == 0:
         reasons = [
             f"{source.table.names[j]!r} ({why})"
@@ -115,7 +156,46 @@ def _checked(source: Source) -> Source:
     return source
 
 
+def _indexed(source: Source, request: Request) -> Source:
+    """The table with one of its columns as the row labels."""
+    table, names = source.table, list(source.columns)
+    if table.labels and table.labels.name == request.index:
+        return source
+    j = request.index_among(source.name, names)
+    assert j is not None
+    if j in table.faults:
+        raise InputError(table.faults[j])
+    aside = {k: "another column is the index" if w == LABELS else w for k, w in table.aside.items()}
+    labels = Labels.of(_column(source, j), names[j])
+    return source.described(names=names, labels=labels, aside=aside | {j: LABELS})
+
+
+def _column(source: Source, j: int) -> NDArray[Any]:
+    """One column's numbers, or the names of its categories, (rows,)."""
+    values = source.read(columns=[j])[:, 0]
+    if j not in source.table.levels:
+        return values
+    codes = np.nan_to_num(values, nan=-1).astype(int)
+    return np.array([*source.table.levels[j], ""], dtype=object).take(codes)
+
+
+def _masked(source: Source, request: Request) -> Source:
+    """The table with the values of `request.missing` made missing."""
+    if source.sparse:
+        raise InputError(f"{source.name} is sparse, so missing does not apply to it.")
+    table = source.table
+    values = Masked(table, request.missing_numbers, request.missing or ())
+    identity = table.identity and partial(qualified, table.identity, request.missing)
+    return source.described(values=values[:, :] if source.in_memory else values, identity=identity)
+
+
+def qualified(identity: Callable[[], str], choice: object) -> str:
+    """The identity of a store that is read in one of several ways."""
+    return f"{identity()} {choice}"
+
+
 def _coded(source: Source, j: int) -> Source:
+    """The table with the numbers in column `j` taken as categories."""
     found = [np.unique(source.read(rows, [j])) for rows in cut(source.shape[0], PIECE)]
     codes = np.unique(np.concatenate([[np.nan], *found]))[:-1]
     table = source.table
@@ -124,14 +204,14 @@ def _coded(source: Source, j: int) -> Source:
     )
 
 
-def _transposed(source: Source, drop: Columns) -> tuple[Source, set[Any]]:
-    """The table turned over, and the names in `drop` that were its own columns."""
+def _transposed(source: Source, drop: Sequence[ColumnKey]) -> tuple[Source, set[ColumnKey]]:
+    """The table with a row for each of its columns, and the names in `drop` that were columns."""
     table, columns = source.table, source.columns
     names, corner = source.row_labels, table.labels.name if table.labels else ""
     skipped = set(table.aside)
-    if names is None and 0 in table.levels:  # gene symbols repeat, and still name their rows
-        codes = np.nan_to_num(source.read(columns=[0])[:, 0], nan=-1).astype(int)
-        names, corner = np.array([*table.levels[0], ""], dtype=object)[codes], columns[0]
+    # Gene symbols and numbers may repeat, and still name their rows.
+    if names is None and (0 in table.levels or is_id_name(columns[0])):
+        names, corner = as_text(_column(source, 0)), columns[0]
         skipped.add(0)
     own = {name: j for j, name in enumerate(columns)} if drop and table.names else {}
     gone = {column for column in drop if str(column) in own}
@@ -144,10 +224,10 @@ def _transposed(source: Source, drop: Columns) -> tuple[Source, set[Any]]:
         )
     body = source.select(columns=[j for j in range(source.shape[1]) if j not in skipped])
     if not body.in_memory:
-        values: Any = Turned(body)
+        values: Any = Transposed(body)
     else:
         values = body.read_sparse().T.tocsc() if body.sparse else body.read().T
-    notes = [remark(columns[j], why) for j, why in table.aside.items() if why != LABELS]
+    notes = aside_remarks(columns, {j: why for j, why in table.aside.items() if why != LABELS})
     turned = Table(
         values,
         None if names is None else distinct(names),
@@ -161,6 +241,8 @@ def _transposed(source: Source, drop: Columns) -> tuple[Source, set[Any]]:
 
 
 def _header_labels(names: Sequence[str], corner: str) -> Labels:
-    if is_clock(corner) and all(map(is_number, names)):
-        return Labels.of(np.array(list(names), dtype=float), corner)
+    """A header as row labels. Its numbers are times if the cell in its corner says so."""
+    if is_time_name(corner):
+        with suppress(ValueError):
+            return Labels.of(np.array(list(names), dtype=float), corner)
     return Labels.of(np.array(list(names), dtype=object))

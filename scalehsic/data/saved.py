@@ -8,36 +8,75 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from upath import UPath
 
 from scalehsic.arrays import pack
+from scalehsic.data.deferred import refuse_hollow
 from scalehsic.data.identity import listing, stamp
-from scalehsic.data.labels import Grid, Labels, Names, Text, as_text
+from scalehsic.data.labels import Grid, Labels, Names, Text, as_text, follow_on
 from scalehsic.data.readers import Flattened
 from scalehsic.data.source import Source, Table
 from scalehsic.data.store import (
-    Growing,
+    GrowingArray,
     create_array,
     open_array,
     resumable_array,
     retile,
 )
 from scalehsic.errors import InputError, redact
-from scalehsic.files import remove_drafts
+from scalehsic.files import remove, remove_drafts
 
 FORMAT = 1
-CHUNK = 2**18  # cells
+CHUNK = 2**18  # cells in a chunk, which is 2 MB as float64
 DIMS = ("row", "column")
+_LABELS_CHUNK = 2**16
+
+
+class LabelsRecord(TypedDict):
+    """The fields of `Labels`. The labels are in the array `row`, and any dates in `period`."""
+
+    timed: bool
+    key: str
+    name: str
+    zoned: NotRequired[bool]
+    is_index: NotRequired[bool]
+    period_dates: NotRequired[bool]
+
+
+class GridRecord(TypedDict):
+    """The fields of `Grid`. Its coordinates are in the arrays `grid_0`, `grid_1` and so on."""
+
+    dims: Sequence[str]
+    coords: Mapping[str, Sequence[str]]  # each coordinate's dimensions
+    attrs: dict[str, dict[str, str]]
+    whole: bool  # whether every cell is a column. If not, the array `cell` says which are.
+
+
+class Record(TypedDict, total=False):
+    """What the group's attributes say of a table. JSON spells the columns' positions as text."""
+
+    format: int
+    files: int  # the number of chunks that were written
+    named: bool
+    labels: LabelsRecord | None
+    grid: GridRecord | None
+    edges: list[int] | None  # of a sparse table's bands
+    levels: Mapping[str, Sequence[str]]
+    aside: Mapping[str, str]
+    faults: Mapping[str, str]
+    notes: Sequence[str]
+    default_index: bool
 
 
 def chunks_for(m: int, d: int, tallest: int = CHUNK) -> tuple[int, int]:
-    """Chunks of about 2 MB that serve blocks of rows and blocks of columns alike."""
+    """The chunks of an (m, d) table: about 2 MB, and as good for reading rows as columns."""
     height = _even(m, min(tallest, CHUNK // min(max(1, d), 16 if d <= 256 else 64)))
     return height, _even(d, CHUNK // height)
 
@@ -72,18 +111,11 @@ def save_source(source: Source, path: UPath, budget: int) -> Source:
         return {int(j): entries[int(source.positions[j])] for j in found}
 
     labels, grid = source.labels, source.grid
-    return finish(
-        path,
-        source.name,
-        names=None if table.names is None or (grid and len(grid.dims) > 1) else source.columns,
-        labels=labels and write_labels(path, [labels.load()], labels.timed, labels.name),
-        grid=grid and _write_grid(path, grid),
-        edges=edges,
-        levels={j: list(levels) for j, levels in moved(table.levels).items()},
-        aside=moved(table.aside),
-        faults=moved(table.faults),
-        notes=table.notes,
-    ).described(origin=source.origin)
+    names = None if table.names is None or (grid and len(grid.dims) > 1) else source.columns
+    levels, aside, faults = map(moved, (table.levels, table.aside, table.faults))
+    known = replace(table, levels=levels, aside=aside, faults=faults, grid=grid)
+    copy = finish(path, source.name, names, [labels] if labels else [], known, edges)
+    return copy.described(origin=source.origin)
 
 
 def new_values(path: UPath, shape: tuple[int, int], chunks: tuple[int, int]) -> Any:
@@ -92,77 +124,145 @@ def new_values(path: UPath, shape: tuple[int, int], chunks: tuple[int, int]) -> 
     return resumable_array(path / "values", shape, "f8", chunks, **options)
 
 
-def write_labels(path: UPath, parts: Iterable[Text], timed: bool, name: str) -> dict[str, Any]:
-    digest = hashlib.sha256()
-    array = Growing(path / "row", str, (2**16,), dimension_names=DIMS[:1])
-    for part in parts:
-        digest.update("\0".join([*part, ""]).encode())
-        array.append(part)
-    array.close()
-    return {"timed": timed, "key": digest.hexdigest(), "name": name}
+def finish(
+    path: UPath,
+    name: str,
+    names: Iterable[str] | None,
+    labels: Iterable[Labels] = (),
+    known: Table | None = None,
+    edges: list[int] | None = None,
+) -> Source:
+    """Complete a table whose values have been written to `path`, and open it.
 
-
-def finish(path: UPath, name: str, names: Iterable[str] | None, **record: Any) -> Source:
-    """Add the names and the record to arrays already written, and open the whole."""
+    `labels` are those of consecutive runs of rows. The levels, grid and remarks are taken from
+    `known`, and `edges` are what `write_bands` returned for a sparse table.
+    """
+    known = known or Table(None)
     if names is not None:
         _write_small(path / "column", np.array(list(names), dtype=object), DIMS[1:])
-    remove_drafts(path)  # before the files are counted
-    record |= {"format": FORMAT, "named": names is not None, "files": _count_files(path)}
+    record = Record(
+        format=FORMAT,
+        named=names is not None,
+        labels=_write_labels(path, labels),
+        grid=_write_grid(path, known.grid) if known.grid else None,
+        edges=edges,
+        levels={str(j): list(levels) for j, levels in known.levels.items()},
+        aside={str(j): why for j, why in known.aside.items()},
+        faults={str(j): fault for j, fault in known.faults.items()},
+        notes=known.notes,
+        default_index=known.default_index,
+    )
+    remove_drafts(path)
+    record["files"] = len(_chunk_sizes(path))
     group = {"zarr_format": 3, "node_type": "group", "attributes": {"scalehsic": record}}
     (path / "zarr.json").write_text(json.dumps(group))
     return open_saved(path, name)
 
 
-def record_of(path: UPath) -> dict[str, Any] | None:
+def record_of(path: UPath) -> Record | None:
     """The record of the table at `path`, if it is one of ours and was finished."""
     try:
-        record: dict[str, Any] = json.loads((path / "zarr.json").read_bytes())["attributes"]
-        return dict(record["scalehsic"])
+        group = json.loads((path / "zarr.json").read_bytes())
+        record: Record = group["attributes"]["scalehsic"]
     except (OSError, ValueError, KeyError, TypeError):
         return None
+    return record if isinstance(record, dict) else None
 
 
 def open_saved(path: UPath, name: str | None = None) -> Source:
+    """The table that we stored at `path`, read in place."""
     name, record = name or redact(str(path)), record_of(path)
     if record is None:
         raise InputError(f"{path} is missing, or was never finished. Make it again.")
     if record.get("format") != FORMAT:
         raise InputError(f"{path} has format {record.get('format')}: it needs a newer scalehsic.")
-    if _count_files(path) < record["files"]:  # zarr would read a lost chunk as missing values
+    sizes = _chunk_sizes(path)
+    if len(sizes) < record["files"]:  # zarr would read a lost chunk as missing values
         raise InputError(f"{path} has lost some of its files. Delete it and make it again.")
     values: Any
-    if record.get("edges"):
+    if edges := record.get("edges"):
         from scalehsic.data.sparse import Bands
 
-        values = Bands(path, record["edges"])
+        values = Bands(path, edges)
     else:
         array = open_array(path / "values")
+        refuse_hollow(name, array.nbytes, partial(sum, sizes))
         values = Flattened(array, 0, array.chunks, name)
-    grid = _read_grid(path, record["grid"]) if record.get("grid") else None
+    grid = _read_grid(path, stored) if (stored := record.get("grid")) else None
     names = _read(path / "column").tolist() if record["named"] else None
-    levels, aside, faults = (
-        {int(j): value for j, value in record.get(key, {}).items()}
-        for key in ("levels", "aside", "faults")
-    )
-    labels = record.get("labels")
     table = Table(
         values,
         Names(grid.spell, grid.cells) if grid and len(grid.dims) > 1 else names,
-        levels,
-        labels=Labels(partial(_read, path / "row"), **labels) if labels else None,
+        {int(j): levels for j, levels in record.get("levels", {}).items()},
+        labels=_read_labels(path, labels) if (labels := record.get("labels")) else None,
         grid=grid,
-        sparse=bool(record.get("edges")),
+        sparse=bool(edges),
         identity=partial(stamp, path),
         origin=redact(str(path)),
-        aside=aside,
-        faults=faults,
+        aside={int(j): why for j, why in record.get("aside", {}).items()},
+        faults={int(j): fault for j, fault in record.get("faults", {}).items()},
         notes=tuple(record.get("notes", ())),
+        default_index=record.get("default_index", False),
     )
     return Source(name, table)
 
 
-def _count_files(path: UPath) -> int:
-    return sum("/c/" in name for name, _, _ in listing(path))
+def _chunk_sizes(path: UPath) -> list[int]:
+    return [file.size for file in listing(path) if "/c/" in file.name]
+
+
+def _write_labels(path: UPath, parts: Iterable[Labels]) -> LabelsRecord | None:
+    """Store the labels of consecutive runs of rows. Integers stay so, which is much faster."""
+    digest, ends, timed = hashlib.sha256(), [], True
+    arrays: dict[str, GrowingArray] = {}
+
+    def append(name: str, values: Any) -> None:
+        if name not in arrays:
+            remove(path / name)  # an interrupted run may have begun it
+            dtype = str if values.dtype == object else values.dtype
+            dims = DIMS[:1]
+            arrays[name] = GrowingArray(path / name, dtype, (_LABELS_CHUNK,), dimension_names=dims)
+        arrays[name].append(values)
+
+    for part in parts:
+        raw = isinstance(part.key, np.ndarray)
+        values = part.key if raw and part.key.dtype == np.int64 else part.load()
+        spelled = "\0".join([*values, ""]).encode() if values.dtype == object else values.tobytes()
+        digest.update(spelled)
+        append("row", values)
+        if part.period_dates:
+            append("period", part.period_dates())
+        timed &= part.timed
+        ends += [part.key[[0, -1]]] if raw and timed and len(values) else []
+    for array in arrays.values():
+        array.close()
+    if not arrays:
+        return None
+    return LabelsRecord(
+        timed=timed and (len(ends) < 2 or follow_on(ends)),
+        key=digest.hexdigest(),
+        name=part.name,
+        zoned=part.zoned,
+        is_index=part.is_index,
+        period_dates="period" in arrays,
+    )
+
+
+def _read_labels(path: UPath, record: LabelsRecord) -> Labels:
+    return Labels(
+        partial(_read_text, path / "row"),
+        record["timed"],
+        record["key"],
+        record["name"],
+        record.get("zoned", False),
+        record.get("is_index", False),
+        partial(_read_text, path / "period") if record.get("period_dates") else None,
+    )
+
+
+def _read_text(path: UPath) -> Text:
+    values: Text = _read(path)
+    return values if values.dtype == object else as_text(values)
 
 
 def _write_small(path: UPath, values: Any, dims: Iterable[str]) -> None:
@@ -181,7 +281,7 @@ def _read(path: UPath) -> Any:
     return values if values.dtype.kind in "iuf" else values.astype(object)
 
 
-def _write_grid(path: UPath, grid: Grid) -> dict[str, Any]:
+def _write_grid(path: UPath, grid: Grid) -> GridRecord:
     # Arrays are numbered, because a coordinate's name need not be a safe path.
     coords = {dim: ((dim,), grid.coords[dim]) for dim in grid.dims} | grid.auxiliary
     for number, (dims, values) in enumerate(coords.values()):
@@ -193,7 +293,7 @@ def _write_grid(path: UPath, grid: Grid) -> dict[str, Any]:
     return {"dims": grid.dims, "coords": spans, "attrs": grid.attrs, "whole": whole}
 
 
-def _read_grid(path: UPath, record: dict[str, Any]) -> Grid:
+def _read_grid(path: UPath, record: GridRecord) -> Grid:
     found = {
         name: (tuple(dims), _read(path / f"grid_{number}"))
         for number, (name, dims) in enumerate(record["coords"].items())

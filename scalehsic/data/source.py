@@ -5,19 +5,18 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Indices, Mask
-from scalehsic.data.index import ALL, Index, Key, as_indexer, narrow, runs
-from scalehsic.data.labels import Grid, Labels, Names, Text
-from scalehsic.data.words import remark
+from scalehsic.data.labels import LABELS, Grid, Labels, Names, Text
+from scalehsic.data.positions import ALL, Index, Key, as_indexer, narrow, runs
 from scalehsic.errors import InputError
 
-PIECE = 2**20  # cells asked of a store at a time, unless one of its chunks is larger
+PIECE = 2**20  # cells asked of a store at a time, unless one of its chunks is larger: 8 MB
 EXACT = 2**52  # integers beyond this lose their differences as float64
 
 
@@ -28,8 +27,8 @@ class Table:
     # A 2-D array or a CSC array in memory, or a reader with shape, dtype, chunks and 2-D slicing.
     values: Any
     names: Sequence[str] | None = None
-    levels: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    # For categories that are stored as arbitrary numbers: those numbers, sorted.
+    levels: Mapping[int, Sequence[str]] = field(default_factory=dict)  # of categorical columns
+    # For categories that are stored as arbitrary numbers, these are the numbers, sorted.
     codes: Mapping[int, Floats] = field(default_factory=dict)
     labels: Labels | None = None
     grid: Grid | None = None
@@ -39,6 +38,7 @@ class Table:
     aside: Mapping[int, str] = field(default_factory=dict)  # why a column is not picked by default
     faults: Mapping[int, str] = field(default_factory=dict)  # why a column cannot be picked
     notes: tuple[str, ...] = ()  # how the input was read, where that was a choice
+    default_index: bool = False  # whether it is a pandas object whose index counts from 0
 
 
 class Source:
@@ -67,12 +67,13 @@ class Source:
 
     @property
     def chunks(self) -> tuple[int, int]:
-        """The store's unit of reading."""
+        """The (rows, columns) that the store reads at once. For data in memory, that is all."""
         rows, columns = self.shape if self.in_memory else self.table.values.chunks
         return max(1, min(rows, self.shape[0])), max(1, min(columns, self.shape[1]))
 
     @property
     def origin(self) -> str | None:
+        """The path or URL that it was opened from, if any."""
         return self.table.origin
 
     @property
@@ -87,6 +88,7 @@ class Source:
 
     @cached_property
     def categorical(self) -> Mask:
+        """Whether each column holds categories."""
         if not self.table.levels:
             return np.zeros(self.shape[1], dtype=bool)
         mask = np.zeros(self.table.values.shape[1], dtype=bool)
@@ -103,11 +105,11 @@ class Source:
         labels, rows = self.table.labels, self._rows
         if labels is None or (len(rows) == self.table.values.shape[0] and isinstance(rows, range)):
             return labels
-        timed = labels.timed and (isinstance(rows, range) or bool((np.diff(rows) > 0).all()))
-        return Labels(partial(_some_labels, labels, rows), timed, name=labels.name)
+        return labels.select(rows)
 
     @cached_property
     def row_labels(self) -> Text | None:
+        """The row labels as text, (rows,)."""
         labels = self.labels
         return None if labels is None else labels.load()
 
@@ -119,17 +121,14 @@ class Source:
 
     @property
     def grid(self) -> Grid | None:
+        """The grid that the columns lie on, if they are the cells of a field."""
         grid = self.table.grid
         return grid and replace(grid, cells=narrow(grid.cells, as_indexer(self._columns)))
 
     def remarks(self) -> list[str]:
         """Sentences on how the input was read, and on the columns that were not taken as data."""
-        table, names = self.table, self.table.names or ()
-        aside = [(j, why) for j, why in table.aside.items() if j not in self._columns]
-        left = [remark(names[j], why) for j, why in aside[:10]]
-        rest = ", ".join(repr(names[j]) for j, _ in aside[10:])
-        more = [f"These columns are left out too: {rest}."] if rest else []
-        return [*table.notes, *left, *more]
+        aside = {j: why for j, why in self.table.aside.items() if j not in self._columns}
+        return [*self.table.notes, *aside_remarks(self.table.names or (), aside)]
 
     def select(self, rows: Key | None = None, columns: Key | None = None) -> Source:
         """A lazy view of some rows and columns."""
@@ -153,9 +152,9 @@ class Source:
         return view
 
     def read(self, rows: Key = ALL, columns: Key = ALL) -> Floats:
-        """A float64 block, possibly a view of the caller's array: never write to it.
+        """A float64 block, (rows, columns), in which gaps are NaN and categories count from 0.
 
-        Missing values are NaN and categories are codes from 0.
+        It may be a view of the user's own array, so never write to it.
         """
         row_index, column_index = narrow(self._rows, rows), narrow(self._columns, columns)
         if self.sparse:
@@ -200,6 +199,7 @@ class Source:
         return digest.hexdigest()[:32]
 
     def _gather(self, rows: Index, columns: Index) -> NDArray[Any]:
+        """The cells as they are stored, fetched in pieces that follow the store's chunks."""
         values = self.table.values
         if self.in_memory:
             return _pick(values, as_indexer(rows), as_indexer(columns))
@@ -281,8 +281,18 @@ def remarks_on(sources: Sequence[Source]) -> list[str]:
     return [f"{source.name}: {remark}" for source in sources for remark in source.remarks()]
 
 
-def _some_labels(labels: Labels, rows: Index) -> Text:
-    return labels.load()[as_indexer(rows)]
+def aside_remarks(names: Sequence[str], aside: Mapping[int, str]) -> list[str]:
+    """Sentences that name every column in `aside`, one sentence for each reason."""
+    sentences = []
+    for why in dict.fromkeys(aside.values()):
+        first, *more = (repr(names[j]) for j in aside if aside[j] == why)
+        subject = "The first column" if first == "'unnamed 1'" else f"Column {first}"
+        if why == LABELS:
+            sentences.append(f"{subject} labels the rows.")
+        else:
+            others = f" So {'are' if more[1:] else 'is'} {', '.join(more)}." if more else ""
+            sentences.append(f"{subject} is left out: {why}.{others}")
+    return sentences
 
 
 def _pick(array: Any, rows: Any, columns: Any) -> NDArray[Any]:

@@ -15,11 +15,11 @@ from scipy import sparse
 from upath import UPath
 
 from scalehsic.arrays import Indices, pack
-from scalehsic.data.index import Index, runs
-from scalehsic.data.store import Growing, create_array, open_array
+from scalehsic.data.positions import Index, runs
+from scalehsic.data.store import GrowingArray, create_array, open_array
 from scalehsic.errors import InputError
 
-CHUNK = 2**17  # entries
+CHUNK = 2**17  # entries in a chunk: 1 MB at most, and far more than the cost of opening it
 _RUN = 64  # scattered columns this close together are fetched in one read
 
 
@@ -37,9 +37,11 @@ class Bands:
         self.chunks = (int(np.diff(edges).max()), max(1, width))
 
     def counts(self) -> Indices:
+        """The number of stored entries in each column."""
         return np.asarray(np.diff(self.indptr[...]).sum(axis=0))
 
     def block(self, rows: Index, columns: Index) -> Any:
+        """These rows and columns as a `csc_array`."""
         if not len(rows) or not len(columns):
             return sparse.csc_array((len(rows), len(columns)), dtype=self.dtype)
         wanted = np.arange(rows.start, rows.stop) if isinstance(rows, range) else np.sort(rows)
@@ -78,10 +80,12 @@ class Compressed:
         self.shape, self.chunks, self.by_row, self.dtype = shape, shape, by_row, self.data.dtype
 
     def bands(self, entries: int) -> Iterable[Iterable[Any]]:
+        """The matrix in the form that `write_bands` takes, `entries` values at a time."""
         parts = (self._part(span) for span in pack(np.diff(self.indptr), entries))
         return ([part] for part in parts) if self.by_row else [parts]
 
     def whole(self) -> Any:
+        """The matrix in memory, as a `csc_array`."""
         return self._part(slice(0, len(self.indptr) - 1))
 
     def _part(self, span: slice) -> Any:
@@ -104,8 +108,8 @@ class Compressed:
 
 def write_bands(path: UPath, bands: Iterable[Iterable[Any]], dtype: Any) -> list[int]:
     """Store bands, each given as CSC blocks from left to right. Returns their edges."""
-    data = Growing(path / "data", dtype, (CHUNK,), dimension_names=["entry"])
-    indices = Growing(path / "indices", np.int32, (CHUNK,), dimension_names=["entry"])
+    data = GrowingArray(path / "data", dtype, (CHUNK,), dimension_names=["entry"])
+    indices = GrowingArray(path / "indices", np.int32, (CHUNK,), dimension_names=["entry"])
     edges, pointers, stored = [0], [], 0
     for band in bands:
         starts = [np.array([stored])]

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scalehsic.data.source import Source
+from scalehsic.data.source import PIECE, Source
 from scalehsic.files import is_local
 
 if TYPE_CHECKING:
     from upath import UPath
+
+ENDLESS = 2**40  # rows, as the length of an array whose real length is not yet known
 
 
 def location(path: UPath | str, read_only: bool = False) -> Any:
@@ -54,6 +56,7 @@ def create_array(
 
 
 def open_array(path: UPath | str, writable: bool = False) -> Any:
+    """The `zarr.Array` at `path`, which must exist."""
     import zarr
 
     array = zarr.open_array(location(path, not writable), mode="r+" if writable else "r")
@@ -69,7 +72,7 @@ def resumable_array(
     return create_array(path, shape, dtype, chunks, **options)
 
 
-class Growing:
+class GrowingArray:
     """An array that is written in order, before its length is known."""
 
     def __init__(self, path: UPath, dtype: Any, chunks: tuple[int, ...], **options: Any) -> None:
@@ -100,7 +103,7 @@ class Growing:
     def _flush(self, count: int) -> None:
         held = self.parts[0] if len(self.parts) == 1 else np.concatenate(self.parts)
         if self.array is None:
-            self._create(2**40, held.shape[1:])
+            self._create(ENDLESS, held.shape[1:])
         self.array[self.written : self.written + count] = held[:count]
         self.parts = [held[count:].copy(order="K")]
         self.held, self.written = self.held - count, self.written + count
@@ -109,13 +112,16 @@ class Growing:
 def tiles(
     shape: tuple[int, int], read: tuple[int, int], write: tuple[int, int], budget: int
 ) -> Iterator[tuple[slice, slice]]:
-    """Blocks of whole `write` chunks that fit the budget and cut few `read` chunks."""
+    """Cover a table of `shape` with blocks, as (rows, columns) slices, for copying it.
+
+    Each block is made of whole `write` chunks, fits `budget` bytes, and cuts few `read` chunks.
+    """
     cells = max(1, budget // 32)  # a block, its cast, and zarr's encoded copies
     height, width = (max(1, min(w, n)) for w, n in zip(write, shape, strict=True))
     # A read chunk is decoded once for each block that it touches, so grow along it first.
     width *= max(1, min(-(-read[1] // width), cells // (height * width)))
     height *= max(1, min(-(-read[0] // height), cells // (height * width)))
-    spare = min(cells, 2**22)
+    spare = min(cells, 4 * PIECE)  # beyond this, a larger block is no faster
     width *= max(1, min(-(-shape[1] // width), spare // (height * width)))
     height *= max(1, spare // (height * width))
     for row in range(0, shape[0], height):

@@ -6,7 +6,6 @@ from typing import Any
 from scalehsic.data import saved
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.files import remove
 from scalehsic.models.model import Model, new_scores
 from scalehsic.models.projection import project
 from scalehsic.results.base import Result, load
@@ -54,10 +53,7 @@ def apply(job: Job, model: Model, views: Any, view: int | None, align: Any, out:
         raise InputError(f"{pairs[0][1].name} has no rows.")
     with job.output(out) as folder:
         project(job, pairs, new_scores(folder, m, len(names)))
-        for part in ("row", "column"):  # an interrupted run may have begun them
-            remove(folder / part)
-        record = labels and saved.write_labels(folder, [labels.load()], labels.timed, labels.name)
-        data = saved.finish(folder, "scores", names, labels=record)
+        data = saved.finish(folder, "scores", names, [labels] if labels else [])
         if m * len(names) <= _CSV_CELLS:
             from scalehsic.data.tables import write_csv
 

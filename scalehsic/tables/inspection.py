@@ -9,9 +9,9 @@ import pandas as pd
 
 from scalehsic.arrays import pack
 from scalehsic.data.gaps import telling_gaps
+from scalehsic.data.labels import LABELS
 from scalehsic.data.source import Source
 from scalehsic.data.store import tiles
-from scalehsic.data.words import LABELS
 from scalehsic.engine.job import Job, State
 from scalehsic.results.base import Result
 

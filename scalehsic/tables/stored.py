@@ -55,7 +55,7 @@ def as_frame(source: Source) -> Any:
 
 def store(job: Job, data: Any, out: Any) -> Ingested:
     source = opened(data, "x")
-    direct = isinstance(source, Deferred) and source.whole  # then one copy is enough
+    direct = isinstance(source, Deferred) and source.request.takes_all  # then one copy is enough
     if direct:
         job.call.inputs["x"] = source
     else:

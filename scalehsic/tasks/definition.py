@@ -93,6 +93,7 @@ def _option(name: str, annotation: Any, help: str) -> tuple[str, Parameter]:
 
 
 _Picks = Sequence[str | int] | str | int
+_Marks = Sequence[str | float] | str | float
 
 # The options of open_data, which the command line and workflows check without importing NumPy.
 OPEN_OPTIONS = dict(
@@ -108,6 +109,8 @@ OPEN_OPTIONS = dict(
         _option("decimal", str, "The decimal mark in a text file."),
         _option("header", bool, "Whether a text file starts with column names."),
         _option("skip", Whole, "Lines to pass over at the top of a text file."),
+        _option("index", str | int, "The column that names the rows."),
+        _option("missing", _Marks, "Values or marks that mean missing, in place of the usual."),
     ]
 )
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from scalehsic import InputError
+from scalehsic import InputError, ingest, open_data
 from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source
 
@@ -13,6 +13,13 @@ from scalehsic.data.open import as_source
 def matched(*data, align=None):
     sources = [as_source(item, name) for item, name in zip(data, "xyz", strict=False)]
     return [source.read()[:, 0].tolist() for source in match_rows(sources, align)]
+
+
+def saved(data, path, **options):
+    writers = {".csv": "to_csv", ".parquet": "to_parquet", ".nc": "to_netcdf", ".zarr": "to_zarr"}
+    options |= {"consolidated": False} if path.suffix == ".zarr" else {}
+    getattr(data, writers[path.suffix])(path, **options)
+    return path
 
 
 def series(labels):
@@ -24,8 +31,126 @@ def test_labels_in_another_order_are_matched_as_text():
     assert matched(series([1.0, 2.0, 3.0]), y) == [[0, 1, 2], [10, 20, 30]]
 
 
-def test_a_default_index_is_no_label():
-    assert matched(pd.Series([5, 6, 7]), series([2, 1, 0])) == [[5, 6, 7], [0, 1, 2]]
+def test_a_test_split_goes_row_for_row_with_fresh_predictions():
+    split = series([9, 0, 4])
+    assert matched(pd.Series([5, 6, 7]), split) == [[5, 6, 7], [0, 1, 2]]
+    assert matched(np.array([5, 6, 7]), series([2, 0, 1])) == [[5, 6, 7], [0, 1, 2]]
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv"])
+def test_a_reordered_default_index_needs_align(form, tmp_path, held_or_copied):
+    x = pd.DataFrame({"v": [1.5, 0.5, 2.5]})
+    y = x.sort_values("v")
+    if form == "parquet":
+        x, y = saved(x, tmp_path / "x.parquet"), saved(y, tmp_path / "y.parquet")
+    elif form == "csv":
+        y = saved(y, tmp_path / "y.csv")
+    with pytest.raises(InputError, match=r"in another order.*align"):
+        matched(x, y)
+    first, second = matched(x, y, align="inner")
+    assert first == second
+    assert matched(x, y, align="position") == [[1.5, 0.5, 2.5], [0.5, 1.5, 2.5]]
+
+
+def test_a_filtered_series_is_matched_to_its_whole():
+    x = pd.Series([5, 6, 7])
+    assert matched(x, x[x != 6], align="inner") == [[5, 7], [5, 7]]
+
+
+@pytest.mark.parametrize("align", ["inner", "month"])
+@pytest.mark.parametrize("y", [np.ones(3), pd.Series([1, 2, 3]), series([9, 0, 4])])
+def test_align_needs_something_to_align_by(align, y):
+    with pytest.raises(InputError, match="x has none"):
+        matched(pd.Series([5, 6, 7]), y, align=align)
+
+
+@pytest.mark.parametrize("form", ["frame", "t.csv", "t.parquet"])
+@pytest.mark.parametrize("first", [1001, 2**62])
+def test_numeric_ids_match_rows(form, first, tmp_path, held_or_copied):
+    table = pd.DataFrame({"visit": "2001-01-01", "v": [0.5, 1.5, 2.5, 3.5]})
+    table["patientID"] = first + np.arange(4)
+    sides = [table[:3], table[::-1].drop(columns="visit")]
+    sides = [side.reset_index(drop=True) for side in sides]
+    if form != "frame":
+        sides = [saved(s, tmp_path / f"{k}{form}", index=False) for k, s in enumerate(sides)]
+    assert open_data(sides[0]).columns == ["v"]
+    if first == 1001:
+        assert open_data(sides[0], columns=["patientID"]).read()[0, 0] == first
+    with pytest.raises(InputError, match=r"patientID.*3 are shared"):
+        matched(*sides)
+    x, y = matched(*sides, align="inner")
+    assert x == y and sorted(x) == [0.5, 1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [(name, [3, 1, 2]) for name in ("year", "age", "dose", "lipid", "COVID", "paid", "ID1")]
+    + [("site_id", [1, 2, 1]), ("id", [0.5, 1.5, 2.5])],
+)
+def test_measurements_are_no_ids(name, values, tmp_path):
+    table = pd.DataFrame({name: values, "v": 0.5})
+    for data in (table, saved(table, tmp_path / "t.csv", index=False)):
+        assert (open_data(data).columns, open_data(data).labels) == ([name, "v"], None)
+
+
+@pytest.mark.parametrize("form", ["frame", "t.csv", "t.parquet", "t.zarr"])
+def test_index_names_the_column_that_labels_the_rows(form, tmp_path, held_or_copied):
+    table = pd.DataFrame({"name": list("pqr"), "year": [1990, 1991, 1992], "v": [0.5, 1.5, 2.5]})
+    if form == "t.zarr":
+        table = ingest(table, tmp_path / form) and tmp_path / form
+    elif form != "frame":
+        table = saved(table, tmp_path / form, index=False)
+    data = open_data(table, index="year")
+    assert (data.columns, data.timed) == (["v"], True)
+    months = series(pd.to_datetime(["1991-07-01", "1992-07-01"]))
+    assert matched(data, months, align="year") == [[1.5, 2.5], [0, 1]]
+    with pytest.raises(InputError, match="Did you mean 'year'"):
+        open_data(table, index="yaer").read()
+
+
+@pytest.mark.parametrize("form", ["frame", "t.csv", "t.parquet", "xarray"])
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Europe/London", "Pacific/Auckland"])
+def test_a_period_is_the_local_one(form, zone, tmp_path, held_or_copied):
+    naive = series(pd.date_range("2000-01-01", periods=12, freq="MS", name="time")).rename("v")
+    local = naive.tz_localize(zone)
+    utc = local.tz_convert("UTC")
+    if form == "xarray":
+        local = xr.DataArray(local.to_numpy(), {"time": local.index})
+    elif form != "frame":
+        local = saved(local.to_frame(), tmp_path / form)
+    for align in ("day", "month"):
+        assert matched(local, naive, align=align) == [list(range(12))] * 2
+    assert matched(local, utc[2:], align="inner") == [list(range(2, 12))] * 2
+    with pytest.raises(InputError, match="has a time zone and y has none"):
+        matched(local, naive, align="inner")
+
+
+@pytest.mark.parametrize("form", ["dataset", "t.nc", "t.zarr"])
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize("stamp", ["start", "end"])
+def test_a_mean_belongs_to_its_bounds(form, calendar, stamp, tmp_path, held_or_copied):
+    edges = xr.date_range("1981-01-01", periods=7, freq="MS", calendar=calendar).to_numpy()
+    data = xr.Dataset(
+        {"v": ("time", np.arange(6)), "edges": (("time", "n"), np.c_[edges[:-1], edges[1:]])},
+        {"time": ("time", edges[1:] if stamp == "end" else edges[:-1], {"bounds": "edges"})},
+    )
+    data.time.encoding["units"] = "days since 1981-01-01"
+    data = data if form == "dataset" else saved(data, tmp_path / form)
+    months = series(pd.date_range("1981-01-01", periods=6, freq="MS"))
+    assert matched(data, months, align="month") == [list(range(6))] * 2
+    if stamp == "end":
+        with pytest.raises(InputError, match="stamps each interval with its end"):
+            matched(data, months, align="inner")
+
+
+@pytest.mark.parametrize("form", ["tree", "t.nc", "t.zarr"])
+def test_a_group_inherits_its_coordinates(form, tmp_path):
+    root = xr.Dataset(coords={"time": pd.date_range("2000", periods=3), "lat": [1.5, 2.5]})
+    field = xr.Dataset({"v": (("time", "lat"), np.arange(6).reshape(3, 2))})
+    tree = xr.DataTree.from_dict({"/": root, "/model/run": field})
+    tree = tree if form == "tree" else saved(tree, tmp_path / form)
+    data = open_data(tree, variable="model/run/v")
+    assert (data.columns, data.row_labels[2]) == (["1.5", "2.5"], "2000-01-03")
 
 
 def test_different_lengths_are_both_named():

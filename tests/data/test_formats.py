@@ -9,10 +9,12 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xarray as xr
+import zarr
 from upath import UPath
 
 from scalehsic import InputError, open_data
 from scalehsic.data import deferred, sparse
+from scalehsic.data.formats import columnar
 from scalehsic.data.open import as_source
 
 RANDOM = np.random.default_rng(0)
@@ -93,13 +95,6 @@ def test_unwritten_netcdf_cells_are_missing(tmp_path):
     assert [label[:7] for label in data.row_labels] == ["1960-01", "1960-02", "1960-03"]
 
 
-def test_a_netcdf_file_that_is_cut_short_is_refused(tmp_path):
-    field().to_netcdf(tmp_path / "f.nc", format="NETCDF3_CLASSIC")
-    (tmp_path / "f.nc").write_bytes((tmp_path / "f.nc").read_bytes()[:3000])
-    with pytest.raises(InputError, match="cut short"):
-        open_data(tmp_path / "f.nc")
-
-
 @pytest.mark.parametrize("suffix", ["nc", "h5ad", "npy", "parquet", "zarr", "zarr.zip"])
 def test_a_file_of_another_kind_is_refused(suffix, tmp_path):
     (tmp_path / f"f.{suffix}").write_text("a,b\n1,2\n")
@@ -162,7 +157,7 @@ def test_parquet_keeps_its_index_and_types(read, tmp_path):
         pd.date_range("2000-01-01", periods=3, tz="UTC"),
     )
     frame.to_parquet(tmp_path / "t.parquet")
-    with pytest.raises(InputError, match="'many' holds list"):
+    with pytest.raises(InputError, match="'many' cannot be used: it holds list"):
         read(tmp_path / "t.parquet")
     data = read(tmp_path / "t.parquet", drop="many")
     expected = np.c_[frame["v"], [0, 5, 1], [1, np.nan, 3], [1, 0, 2]]
@@ -186,7 +181,7 @@ def test_a_parquet_folder_is_read_in_the_order_of_its_numbers(read, tmp_path):
     [
         ("golub_expression.csv", {"transpose": True}, (72, 7129)),
         ("alon_colon.csv", {}, (62, 2001)),
-        ("who_first9cols.csv", {}, (202, 8)),
+        ("who_first9cols.csv", {}, (202, 7)),
         ("mfeat/mfeat-pix.csv", {}, (2000, 241)),
         ("tuebingen/pair0042.txt", {}, (9162, 2)),
         ("pbmc68k_reduced.zarr.zip", {"layer": "counts"}, (700, 765)),
@@ -195,3 +190,84 @@ def test_a_parquet_folder_is_read_in_the_order_of_its_numbers(read, tmp_path):
 )
 def test_real_files(file, options, shape, shared):
     assert open_data(shared / file, **options).read().shape == shape
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA", "NETCDF4"])
+@pytest.mark.parametrize("m", [5, 200_000])
+@pytest.mark.parametrize("unlimited", [(), ("time",)])
+def test_a_netcdf_file_that_lacks_its_last_value_is_refused(form, m, unlimited, tmp_path):
+    path = tmp_path / "f.nc"
+    data = xr.Dataset({"v": ("time", np.arange(m) + 1.0)}, attrs={"history": "x" * 400})
+    encoding = {"v": {"chunksizes": (m,)}} if form == "NETCDF4" else {}
+    data.to_netcdf(path, format=form, engine="netcdf4", unlimited_dims=unlimited, encoding=encoding)
+    assert open_data(path).read()[-1, 0] == m
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"cut short|cannot be read"):
+        open_data(path)
+
+
+def test_netcdf_names_and_dates_are_read_as_xarray_reads_them(tmp_path):
+    when = pd.to_datetime(["2000-01-01", None, "2000-01-03"])
+    data = xr.Dataset({"when": ("site", when)}, {"site": ["Oslo", "Bern", "Rome"]})
+    for form in ("NETCDF3_64BIT_DATA", "NETCDF4"):
+        data.to_netcdf(tmp_path / "f.nc", format=form, engine="netcdf4")
+        found = open_data(tmp_path / "f.nc")
+        assert found.row_labels.tolist() == ["Oslo", "Bern", "Rome"]
+        np.testing.assert_array_equal(found.read()[:, 0], [0, np.nan, 2])
+
+
+@pytest.mark.parametrize("names", [None, ["time"]])
+@pytest.mark.parametrize("fill", [0, 1, -9999])
+def test_a_zarr_fill_value_is_missing_unless_it_is_zero_or_one(names, fill, tmp_path):
+    options = {"shape": (4,), "chunks": (2,), "dtype": "i2", "dimension_names": names}
+    alone = zarr.create_array(tmp_path / "a.zarr", fill_value=fill, **options)
+    member = zarr.open_group(tmp_path / "g.zarr").create_array("v", fill_value=fill, **options)
+    alone[:2] = member[:2] = [5, fill]
+    expected = [5] + [np.nan if fill < 0 else fill] * 3
+    for data in (alone, member, tmp_path / "a.zarr", tmp_path / "g.zarr"):
+        np.testing.assert_array_equal(open_data(data).read()[:, 0], expected)
+
+
+@pytest.mark.parametrize("names", [None, ["time", "x"]])
+@pytest.mark.parametrize("shape", [(10**13, 2), (2, 10**13)])
+def test_a_vast_array_without_its_chunks_is_refused(names, shape, tmp_path):
+    options = {"shape": shape, "chunks": (2, 2), "dtype": "i8", "dimension_names": names}
+    zarr.create_array(tmp_path / "a.zarr", **options)
+    zarr.open_group(tmp_path / "g.zarr").create_array("v", **options)[0, 0] = 2**62
+    for data in (tmp_path / "a.zarr", tmp_path / "g.zarr", zarr.create_array({}, **options)):
+        with pytest.raises(InputError, match="declares 160,000 GB"):
+            open_data(data)
+
+
+def test_only_folders_below_the_path_are_partitions(read, tmp_path):
+    for k, code in enumerate(["01", "1", "__HIVE_DEFAULT_PARTITION__"]):
+        folder = tmp_path / f"seed=3/table/zip={code}/year={2000 + k}"
+        folder.mkdir(parents=True)
+        pd.DataFrame({"v": [k or 0.5] * 2}).to_parquet(folder / "p.parquet")
+    data = read(tmp_path / "seed=3/table")
+    assert (data.columns, data.levels(1)) == (["v", "zip", "year"], ["01", "1"])
+    expected = [[0.5, 0, 2000], [1, 1, 2001], [2, np.nan, 2002]]
+    np.testing.assert_array_equal(data.read()[::2], expected)
+    assert read(folder / "p.parquet").columns == read(folder).columns == ["v"]
+
+
+def test_a_delta_table_is_refused_and_so_is_one_of_its_partitions(tmp_path):
+    for folder in ("_delta_log", "day=1"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "_delta_log/00000000000000000000.json").write_text("{}")
+    pd.DataFrame({"v": [1, 2]}).to_parquet(tmp_path / "day=1/old.parquet")
+    for path in (tmp_path, tmp_path / "day=1"):
+        with pytest.raises(InputError, match="Delta Lake"):
+            open_data(path)
+
+
+def test_a_parquet_column_of_endless_levels_is_an_identifier(tmp_path, monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0)
+    monkeypatch.setattr(columnar, "MAX_LEVELS", 20)
+    for part in range(3):
+        tags = [f"t{part}{k // 2}" for k in range(30)]
+        frame = pd.DataFrame({"tag": tags, "kind": ["b", "a", str(part) + "c"] * 10})
+        frame.to_parquet(tmp_path / f"{part}.parquet")
+    data = open_data(tmp_path)
+    assert (data.columns, data.levels(0)) == (["kind"], ["0c", "1c", "2c", "a", "b"])
+    assert data.row_labels[-1] == "t214"

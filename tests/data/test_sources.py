@@ -7,6 +7,7 @@ import sys
 import dask.array as da
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 import xarray as xr
@@ -103,9 +104,50 @@ def test_small_types_become_float64_exactly(dtype):
     assert as_source(values, "x").read()[:, 0].tolist() == [float(value) for value in values]
 
 
-def test_masked_cells_are_missing():
-    read = as_source(np.ma.masked_equal([1, -999, 3], -999), "x").read()
-    np.testing.assert_array_equal(read[:, 0], [1, np.nan, 3])
+@pytest.mark.parametrize("large", [False, True])
+def test_masked_cells_are_missing(large, monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0 if large else 100)
+    masked = np.ma.masked_equal([[1], [-999], [3]], -999)
+    lazy = da.from_array(masked, chunks=2)
+    for data in (masked, list(masked), lazy, xr.DataArray(lazy)):
+        np.testing.assert_array_equal(as_source(data, "x").read()[:, 0], [1, np.nan, 3])
+
+
+@pytest.mark.parametrize("form", ["numpy", "frame", "dask", "xarray", "zarr 3", "npy", "saved"])
+def test_missing_applies_to_any_input(form, tmp_path):
+    data = FORMS[form](tmp_path)
+    data = tmp_path / "s.zarr" if form == "saved" else data
+    masked = open_data(data, missing=[0.1, "0.3"])
+    np.testing.assert_array_equal(masked.read(), np.where(np.isin(X, [0.1, 0.3]), np.nan, X))
+    assert masked.fingerprint() != open_data(data).fingerprint()
+
+
+def test_missing_means_a_frames_values_and_not_its_codes():
+    frame = pd.DataFrame({"kind": pd.Categorical(["a", "b", "?"]), "v": np.float32([1, -99.99, 2])})
+    data = open_data(frame.assign(w=["0.5", "?", "1.5"]), missing=["?", 1, -99.99])
+    expected = [[0, 1, np.nan], [np.nan, np.nan, 2], [0.5, np.nan, 1.5]]
+    np.testing.assert_array_equal(data.read().T, expected)
+
+
+def test_an_arrow_table_reads_as_its_frame_does():
+    frame = pd.DataFrame({"kind": ["NA", "b", "NA"], "n": [1, 2, 3]}, list("pqr"))
+    data = open_data(pa.Table.from_pandas(frame))
+    assert (data.row_labels.tolist(), data.levels(0)) == (list("pqr"), ["NA", "b"])
+    assert open_data(pa.chunked_array([[1], [2, 3]])).read().tolist() == [[1], [2], [3]]
+
+
+def test_the_margin_of_a_pivot_table_is_no_sample():
+    table = pd.crosstab(np.arange(30) % 4, np.arange(30) % 7, margins=True)
+    with pytest.raises(InputError, match=r"row 4 .* summary row \('All'\)"):
+        open_data(table)
+
+
+def test_a_category_may_have_thousands_of_levels(tmp_path, held_or_copied):
+    frame = pd.DataFrame({"city": [f"c{k % 3000}" for k in range(9000)], "v": 0.5})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    for data in map(open_data, (frame, tmp_path / "t.csv", tmp_path / "t.parquet")):
+        assert (data.columns, len(data.levels(0))) == (["city", "v"], 3000)
 
 
 def test_infinity_is_named_by_column_and_row():

@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 import scalehsic as sh
-from scalehsic.data import batches, deferred, saved
+from scalehsic.data import deferred, saved
+from scalehsic.data.formats import columnar
 from scalehsic.data.gaps import telling_gaps
 from scalehsic.tables import simulation
 
@@ -59,8 +60,8 @@ def test_ingest_keeps_names_labels_and_levels(small, options, tmp_path, monkeypa
 @pytest.mark.parametrize("task", [sh.ingest, sh.screen])
 def test_a_job_copies_its_input_once(task, tmp_path, monkeypatch):
     monkeypatch.setattr(deferred, "SMALL", 0)
-    copies, stored = [], batches._stored
-    monkeypatch.setattr(batches, "_stored", lambda *args: copies.append(1) or stored(*args))
+    copies, stored = [], columnar._stored
+    monkeypatch.setattr(columnar, "_stored", lambda *args: copies.append(1) or stored(*args))
     (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{i % 7},{i % 5}\n" for i in range(20)))
     task(tmp_path / "t.csv", out=tmp_path / "out", runtime=sh.Runtime(workdir=tmp_path / "work"))
     assert len(copies) == 1
@@ -107,7 +108,7 @@ def test_what_is_left_out_is_named_in_every_view(task, tmp_path):
     result.save(tmp_path / "saved")
     for text in (result, result.summary(), result._repr_html_(), sh.load(tmp_path / "saved")):
         assert "barcode" in str(text)
-        assert "2 of its 60 rows have no match and are left out: s0, s1." in str(text)
+        assert "for want of a match: 2 of its 60 rows (s0, s1)." in str(text)
 
 
 def test_inspect_names_gaps_that_follow_another_column():

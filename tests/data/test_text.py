@@ -9,7 +9,9 @@ import pytest
 from upath import UPath
 
 from scalehsic import InputError, open_data
-from scalehsic.data import batches, columns, deferred, text
+from scalehsic.data import deferred
+from scalehsic.data.formats import columnar
+from scalehsic.data.formats.text import lines
 from scalehsic.data.open import as_source
 from scalehsic.data.request import Request, pick
 from scalehsic.data.tables import write_csv
@@ -61,9 +63,9 @@ def read(tmp_path):
 @pytest.fixture(params=["held", "streamed", "wide"])
 def either_way(request, monkeypatch):
     if request.param == "wide":
-        monkeypatch.setattr(text, "_WIDE", 1)
+        monkeypatch.setattr(lines, "_WIDE", 1)
     if request.param == "streamed":
-        monkeypatch.setattr(text, "block_size", lambda width: 400)
+        monkeypatch.setattr(lines, "block_size", lambda width: 400)
         monkeypatch.setattr(deferred, "SMALL", 0)
 
 
@@ -91,6 +93,7 @@ def test_a_table_reads_the_same_however_it_was_saved(form, read, either_way):
         ("v\n0.5-\n1.5-\n2.5\n", "'0.5-' is not one"),
         (CLEAN.removeprefix("id") + "Mean,1,a,2\n", "summary row"),
         (CLEAN + "Total,1,a,2\n", "line 62 is a summary row"),
+        ("year,v\nTotal,3\n1990,1\n1991,2\n", "line 2 is a summary row"),
         (CLEAN.encode("latin-1"), "line 1 is not UTF-8"),
         ('a,b\n1,x\n2,"y\n3,x\n4,y\n', "line 3 opens a quote"),
         ("a;b\n1,234;5\n2,500;6\n", "decimal mark"),
@@ -146,6 +149,10 @@ def test_a_header_is_told_from_data(content, names, m, read):
         (["2001-01-02T01:00+01:00", "2001-01-03T02:00+02:00"], ["2001-01-02", "2001-01-03"]),
         (["12/1/2001", "13/1/2001"], ["2001-01-12", "2001-01-13"]),
         (["1/12/01", "1/13/01"], ["2001-01-12", "2001-01-13"]),
+        (["1/13/2001 12:00 AM", "1/13/2001 3:04 PM"], ["2001-01-13", "2001-01-13T15:04:00"]),
+        (["2001-01-02 6:30", "2001-01-02 16:30"], ["2001-01-02T06:30:00", "2001-01-02T16:30:00"]),
+        (["Jan 2001", "February 2001"], ["2001-01-01", "2001-02-01"]),
+        (["2001/1/2", "2001/1/3"], ["2001-01-02", "2001-01-03"]),
         (["2-Jan-2001", "3-Feb-2001"], ["2001-01-02", "2001-02-03"]),
         (["01/02/2001", "01/03/2001"], ["01/02/2001", "01/03/2001"]),
     ],
@@ -173,7 +180,7 @@ def test_a_row_shortened_by_cut_ends_in_missing_values(read):
 
 
 def test_endless_levels_make_an_identifier(read, monkeypatch):
-    monkeypatch.setattr(columns, "MAX_LEVELS", 20)
+    monkeypatch.setattr(columnar, "MAX_LEVELS", 20)
     data = read(",v,tag\n" + "".join(f"{i},{i},t{i // 2}\n" for i in range(60)))
     assert data.columns == ["v"]
     assert "'tag' is left out: it has over 20 different values" in " ".join(data.remarks())
@@ -204,8 +211,8 @@ def test_gzip_is_read_and_a_cut_file_is_refused(tmp_path):
 
 def test_a_large_file_is_ingested_once_until_it_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(deferred, "SMALL", 0)
-    copies, stored = [], batches._stored
-    monkeypatch.setattr(batches, "_stored", lambda *args: copies.append(1) or stored(*args))
+    copies, stored = [], columnar._stored
+    monkeypatch.setattr(columnar, "_stored", lambda *args: copies.append(1) or stored(*args))
     path = tmp_path / "t.csv"
     path.write_text(CLEAN, "utf-8")
     open_data(path).fingerprint()
@@ -225,3 +232,83 @@ def test_written_names_stay_text(tmp_path):
     back = pd.read_csv(tmp_path / "o.csv")
     assert back["a"].tolist() == ["'=1+1", *frame["a"][1:]]
     np.testing.assert_array_equal(back["v"], frame["v"])
+
+
+def readings(*columns):
+    return pd.DataFrame(dict(zip("abc", columns, strict=False))).to_csv(index=False)
+
+
+@pytest.mark.parametrize("code", [-9999, -999, -99.99, -99.9, 1e20])
+def test_a_code_far_from_the_other_values_is_missing(code, read, either_way):
+    rain, heat = np.linspace(0, 3000, 80).round(), np.linspace(-40, 40, 80).round()
+    rain[[3, 70]], heat[5] = code, code
+    content = readings(rain, heat, [code] * 80)
+    data, table = read(content), np.c_[rain, heat, [code] * 80]
+    np.testing.assert_array_equal(data.read(), np.where(table == code, np.nan, table))
+    assert f"{code:g} is read as missing, in 83 cells" in data.remarks()[0]
+    np.testing.assert_array_equal(read(content, missing=[]).read(), table)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[-999, -999, -1500, 20], [-99, -99, -90, 100], [-9999, 1, 2, 3], [0, 0, 500, 501], [999] * 4],
+)
+def test_a_number_among_its_like_is_no_code(values, read):
+    assert read(readings(values)).read()[:, 0].tolist() == values
+
+
+def test_a_code_that_may_be_data_is_refused(read, either_way):
+    content = readings([31, 999, 45, 999], [1, 2, 3, 4])
+    with pytest.raises(InputError, match=r"'a' has 999 far.*missing=\[999\]"):
+        read(content)
+    assert read(content, columns="b").shape == (4, 1)
+    np.testing.assert_array_equal(read(content, missing=999).read()[:, 0], [31, np.nan, 45, np.nan])
+
+
+def test_missing_replaces_the_usual_marks(read, either_way):
+    content = "region;v\nNA;.\nEU;-1,0\nNA;2,5\n.;\n"
+    data = read(content, missing=[".", -1])
+    assert data.levels(0) == ["EU", "NA"]
+    np.testing.assert_array_equal(data.read().T, [[1, 0, 1, np.nan], [np.nan, np.nan, 2.5, np.nan]])
+    assert read("1,?\n2,3\n4,5\n", missing="?").shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [TABLE["id"], TABLE["kind"], 1900 + TABLE.index, pd.date_range("2000", periods=60).date],
+    ids=["names", "categories", "years", "dates"],
+)
+def test_summary_rows_are_left_out_and_named(first, read, either_way):
+    table = pd.DataFrame({"first": first, "v": TABLE["größe"], "n": TABLE["n"]})
+    clean = table.to_csv(index=False)
+    expected = read(clean).read()
+    data = read(
+        f"{clean},,\nTOTAL,{table.v.sum():.0f},{table.n.sum()}\nMean,{table.v.mean():.1f},\n"
+    )
+    np.testing.assert_array_equal(data.read()[:60], expected)
+    assert np.isnan(data.read()[60:]).all()
+    assert all(f"The row {word!r} sums up" in str(data.remarks()) for word in ("TOTAL", "Mean"))
+
+
+def test_a_sample_may_be_called_total(read):
+    assert read("firm,v\nBP,1\nEni,5\nTotal,4\nShell,2\n").shape == (4, 1)
+    assert read("method,v\nsum,1\nmean,5\nsum,4\nmean,2\n").shape == (4, 2)
+    with pytest.raises(InputError, match=r"row 2 .* is a summary row"):
+        read("firm,v\nBP,1\nEni,5\nTotal,8\nShell,2\n")
+
+
+@pytest.mark.parametrize("ids", [[7, 3, 5], [7, 3, 7]])
+def test_numeric_gene_ids_name_the_features(ids, read, either_way):
+    data = read("EntrezID,s1,s2\n" + "".join(f"{k},1.5,2.5\n" for k in ids), transpose=True)
+    assert (data.shape, data.columns[:2]) == ((2, 3), ["7", "3"])
+
+
+@pytest.mark.parametrize("rows", [1, 2000])
+def test_an_endless_line_is_refused_before_it_is_read(rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "MAX_LINE", 2**16)
+    monkeypatch.setattr(lines, "BLOCK", 2**15)
+    # The file is cut short as well, which a reader that went on to its end would say instead.
+    packed = gzip.compress(b"a,b\n" + b"1,2\n" * rows + b"1" * 2**22)
+    (tmp_path / "t.csv.gz").write_bytes(packed[:-30])
+    with pytest.raises(InputError, match="has a line of over"):
+        open_data(tmp_path / "t.csv.gz")

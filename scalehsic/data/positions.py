@@ -15,11 +15,12 @@ ALL = slice(None)
 
 
 def as_indexer(index: Index) -> slice | NDArray[np.intp]:
+    """The positions in the form that NumPy takes fastest. A slice makes no copy."""
     return slice(index.start, index.stop) if isinstance(index, range) else index
 
 
 def narrow(index: Index, key: Key | None) -> Index:
-    """The part of `index` that `key` picks; a range only if it is consecutive."""
+    """The part of `index` that `key` picks. It is a range only if it is consecutive."""
     if key is None or key is ALL:
         return index
     if isinstance(key, slice):
@@ -35,7 +36,11 @@ def narrow(index: Index, key: Key | None) -> Index:
 
 
 def runs(index: Index, step: int) -> Iterator[tuple[slice, Any, Any]]:
-    """Cut `index` at multiples of `step`: the span to fetch, what to pick, and where it goes."""
+    """Cut `index` at multiples of `step`.
+
+    For each piece, this yields the slice to fetch, the positions to pick from that slice, and
+    their places in `index`.
+    """
     if not len(index):
         return
     if isinstance(index, range):

@@ -6,17 +6,37 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from scalehsic.data.arrays import from_numpy, from_sparse
-from scalehsic.data.frames import from_frame, index_labels
+from upath import UPath
+
+from scalehsic.data.deferred import settle
+from scalehsic.data.formats import on_disk, require
+from scalehsic.data.formats.arrays import from_numpy, from_scipy
+from scalehsic.data.formats.frames import from_pandas, labels_of
+from scalehsic.data.identity import stamp
 from scalehsic.data.labels import distinct
 from scalehsic.data.readers import Flattened
-from scalehsic.data.request import Request, unknown
+from scalehsic.data.request import Opened, Request, unknown
 from scalehsic.data.source import Source, Table
 from scalehsic.data.sparse import Compressed
 from scalehsic.errors import InputError
 
 
-def slots(data: Any) -> dict[str, Any]:
+def open_h5ad(path: UPath, name: str, request: Request) -> Opened:
+    root = require("h5py", name).File(on_disk(path), "r", locking=False)
+    return from_slots(root, name, request, stamp(path, request.variable, request.layer))
+
+
+def from_anndata(data: Any, name: str, request: Request) -> Opened:
+    if not hasattr(data, "obs"):  # a view of one of its arrays
+        return (from_pandas if hasattr(data, "iloc") else _from_array)(data, name, request)
+    return from_slots(_slots(data), name, request, None)
+
+
+def _from_array(array: Any, name: str, request: Request) -> Opened:
+    return (from_scipy if hasattr(array, "tocsc") else from_numpy)(array, name, request)
+
+
+def _slots(data: Any) -> dict[str, Any]:
     """An AnnData object laid out as its file is."""
     backed = data.isbacked
     if backed and data.is_view:
@@ -28,8 +48,12 @@ def slots(data: Any) -> dict[str, Any]:
     return {key: value for key, value in found.items() if value is not None}
 
 
-def from_cells(root: Any, name: str, request: Request) -> tuple[Source, Request]:
-    """X, raw, a layer, an obsm array or columns of obs; and what is left of the request."""
+def from_slots(root: Any, name: str, request: Request, key: str | None) -> Opened:
+    """X, raw, a layer, an obsm array or columns of obs, from the groups of an AnnData file.
+
+    `key` names the copy of a large matrix, if the file has an identity.
+    """
+    require("anndata", name)
     request.allow(name, "AnnData", "variable", "layer")
     if "obs" not in root or "var" not in root:
         raise InputError(f"{name} is not AnnData: it has no obs and var.")
@@ -51,29 +75,31 @@ def from_cells(root: Any, name: str, request: Request) -> tuple[Source, Request]
         asked and not variable and all(c in annotations and c not in genes for c in asked)
     ):
         columns = tuple(str(annotations.get(column, column)) for column in asked) or None
-        source = from_frame(obs, name, set(map(str, request.categorical)))
-        return source, replace(request, columns=columns)
+        rest = replace(request, columns=columns, variable=None, layer=None)
+        return from_pandas(obs, name, rest)
 
-    key = request.layer or variable.removeprefix("layers.") or "X"
-    key = "raw" if key == "raw.X" else key if key in matrices else f"obsm.{key}"
-    if key not in matrices:
+    part = request.layer or variable.removeprefix("layers.") or "X"
+    part = "raw" if part == "raw.X" else part if part in matrices else f"obsm.{part}"
+    if part not in matrices:
         choices = [*matrices, *([] if request.layer else (f"obs.{column}" for column in obs))]
         what = "layer" if request.layer else "variable"
         raise unknown(name, what, request.layer or variable or "X", choices)
-    if key == "raw":
+    if part == "raw":
         var = _frame(root["raw"]["var"])
-    source = _matrix(matrices[key], name)
+    source = _matrix(matrices[part], name)
     names = distinct(var.index)
-    if key.startswith("obsm."):
-        names = [f"{key.removeprefix('obsm.')}{j + 1}" for j in range(source.shape[1])]
+    if part.startswith("obsm."):
+        names = [f"{part.removeprefix('obsm.')}{j + 1}" for j in range(source.shape[1])]
     if source.shape != (len(obs), len(names)):
-        raise InputError(f"{name} is damaged: {key} does not have the shape of obs and var.")
-    others = ", ".join(other for other in matrices if other != key)
-    notes = (f"The matrix read is {key}; there is also {others}.",) if others else ()
-    return source.described(names=names, labels=index_labels(obs.index), notes=notes), request
+        raise InputError(f"{name} is damaged: {part} does not have the shape of obs and var.")
+    others = ", ".join(other for other in matrices if other != part)
+    notes = (f"The matrix read is {part}; there is also {others}.",) if others else ()
+    source = source.described(names=names, labels=labels_of(obs.index), notes=notes)
+    return Opened(settle(source, key), request)
 
 
 def _frame(element: Any) -> Any:
+    """obs or var as a DataFrame, read from its group if it is not one already."""
     if hasattr(element, "iloc"):
         return element
     import pandas as pd
@@ -89,8 +115,7 @@ def _frame(element: Any) -> Any:
 
 
 def _matrix(element: Any, name: str) -> Source:
-    if hasattr(element, "tocsc"):
-        return from_sparse(element, name)
+    """A matrix of any of the kinds that AnnData holds, in memory or in its file."""
     if hasattr(element, "chunks"):  # h5py, zarr or Dask
         chunks = getattr(element, "chunksize", element.chunks) or (1, *element.shape[1:])
         return Source(name, Table(Flattened(element, 0, chunks, name)))
@@ -100,4 +125,5 @@ def _matrix(element: Any, name: str) -> Source:
         return Source(
             name, Table(Compressed(element, (m, d), encoding == "csr_matrix"), sparse=True)
         )
-    return from_numpy(_frame(element) if encoding == "dataframe" else element, name)
+    matrix = _frame(element) if encoding == "dataframe" else element
+    return _from_array(matrix, name, Request()).source

@@ -8,12 +8,13 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
-from scalehsic.data.dates import DATE
+from scalehsic.data.formats.dates import DATE
+from scalehsic.data.formats.words import MISSING, is_number
 from scalehsic.data.labels import distinct
 from scalehsic.data.request import Request
-from scalehsic.data.words import MISSING, is_number
 from scalehsic.errors import InputError
 
+MAX_COLUMNS = 500_000
 SPACE = " "  # as a separator, any run of spaces and tabs
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", SPACE: "spaces"}
 _ALIASES = {"tab": "\t", "\\t": "\t", "space": SPACE, "whitespace": SPACE, r"\s+": SPACE}
@@ -27,12 +28,14 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Dialect:
+    """A text table's layout."""
+
     sep: str
     decimal: str
     start: int  # lines before the first row of data
     names: list[str]
-    unnamed: frozenset[int]
-    labelled: bool  # the first column has no name, and so labels the rows
+    unnamed: frozenset[int]  # the columns whose header cell is empty
+    labelled: bool  # whether the first column has no name, and so labels the rows
     notes: tuple[str, ...]
 
 
@@ -51,12 +54,18 @@ def records(lines: list[str], sep: str) -> list[tuple[int, Row]]:
 
 
 def sniff(lines: list[str], name: str, request: Request) -> Dialect:
+    """The layout of the file `name`, from its first `lines` and what the user has said of it."""
     skip = request.skip or 0
     if request.decimal not in (None, ".", ","):
         raise InputError(f'decimal must be "." or ",", not {request.decimal!r}.')
     if not isinstance(skip, int) or skip < 0:
         raise InputError(f"skip must be a number of lines, not {skip!r}.")
     lines = [""] * min(skip, len(lines)) + lines[skip:]
+    if any(_fields_at_most(line) > MAX_COLUMNS for line in lines if len(line) >= MAX_COLUMNS):
+        raise InputError(
+            f"{name} has over {MAX_COLUMNS:,} columns, the most that text may have. "
+            "Save it with a row for each feature and use transpose, or as .npy, .h5ad or zarr."
+        )
     sep = _ALIASES.get(request.sep, request.sep) if request.sep else _separator(lines, request)
     if len(sep.encode()) != 1 or sep in '"\r\n':
         raise InputError(f'sep must be one character, "tab" or "space", not {sep!r}.')
@@ -68,7 +77,10 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
     (line, first), body = found[top], [row for _, row in found[top + 1 :] if len(row) == width]
 
     where = f"{name}, line {line + 1}"
-    header = _is_header(first, body, where) if request.header is None else request.header
+    # The user's own marks for a missing value are no more words than NA is.
+    marks = {mark for mark in request.missing or () if not is_number(mark)}
+    plain, *body = (["" if cell in marks else cell for cell in row] for row in (first, *body))
+    header = _is_header(plain, body, where) if request.header is None else request.header
     if header and len(first) == width - 1:  # R names no column for its row names
         _check_row_names(body, sep, where)
         first = ["", *first]
@@ -78,7 +90,7 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
         start = found[top + 1][0] if top + 1 < len(found) else len(lines)
         first[0] = first[0].removeprefix("# ")  # as numpy.savetxt writes a header
     else:
-        start, body, first = line, [first, *body], [str(j) for j in range(len(first))]
+        start, body, first = line, [plain, *body], [str(j) for j in range(len(first))]
     decimal = request.decimal or _decimal(body, sep, name)
     notes = []
     if sep not in ",\t" or decimal == ",":
@@ -96,8 +108,13 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
     return Dialect(sep, decimal, start, names, unnamed, labelled, tuple(notes))
 
 
+def _fields_at_most(line: str) -> int:
+    """The number of a line's fields under whichever separator gives the most."""
+    return max(len(line.split(None, MAX_COLUMNS)), *(line.count(sep) + 1 for sep in "\t;|,"))
+
+
 def _width(found: list[tuple[int, Row]]) -> int:
-    """The commonest number of fields; of equals, the one seen last."""
+    """The commonest number of fields. Of equals, it is the one seen last."""
     widths = [len(row) for _, row in reversed(found) if not row[0].startswith("#")]
     return Counter(widths).most_common(1)[0][0] if widths else len(found[-1][1])
 
@@ -149,6 +166,7 @@ def _titles(rows: list[Row], width: int) -> int:
 
 
 def _is_header(first: Row, body: list[Row], where: str) -> bool:
+    """Whether the `first` row names the columns of `body`. If that is unclear, this raises."""
     if not body or len(first) != len(body[0]):
         return not all(map(_numeric, first))
     columns = list(zip(*body, strict=True))
@@ -196,6 +214,7 @@ def _breaks(values: list[float], row: Row) -> bool:
 
 
 def _check_row_names(body: list[Row], sep: str, where: str) -> None:
+    """Refuse a header that is one field short, unless the rows start with their names, as in R."""
     if sep == "," and all(row[0].lstrip("-").isdigit() and row[1].isdigit() for row in body):
         raise InputError(
             f"{where} has one field fewer than the rows below it. If their commas are decimal "
@@ -211,6 +230,7 @@ def _check_row_names(body: list[Row], sep: str, where: str) -> None:
 
 
 def _check_one_header(first: Row, body: list[Row], name: str, line: int) -> None:
+    """Refuse a second row of words, such as units, above columns of numbers."""
     if len(body) < 3:
         return
     numeric = [j for j in range(len(first)) if all(_numeric(row[j]) for row in body[1:4])]
@@ -224,6 +244,7 @@ def _check_one_header(first: Row, body: list[Row], name: str, line: int) -> None
 
 
 def _decimal(body: list[Row], sep: str, name: str) -> str:
+    """The mark that most numbers use. If it could as well group thousands, this raises."""
     cells = [cell for row in body for cell in row if "," in cell or "." in cell]
     commas = [cell for cell in cells if _COMMA.fullmatch(cell)]
     dotted = [cell for cell in cells if is_number(cell)]

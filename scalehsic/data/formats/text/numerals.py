@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,20 +10,25 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Mask
-from scalehsic.data import words
+from scalehsic.data.formats import words
+from scalehsic.data.formats.columnar import Arrow
 
-_MISSING = pa.array(words.MISSING)
-_NO_TEXT = pa.scalar(None, pa.string())
+_EMPTY = pa.array([""])
 
 
 @dataclass(frozen=True)
 class Numerals:
-    """How numbers are spelled. `grouped` lets the other mark separate thousands."""
+    """How a file spells its numbers and its missing values."""
 
-    decimal: str = "."
-    grouped: bool = False
+    decimal: str
+    grouped: bool  # whether the other of "." and "," may separate thousands
+    missing: tuple[str, ...]
 
-    def plain(self, cells: Any) -> Any:
+    def cleaned(self, cells: Arrow) -> Arrow:
+        """Text without padding, and null where it says that the value is missing."""
+        return words.without(pc.utf8_trim_whitespace(cells), pa.array(self.missing))
+
+    def plain(self, cells: Arrow) -> Arrow:
         """The cells with a decimal point and no grouping. What was no number stays none."""
         other = "," if self.decimal == "." else "."
         if self.grouped:
@@ -35,50 +39,43 @@ class Numerals:
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
         return cells
 
-    def parse(self, cells: Any) -> tuple[Floats, Mask]:
-        """The cells as numbers, and which of them are words."""
-        cells = self.plain(cells)
-        numbers = _floats(cells)
+    def parse(self, cells: Arrow) -> tuple[Floats, Mask]:
+        """The cells as numbers, NaN where there is none, and which of them are words."""
+        # Most blocks hold only bare numbers. A mark that looks like one is masked by `pick`.
+        numbers = _floats(cells) if self.decimal == "." and not self.grouped else None
         if numbers is None:
-            cells = cleaned(cells)
+            cells = self.plain(self.cleaned(cells))
             numbers = _floats(cells)
         if numbers is not None:
             return numbers, np.zeros(len(cells), dtype=bool)
         cells = pc.replace_substring(cells, "−", "-")
-        numeric = pc.match_substring_regex(cells, f"^{words.NUMBER}$")
-        parsed = pc.if_else(numeric, cells, _NO_TEXT).cast(pa.float64())
-        spoiled = pc.invert(numeric.fill_null(True)).to_numpy(zero_copy_only=False)
-        return parsed.to_numpy(zero_copy_only=False), spoiled
+        numeric = words.numeric(cells)
+        parsed = pc.if_else(numeric, cells, pa.scalar(None, pa.string())).cast(pa.float64())
+        return parsed.to_numpy(False), pc.invert(numeric.fill_null(True)).to_numpy(False)
 
 
 @dataclass(frozen=True)
-class Cells:
+class WideCells:
     """A batch of text as one array, row after row. An Arrow table costs 10 KB a column."""
 
-    flat: Any
+    flat: Arrow
     width: int
 
     def __len__(self) -> int:
         return len(self.flat) // self.width
 
-    def __getitem__(self, j: int) -> Any:
-        cells = self.joined(np.array([j]))
-        return pa.chunked_array([pc.if_else(pc.equal(cells, ""), _NO_TEXT, cells)])
+    def __getitem__(self, j: int) -> Arrow:
+        return pa.chunked_array([words.without(self.joined(np.array([j])), _EMPTY)])
 
-    def joined(self, columns: NDArray[np.intp]) -> Any:
+    def joined(self, columns: NDArray[np.intp]) -> Arrow:
         """The cells of these columns, column after column."""
         return self.flat.take((columns[:, None] + self.width * np.arange(len(self))).ravel())
 
 
-def _floats(cells: Any) -> Any:
+def _floats(cells: Arrow) -> Floats | None:
     try:
         cells[:: max(1, len(cells) // 1000) | 1].cast(pa.float64())  # failing at length is slow
-        return cells.cast(pa.float64()).to_numpy(False)
+        numbers: Floats = cells.cast(pa.float64()).to_numpy(False)
     except pa.ArrowInvalid:
         return None
-
-
-def cleaned(cells: Any) -> Any:
-    """Text without padding, and null where it says that the value is missing."""
-    cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, _MISSING), _NO_TEXT, cells)
+    return numbers

@@ -1,0 +1,147 @@
+"""NetCDF files and open netCDF4 objects. The netCDF4 library decides what is missing."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from upath import UPath
+from xarray.core import indexing
+
+from scalehsic.data.deferred import Deferred, refuse_hollow, settle
+from scalehsic.data.formats import on_disk, require
+from scalehsic.data.formats.fields import (
+    Variables,
+    as_dataset,
+    chosen_variables,
+    from_dataset,
+    holds_times,
+)
+from scalehsic.data.identity import stamp
+from scalehsic.data.readers import as_numpy
+from scalehsic.data.request import Opened, Request, unknown
+from scalehsic.data.source import EXACT
+from scalehsic.errors import InputError
+
+_READ_AHEAD = 2**20  # bytes. The library reads less than this far past the end of a header.
+
+
+def open_netcdf(path: UPath, name: str, request: Request) -> Opened:
+    library, file = require("netCDF4", name), Path(on_disk(path))
+    with ExitStack() as closing:
+        root = closing.enter_context(library.Dataset(file))
+        if root.data_model.startswith("NETCDF3") and _is_cut_short(file):
+            raise InputError(f"{name} is cut short. Copy or download it again.")
+        opened = _from_group(root, name, request, path)
+        if isinstance(opened.source, Deferred):  # its copy is yet to be made
+            closing.pop_all()
+    return opened
+
+
+def from_netcdf(data: Any, name: str, request: Request) -> Opened:
+    """An open dataset, group or variable."""
+    if hasattr(type(data), "group"):
+        data, request = data.group(), replace(request, variable=data.name)
+    return _from_group(data, name, request, None)
+
+
+def _from_group(group: Any, name: str, request: Request, path: UPath | None) -> Opened:
+    """A variable in or below `group`, which is the root of the file at `path` if that is given."""
+    request.allow(name, "a NetCDF file", "variable", "sample_dim")
+    *steps, variable = (request.variable or "").lstrip("/").split("/")
+    for step in steps:
+        if step not in group.groups:
+            raise unknown(name, "group", step, group.groups)
+        group = group.groups[step]
+    request = replace(request, variable=variable or None)
+    dataset = as_dataset(_variables(group), map(_variables, _ancestors(group)), unpack=False)
+    key, chosen = None, chosen_variables(dataset, name, request)
+    if path is not None:
+        refuse_hollow(name, sum(dataset[k].nbytes for k in chosen), lambda: path.stat().st_size)
+        key = stamp(path, steps, chosen, request.sample_dim, request.transpose)
+    source, request = from_dataset(dataset, name, request, {})
+    return Opened(settle(source, key), request)
+
+
+def _ancestors(group: Any) -> Iterator[Any]:
+    while (group := group.parent) is not None:
+        yield group
+
+
+def _variables(group: Any) -> Variables:
+    found = {}
+    for key, variable in group.variables.items():
+        values, chunks = _Values(variable), variable.chunking()
+        found[key] = xr.Variable(
+            variable.dimensions[: len(values.shape)],
+            indexing.LazilyIndexedArray(values),
+            {k: variable.getncattr(k) for k in variable.ncattrs() if k != "_Encoding"},  # decoded
+            {"chunks": chunks} if isinstance(chunks, list) else {},
+        )
+    return found
+
+
+class _Values(xr.backends.BackendArray):
+    """A netCDF4 variable as a lazy array for xarray: unpacked, and NaN where it is masked."""
+
+    def __init__(self, variable: Any) -> None:
+        self.variable, self.shape = variable, variable.shape
+        stored = np.dtype(object if variable.dtype is str else variable.dtype)
+        factors = [getattr(variable, key, None) for key in ("scale_factor", "add_offset")]
+        packing = [np.asarray(factor).dtype for factor in factors if factor is not None]
+        self.characters = stored == "S1" and len(self.shape) > 1
+        self.masked = stored.kind in "iuf" and variable.dimensions != (variable.name,)
+        if self.masked and stored.kind in "iu" and stored.itemsize == 8 and variable.size:
+            # Nanoseconds and other huge integers would lose their last digits as floats.
+            first = variable[(0,) * len(self.shape)]
+            huge = not np.ma.is_masked(first) and abs(int(first)) > EXACT
+            self.masked = not (huge or holds_times(variable.dimensions, variable.__dict__))
+        self.dtype = (
+            np.result_type(stored, np.float32, *packing) if self.masked or packing else stored
+        )
+        if self.characters:
+            self.shape, self.dtype = self.shape[:-1], np.dtype(object)
+
+    def __getitem__(self, key: Any) -> Any:
+        basic = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, self._read)
+
+    def _read(self, key: tuple[slice | int, ...]) -> NDArray[Any]:
+        from netCDF4 import chartostring
+
+        with warnings.catch_warnings(action="ignore"):  # that an attribute has the wrong type
+            values = self.variable[key]
+        if self.characters and np.asarray(values).dtype.kind == "S":
+            values = chartostring(np.ma.filled(values, b""))
+        return np.asarray(as_numpy(values) if self.masked else values, self.dtype)
+
+
+def _is_cut_short(file: Path) -> bool:
+    """Whether a classic file ends before its last values, which the library would read as zeros.
+
+    Reading from memory, it raises an error instead. But it cannot open a small file from there,
+    so that is padded in two ways, to see whether the padding shows in the values.
+    """
+    from netCDF4 import Dataset
+
+    def last_values(memory: Any) -> list[bytes]:
+        with Dataset(file.name, memory=memory) as root:
+            root.set_auto_maskandscale(False)
+            root.set_auto_chartostring(False)
+            return [v[(-1,) * v.ndim].tobytes() for v in root.variables.values() if v.size]
+
+    try:
+        if file.stat().st_size > _READ_AHEAD:
+            last_values(np.memmap(file, mode="r"))
+            return False
+        low, high = (last_values(file.read_bytes() + pad * _READ_AHEAD) for pad in (b"\0", b"\xff"))
+    except (RuntimeError, OSError):
+        return True
+    return low != high

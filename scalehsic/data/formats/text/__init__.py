@@ -1,0 +1,190 @@
+"""CSV and other delimited text.
+
+`dialect` finds the layout from the first lines, `lines` has Arrow parse the rest a block at a
+time, and `columns` turns the cells into numbers. The file is read only once.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from upath import UPath
+
+from scalehsic.arrays import Floats
+from scalehsic.data.formats import columnar, totals
+from scalehsic.data.formats.columnar import Arrow, Claim, ColumnInfo, Sink
+from scalehsic.data.formats.dates import DateColumn
+from scalehsic.data.formats.text import lines
+from scalehsic.data.formats.text.codes import MissingCodes
+from scalehsic.data.formats.text.columns import ColumnEncoder
+from scalehsic.data.formats.text.dialect import sniff
+from scalehsic.data.formats.text.lines import SummaryRow, TextFile
+from scalehsic.data.formats.text.numerals import Numerals
+from scalehsic.data.formats.words import MISSING
+from scalehsic.data.identity import stamp
+from scalehsic.data.labels import IDENTIFIER, Labels, as_text, is_time_name
+from scalehsic.data.request import Opened, Request
+from scalehsic.data.source import EXACT, Source
+from scalehsic.errors import InputError
+
+_SPOOL = 2**24  # bytes of possible row labels that are kept in memory before they go to a file
+_SMALL = 2**25  # bytes. A larger file has too many cells to be worth trying in memory.
+
+
+def open_text(path: UPath, name: str, request: Request) -> Opened:
+    request.allow(name, "a text table", "sep", "decimal", "header", "skip")
+    head = lines.head(path, name, request.skip if isinstance(request.skip, int) else 0)
+    dialect = sniff([lines.decode(line, name, n) for n, line in enumerate(head)], name, request)
+    file = TextFile(path, name, dialect, sum(map(len, head[: dialect.start])))
+    asked = set() if request.transpose else set(map(str, request.categorical))
+    label = request.index_among(name, dialect.names)
+    marks = MISSING if request.missing is None else ("", *request.missing)
+    encoder = partial(
+        ColumnEncoder,
+        dialect.names,
+        {j for j, column in enumerate(dialect.names) if column in asked},
+        0 if label is None and dialect.labelled else label,
+        Numerals(dialect.decimal, request.decimal is not None, marks),
+        shift=not request.transpose,
+    )
+    options = dialect, request.decimal, sorted(asked), request.transpose, label, request.missing
+    source = columnar.gather(
+        name,
+        len(dialect.names),
+        partial(_read, file, encoder, request.missing is None),
+        path.stat().st_size < _SMALL,
+        partial(stamp, path, options),
+    )
+    return Opened(source, replace(request, index=None))
+
+
+def _read(
+    file: TextFile, new_encoder: Callable[[], ColumnEncoder], find_codes: bool, sink: Sink
+) -> Source:
+    encoder, names = new_encoder(), file.dialect.names
+    codes, summaries = MissingCodes(len(names)), list[SummaryRow]()
+    with tempfile.SpooledTemporaryFile(_SPOOL) as spool:
+        candidates = _Candidates(spool, encoder)
+        for cells, locate in lines.batches(file, encoder, summaries):
+            block = candidates.keep(cells, encoder.convert(cells, locate))
+            if find_codes:
+                codes.count(block)
+            sink.append(block)
+        if not encoder.rows:
+            raise InputError(f"{file.name} has column names but no rows.")
+        values, infos = sink.close(), encoder.infos(file.name) | candidates.numeric_ids()
+        for j, info in infos.items():  # a claim holds only if the column was kept from the start
+            infos[j] = info if j in candidates.columns else replace(info, claim=None)
+        for j in file.dialect.unnamed.difference(infos, np.flatnonzero(encoder.numeric)):
+            infos[j] = ColumnInfo(aside="it has no name and no values")
+        notes = [*file.dialect.notes, *sorted(encoder.notes)]
+        notes += codes.settle(values, file.name, names, infos)
+        notes += [_left_out(row, values, encoder) for row in summaries]
+
+        label = columnar.label_column(names, infos)
+        labels: Iterator[Labels] = iter(())
+        if label is not None and encoder.holds_dates(label):
+            dates = DateColumn(partial(candidates.parts, label))
+            labels = dates.labels(names[label])
+            if not dates.understood:
+                notes.append("The dates can be read in more than one way, so they stay text.")
+        elif label is not None:
+            labels = (_labels(part, names[label], file) for part in candidates.parts(label))
+        table = columnar.table_of(values, names, infos, label)
+        return sink.finish(file.name, replace(table, notes=tuple(notes)), labels)
+
+
+class _Candidates:
+    """The columns that may label the rows. Which does is known only at the end of the file."""
+
+    def __init__(self, spool: IO[bytes], encoder: ColumnEncoder) -> None:
+        self.spool, self.encoder = spool, encoder
+        self.columns: list[int] = []
+        self.schema: Arrow = None
+
+    def keep(self, cells: Arrow, block: Floats) -> Floats:
+        """Spool a batch's candidates. Returns its block, less the rows of bare separators."""
+        if self.encoder.rows == len(block):
+            self.columns = self.encoder.candidates(block)
+        if not self.columns:
+            return block
+        arrays = [
+            pc.utf8_trim_whitespace(cells[j].combine_chunks())
+            if j in self.encoder.text
+            else pa.array(block[:, j], from_pandas=True)
+            for j in self.columns
+        ]
+        batch = pa.record_batch(arrays, names=list(map(str, self.columns)))
+        if arrays[0].null_count:
+            filled = ~np.isnan(block).all(axis=1) | arrays[0].is_valid().to_numpy(False)
+            block, batch = block[filled], batch.filter(filled)
+            self.encoder.rows -= len(filled) - len(block)
+        self.schema = batch.schema
+        self.spool.write(batch.serialize())
+        return block
+
+    def parts(self, j: int) -> Iterator[Arrow]:
+        """Column `j` batch by batch, as integers or, if it is text or has gaps, as text."""
+        whole = j not in self.encoder.text and all(map(_is_whole, self._spooled(j)))
+        for part in self._spooled(j):
+            yield part.cast(pa.int64()) if whole else _as_text(part)
+
+    def numeric_ids(self) -> dict[int, ColumnInfo]:
+        """The candidates that hold numbers and have proved to be identifiers."""
+        found = {}
+        for j in set(self.columns) - self.encoder.text.keys() - self.encoder.faults.keys():
+            top: list[Arrow] = []
+            for part in self._spooled(j):
+                top.append(part)
+                if sum(map(len, top)) >= columnar.MAX_LEVELS:
+                    break
+            if columnar.are_ids(pa.concat_arrays(top)):
+                found[j] = ColumnInfo(aside=IDENTIFIER, claim=Claim.NUMBERS)
+        return found
+
+    def _spooled(self, j: int) -> Iterator[Arrow]:
+        self.spool.seek(0)
+        messages = pa.ipc.MessageReader.open_stream(pa.PythonFile(self.spool, "r"))
+        return filter(len, (pa.ipc.read_record_batch(m, self.schema)[str(j)] for m in messages))
+
+
+def _is_whole(numbers: Arrow) -> bool:
+    values = numbers.to_numpy(False)
+    return bool(((values == values.round()) & (abs(values) <= EXACT)).all())
+
+
+def _as_text(part: Arrow) -> Arrow:
+    if part.type != pa.string():
+        part = pa.array(
+            as_text(part.to_numpy(False)), pa.string(), mask=part.is_null().to_numpy(False)
+        )
+    return part.fill_null("")
+
+
+def _labels(part: Arrow, name: str, file: TextFile) -> Labels:
+    """A batch of any column but dates as labels. Numbers under a name like "year" are times."""
+    values = part.to_numpy(False)
+    if is_time_name(name):
+        with suppress(ValueError):
+            return Labels.of(values.astype(float), name)
+    is_index = file.dialect.labelled and name == file.dialect.names[0]
+    return Labels(partial(as_text, values), False, values, name, is_index=is_index)
+
+
+def _left_out(row: SummaryRow, values: Any, encoder: ColumnEncoder) -> str:
+    """The remark on a last row that is named like a total, if its numbers bear that out."""
+    numbers, _ = encoder.numerals.parse(pa.array(row.fields))
+    if not totals.sums_up(np.where(encoder.numeric, numbers, np.nan), values):
+        raise InputError(
+            f"{row.where} is a summary row ({row.word!r}) by its name, but not by its numbers. "
+            "Remove it or, if it is a sample, name its first column in categorical (--categorical)."
+        )
+    return f"The row {row.word!r} sums up the others, so it is left out."
