@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 import scalehsic as sh
 from scalehsic.models.cca import sketch
@@ -60,6 +61,16 @@ def test_old_rows_are_known_in_another_order_format_and_company(tmp_path):
         again.iloc[:, ::-1].to_parquet(tmp_path / "again.parquet", index=False)
         with pytest.raises(sh.InputError, match=r"rows of .*again\.parquet"):
             sh.update(tmp_path / "model", [tmp_path / "again.parquet"] * 2)
+
+
+@pytest.mark.parametrize("scale", ["standard", "rank"])
+def test_rows_on_disk_are_known_and_equal_ranks_are_not_equal_rows(scale, tmp_path):
+    x = np.random.default_rng(4).normal(size=(3000, 1))
+    model = sh.kernel_cca([x[:1500], x[:1500] ** 3], 1, sh.Linear(scale), 0.01)
+    stores = [zarr.create_array(tmp_path / f"{k}", data=x[:1500] ** k) for k in (1, 3)]
+    with pytest.raises(sh.InputError, match="already seen"):
+        model.update(stores)
+    assert model.update([x[1500:], x[1500:] ** 3]).m == 3000
 
 
 def test_the_sketch_is_bounded_and_still_knows_the_last_small_update(monkeypatch):

@@ -120,7 +120,7 @@ def fit(
         _tuned=ridges is None,
         _kinds=ordered.kinds,
         _seed=seed,
-        _seen=[RowSketch.of(job, filled(sources, variables), variables[0].kept)],
+        _seen=[RowSketch.of(job, sources, variables)],
     )
 
 
@@ -129,7 +129,7 @@ def update(job: Job, model: CCAResult, views: Any, align: Any) -> CCAResult:
     projections, sources = zip(*model.matched(job, views, None, align), strict=True)
     fitted = [projection.map for projection in projections]
     variables = prepare(job, sources, None, model._seed, 1, fitted)
-    sketch = RowSketch.of(job, sources, variables[0].kept)
+    sketch = RowSketch.of(job, sources, variables)
     seen = extended(model._seen, sketch, " and ".join(source.name for source in sources))
     fresh = [View(v, f.features, model.method) for v, f in zip(variables, fitted, strict=True)]
     m, old = variables[0].m, [projection.weights for projection in projections]

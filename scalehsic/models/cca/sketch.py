@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from scalehsic.arrays import Indices, cut
+from scalehsic.arrays import Floats, Indices, cut
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
-from scalehsic.features.complete import Complete, Kept, cells
+from scalehsic.features.complete import Complete, cells
+from scalehsic.features.variables import Variable
 
 Hashes = NDArray[np.uint64]
 
@@ -45,12 +46,12 @@ class RowSketch:
     table: Indices
 
     @classmethod
-    def of(cls, job: Job, sources: Sequence[Source], kept: Kept | None) -> "RowSketch":
-        """The sketch of the complete rows of all the sources, side by side."""
-        tables = [Complete(source, kept) for source in sources]
-        m, unit = tables[0].shape[0], 1 if sources[0].in_memory else sources[0].chunks[0]
+    def of(cls, job: Job, sources: Sequence[Source], variables: Sequence[Variable]) -> "RowSketch":
+        """The sketch of the variables' rows, side by side. Each was prepared from its source."""
+        m, unit = variables[0].m, max(variable.chunk_rows for variable in variables)
         step = min(-(-_BLOCK // unit) * unit, max(_RUN, cells(job) // _COLUMNS))
-        parts = job.collect("Noting the rows", partial(_sample, tables), cut(m, step))
+        task = partial(_sample, sources, variables)
+        parts = job.collect("Noting the rows", task, cut(m, step))
         return cls.merged(m, [part["table"] for part in parts])
 
     @classmethod
@@ -109,21 +110,30 @@ def _cutoff(m: int) -> int:
     return (2**63 - 1) * min(m, _SIZE) // m
 
 
-def _sample(tables: Sequence[Complete], rows: slice) -> State:
-    """The sampled hashes of a block of rows, and of the runs that end in it."""
-    start = max(0, rows.start - _RUN + 1)
-    hashes = np.zeros(rows.stop - start, np.uint64)
-    for table in tables:
+def _values(source: Source, variable: Variable, rows: slice) -> Floats:
+    """The first columns of some rows, in the data's own units."""
+    scaler, columns = variable.scaler, slice(0, _COLUMNS)
+    if len(scaler.knots):  # ranks would make different rows equal, so read the source again
+        return Complete(source.select(columns=variable.order), variable.kept)[rows, columns]
+    values: Floats = variable.points[rows, columns] * scaler.spread[columns]
+    values += scaler.centre[columns]
+    return values
+
+
+def _sample(sources: Sequence[Source], variables: Sequence[Variable], rows: slice) -> State:
+    """The sampled hashes of a block of rows, and of the runs within it."""
+    hashes = np.zeros(rows.stop - rows.start, np.uint64)
+    for source, variable in zip(sources, variables, strict=True):
         # In single precision, a row is the same after a trip through text or a float32 store.
         with np.errstate(over="ignore"):
-            values = table[slice(start, rows.stop), slice(0, _COLUMNS)].astype(np.float32)
+            values = _values(source, variable, rows).astype(np.float32)
         values += 0  # makes −0 into 0
         weights = _mixed(np.arange(1, values.shape[1] + 1, dtype=np.uint64)) | 1
         hashes = _mixed(hashes + np.einsum("ij,j->i", values.view(np.uint32), weights))
-    found = hashes[rows.start - start :] >> 2 << 1
+    found = hashes >> 2 << 1
     if (np.diff(np.sort(found[:_PEEK])) == 0).any():  # runs add nothing where rows are distinct
         found = np.r_[found, _runs(hashes) >> 1 | 1]
-    kept = found[found < _cutoff(tables[0].shape[0])].view(np.int64)
+    kept = found[found < _cutoff(variables[0].m)].view(np.int64)
     return {"table": np.column_stack(np.unique(kept, return_counts=True))}
 
 
