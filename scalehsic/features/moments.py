@@ -8,9 +8,11 @@ from typing import Any, cast
 import numpy as np
 
 from scalehsic.arrays import Floats, cut
-from scalehsic.engine.job import Job, State
+from scalehsic.engine.job import Job, State, add
 from scalehsic.features import bulk
+from scalehsic.features.points import Fetched
 from scalehsic.features.summary import Moments
+from scalehsic.features.variables import Variable
 from scalehsic.features.views import View, flops, row_blocks, stacks, working_memory
 from scalehsic.kernels import maps
 from scalehsic.kernels.gram import diagonal
@@ -18,6 +20,8 @@ from scalehsic.kernels.maps import STRIDE
 
 _BULK = 4  # about how many times quicker the short cut for heavy tails is
 FLOPS = 4e10  # a core's usual rate, for estimates
+
+Note = Callable[[Sequence[Variable], slice], Any]  # of a block of rows: a small array
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,21 @@ def moments(job: Job, views: Sequence[View], rough: bool = False) -> tuple[Momen
     `rough` lets a coarse map be whitened after summing. That saves a third of the time and squares
     the condition number, which suits norms of the moments but not their inverses.
     """
-    (total,), residuals = fold_moments(job, views, None, rough)
+    (total,), residuals, _ = fold_moments(job, views, None, rough)
     return total, residuals
 
 
 def fold_moments(
-    job: Job, views: Sequence[View], folds: Folds | None, rough: bool = False
-) -> tuple[list[Moments], Floats]:
-    """The moments of each fold, and the residual traces over all rows."""
+    job: Job,
+    views: Sequence[View],
+    folds: Folds | None,
+    rough: bool = False,
+    note: Note | None = None,
+) -> tuple[list[Moments], Floats, Any]:
+    """The moments of each fold, the residual traces over all rows, and the blocks' notes, stacked.
+
+    `note` is shown each block of rows, and so needs no pass of its own.
+    """
     ranks, count = tuple(view.rank for view in views), folds.count if folds else 1
     job.require(working_memory(views, 2 * count), f"A total rank of {sum(ranks):,}")
     gpu = job.device == "gpu"
@@ -84,7 +95,7 @@ def fold_moments(
     ]
     products = partial(_on_gpu, job.budget, folds) if gpu else partial(_on_cpu, single, folds)
     products = partial(bulk.products, products) if short else products
-    state = job.fold("Summing features", partial(_block, products, summed), blocks)
+    state = job.fold("Summing features", partial(_block, products, note, summed), blocks, _merge)
     parts, residuals = [Moments(ranks, each) for each in state["products"]], np.zeros(len(views))
     for k, (view, trace) in enumerate(zip(views, state["traces"], strict=True)):
         if isinstance(view.features, maps.Landmarks):
@@ -95,7 +106,7 @@ def fold_moments(
             double = bulk.ROUNDING if short else 1e-14
             rounding = view.features.rounding(late[k]) if single else double
             residuals[k] = max(missed, 0.0) + rounding * trace
-    return parts, residuals
+    return parts, residuals, state.get("notes")
 
 
 def _can_wait(view: View) -> bool:
@@ -108,9 +119,28 @@ def _single(views: Sequence[View]) -> bool:
     return all(view.single for view in views) and not all(view.precise for view in views)
 
 
-def _block(products: Callable[..., Floats], views: Sequence[View], rows: slice) -> State:
+def _block(
+    products: Callable[..., Floats], note: Note | None, views: Sequence[View], rows: slice
+) -> State:
+    notes = {}
+    if note:
+        views = [replace(view, variable=_fetched(view.variable, rows)) for view in views]
+        notes["notes"] = note([view.variable for view in views], rows)
     traces = np.array([_trace(view, rows) for view in views])
-    return {"products": products(views, rows), "traces": traces}
+    return {"products": products(views, rows), "traces": traces, **notes}
+
+
+def _fetched(variable: Variable, rows: slice) -> Variable:
+    if variable.wide or isinstance(variable.points, np.ndarray):
+        return variable
+    values = variable.points[rows, :]
+    return variable._replace(points=Fetched(variable.points.shape, rows.start, values))
+
+
+def _merge(total: State, part: State) -> State:
+    if "notes" in part:
+        total["notes"] = np.concatenate([total["notes"], part.pop("notes")])
+    return add(total, part)
 
 
 def _on_gpu(budget: int, folds: Folds | None, views: Sequence[View], rows: slice) -> Floats:

@@ -29,6 +29,18 @@ class Scaled:
 
 
 @dataclass(frozen=True)
+class Fetched:
+    """A table of which only a run of rows, from `start`, has been read and may be asked for."""
+
+    shape: tuple[int, int]
+    start: int
+    values: Floats
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Floats:
+        return self.values[key[0].start - self.start : key[0].stop - self.start, key[1]]
+
+
+@dataclass(frozen=True)
 class Lazy:
     """Some rows of a wide table, read a panel of columns at a time."""
 

@@ -30,7 +30,6 @@ def fit(table):
 @pytest.mark.parametrize("kind", ["continuous", "rounded", "counts", "binary"])
 def test_old_rows_are_refused(kind, size, monkeypatch):
     monkeypatch.setattr(sketch, "_SIZE", size)
-    monkeypatch.setattr(sketch, "_BLOCK", 500)
     table = ROWS[kind](np.random.default_rng(0), 3000)
     model = fit(table[:1500]).update(views(table[1500:2500]))
     for again in (table[:1500], table[1500:2500], table[333:1400], table[200:2700]):
@@ -65,12 +64,13 @@ def test_old_rows_are_known_in_another_order_format_and_company(tmp_path):
 
 @pytest.mark.parametrize("scale", ["standard", "rank"])
 def test_rows_on_disk_are_known_and_equal_ranks_are_not_equal_rows(scale, tmp_path):
-    x = np.random.default_rng(4).normal(size=(3000, 1))
-    model = sh.kernel_cca([x[:1500], x[:1500] ** 3], 1, sh.Linear(scale), 0.01)
-    stores = [zarr.create_array(tmp_path / f"{k}", data=x[:1500] ** k) for k in (1, 3)]
+    small = sh.Runtime(memory="2MB")  # so that the stores are read by blocks
+    x = np.random.default_rng(4).normal(size=(6000, 1))
+    model = sh.kernel_cca([x[:4500], x[:4500] ** 3], 1, sh.Linear(scale), 0.01)
+    stores = [zarr.create_array(tmp_path / f"{k}", data=x[:4500] ** k) for k in (1, 3)]
     with pytest.raises(sh.InputError, match="already seen"):
-        model.update(stores)
-    assert model.update([x[1500:], x[1500:] ** 3]).m == 3000
+        model.update(stores, runtime=small)
+    assert model.update([x[4500:], x[4500:] ** 3]).m == 6000
 
 
 def test_the_sketch_is_bounded_and_still_knows_the_last_small_update(monkeypatch):

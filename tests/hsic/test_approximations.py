@@ -147,7 +147,7 @@ def test_a_stored_map_and_folds_give_the_streamed_moments(pair, method):
         variables = prepare(job, job.open({"x": x, "y": y}, None), sh.Gaussian(scale="rank"), 0)
         views = [fit(job, v, method, 0, k) for k, v in enumerate(variables)]
         total, _ = moments(job, views)
-        (first, second), _ = fold_moments(job, views, Folds(2, 5000, contiguous=True))
+        first, second = fold_moments(job, views, Folds(2, 5000, contiguous=True))[0]
     f, g = (view.factor(slice(0, 5000)).T for view in views)
     assert (f - total.mean(0)).T @ g == approx(total.cross(0, 1), abs=1e-5)
     assert (f[:2500] - first.mean(0)).T @ g[:2500] == approx(first.cross(0, 1), abs=1e-5)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
@@ -20,7 +21,7 @@ from scalehsic.independence.calibration import Ordering, as_pvalue, ordering
 from scalehsic.models.cca import associations, heldout, solvers
 from scalehsic.models.cca.folds import CrossValidation, units, without
 from scalehsic.models.cca.result import CCAResult
-from scalehsic.models.cca.sketch import RowSketch, extended
+from scalehsic.models.cca.sketch import RowSketch, extended, sample_block
 from scalehsic.models.eigen import signs
 from scalehsic.models.fitting import LARGEST, PLOTTED, filled, fit_views, method_name, variables_of
 from scalehsic.models.projection import Projection
@@ -79,7 +80,7 @@ def fit(
     m, ordered = variables[0].m, ordering(filled(sources, variables), rows)
     views = fit_views(job, variables, method, seed, EXACT_ROWS, RANK)
     folds = Folds(FOLDS, m, ordered.rows == "series", seed)
-    sums = _sum(job, views, folds)
+    sums, sketch = _sum(job, sources, views, folds)
     validation, notes = _validation(sums, [source.name for source in sources], count, ridges)
     parts, weights = _solve(validation, solver, None, seed)
 
@@ -120,7 +121,7 @@ def fit(
         _tuned=ridges is None,
         _kinds=ordered.kinds,
         _seed=seed,
-        _seen=[RowSketch.of(job, sources, variables)],
+        _seen=[sketch],
     )
 
 
@@ -129,11 +130,11 @@ def update(job: Job, model: CCAResult, views: Any, align: Any) -> CCAResult:
     projections, sources = zip(*model.matched(job, views, None, align), strict=True)
     fitted = [projection.map for projection in projections]
     variables = prepare(job, sources, None, model._seed, 1, fitted)
-    sketch = RowSketch.of(job, sources, variables)
-    seen = extended(model._seen, sketch, " and ".join(source.name for source in sources))
     fresh = [View(v, f.features, model.method) for v, f in zip(variables, fitted, strict=True)]
     m, old = variables[0].m, [projection.weights for projection in projections]
-    added = _sum(job, fresh, Folds(FOLDS, m, model.rows == "series", model._seed + model.m))
+    folds = Folds(FOLDS, m, model.rows == "series", model._seed + model.m)
+    added, sketch = _sum(job, sources, fresh, folds)
+    seen = extended(model._seen, sketch, " and ".join(source.name for source in sources))
     # The smallest folds take the largest parts, or single rows would all join the first.
     places = np.argsort(np.argsort([fold.m for fold in model._folds], kind="stable"))
     added.sort(key=lambda part: -part.m)
@@ -165,17 +166,21 @@ def update(job: Job, model: CCAResult, views: Any, align: Any) -> CCAResult:
     )
 
 
-def _sum(job: Job, views: Sequence[View], folds: Folds) -> list[Moments]:
-    """The moments of the views' features in each fold."""
+def _sum(
+    job: Job, sources: Sequence[Source], views: Sequence[View], folds: Folds
+) -> tuple[list[Moments], RowSketch]:
+    """The moments of the views' features in each fold, and the sketch of the rows."""
     rank = sum(view.rank for view in views)
     job.require(8 * (2 * FOLDS + 6) * rank**2, f"CCA with a total rank of {rank:,}")
     moments.expect(job, views)
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = moments.fold_moments(job, views, folds)[0]
+        sums, _, hashes = moments.fold_moments(
+            job, views, folds, note=partial(sample_block, sources)
+        )
     for k, view in enumerate(views):
         if not all(np.diagonal(fold.products)[fold.span(k)].max() < LARGEST for fold in sums):
             raise InputError(f"The kernel overflows on {view.variable.name}. Try scale='rank'.")
-    return sums
+    return sums, RowSketch.merged(folds.m, [hashes])
 
 
 def _validation(

@@ -8,18 +8,17 @@ consecutive rows, which seldom match by chance, are hashed too.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from scalehsic.arrays import Floats, Indices, cut
+from scalehsic.arrays import Floats, Indices
 from scalehsic.data.source import Source
-from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
-from scalehsic.features.complete import Complete, cells
+from scalehsic.features.complete import Complete
 from scalehsic.features.variables import Variable
+from scalehsic.native.jit import compiled
 
 Hashes = NDArray[np.uint64]
 
@@ -27,7 +26,6 @@ _SIZE = 2**13  # rows sampled, and as many runs: about 150 kB in a saved model
 _COLUMNS = 64  # of each view that are hashed, so that a wide table is not read again in full
 _RUN = 64  # rows. It must be a power of two.
 _CHANGES = 16  # of row within a run. With fewer, as in sorted data, runs match by chance.
-_BLOCK = 2**15  # rows hashed at once, so that they stay in cache
 _PEEK = 2**10  # rows of a block that are looked at to see if any repeat
 _ROW, _RUNS = 0, 1  # the last bit of a hash says which it is of
 # The least share of matches that is refused. One chance match of a run drags its neighbours along.
@@ -44,15 +42,6 @@ class RowSketch:
 
     m: int
     table: Indices
-
-    @classmethod
-    def of(cls, job: Job, sources: Sequence[Source], variables: Sequence[Variable]) -> "RowSketch":
-        """The sketch of the variables' rows, side by side. Each was prepared from its source."""
-        m, unit = variables[0].m, max(variable.chunk_rows for variable in variables)
-        step = min(-(-_BLOCK // unit) * unit, max(_RUN, cells(job) // _COLUMNS))
-        task = partial(_sample, sources, variables)
-        parts = job.collect("Noting the rows", task, cut(m, step))
-        return cls.merged(m, [part["table"] for part in parts])
 
     @classmethod
     def merged(cls, m: int, tables: Sequence[Indices]) -> "RowSketch":
@@ -110,31 +99,34 @@ def _cutoff(m: int) -> int:
     return (2**63 - 1) * min(m, _SIZE) // m
 
 
-def _values(source: Source, variable: Variable, rows: slice) -> Floats:
-    """The first columns of some rows, in the data's own units."""
-    scaler, columns = variable.scaler, slice(0, _COLUMNS)
-    if len(scaler.knots):  # ranks would make different rows equal, so read the source again
-        return Complete(source.select(columns=variable.order), variable.kept)[rows, columns]
-    values: Floats = variable.points[rows, columns] * scaler.spread[columns]
-    values += scaler.centre[columns]
-    return values
-
-
-def _sample(sources: Sequence[Source], variables: Sequence[Variable], rows: slice) -> State:
-    """The sampled hashes of a block of rows, and of the runs within it."""
-    hashes = np.zeros(rows.stop - rows.start, np.uint64)
+def sample_block(sources: Sequence[Source], variables: Sequence[Variable], rows: slice) -> Indices:
+    """The table of a sketch for a block of rows. Each variable was prepared from its source."""
+    hashes, columns = np.zeros(rows.stop - rows.start, np.uint64), slice(0, _COLUMNS)
     for source, variable in zip(sources, variables, strict=True):
-        # In single precision, a row is the same after a trip through text or a float32 store.
-        with np.errstate(over="ignore"):
-            values = _values(source, variable, rows).astype(np.float32)
-        values += 0  # makes −0 into 0
-        weights = _mixed(np.arange(1, values.shape[1] + 1, dtype=np.uint64)) | 1
-        hashes = _mixed(hashes + np.einsum("ij,j->i", values.view(np.uint32), weights))
+        scaler, table = variable.scaler, variable.points
+        if len(scaler.knots):  # ranks would make different rows equal, so read the values again
+            table = Complete(source.select(columns=variable.order), variable.kept)
+        _add_columns(table[rows, columns], scaler.spread[columns], scaler.centre[columns], hashes)
     found = hashes >> 2 << 1
     if (np.diff(np.sort(found[:_PEEK])) == 0).any():  # runs add nothing where rows are distinct
         found = np.r_[found, _runs(hashes) >> 1 | 1]
     kept = found[found < _cutoff(variables[0].m)].view(np.int64)
-    return {"table": np.column_stack(np.unique(kept, return_counts=True))}
+    return np.column_stack(np.unique(kept, return_counts=True))
+
+
+@compiled("void(Array(f8, 2, 'A', readonly=True), f8[:], f8[:], u8[:])", fastmath=False)
+def _add_columns(points: Floats, spread: Floats, centre: Floats, hashes: Hashes) -> None:
+    """Stir the values of scaled points, rows × columns, into the rows' hashes.
+
+    In single precision, a row is the same after a trip through text or a float32 store.
+    """
+    for i in range(len(hashes)):
+        mixed = hashes[i]
+        for j in range(points.shape[1]):
+            bits = np.float32(points[i, j] * spread[j] + centre[j]).view(np.uint32)
+            mixed = (mixed + np.uint64(bits) + np.uint64(1)) * _ODD
+            mixed ^= mixed >> np.uint64(32)
+        hashes[i] = mixed * _ODD
 
 
 def _runs(hashes: Hashes) -> Hashes:
