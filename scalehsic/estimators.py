@@ -11,6 +11,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from scalehsic.data.open import open_data
 from scalehsic.tasks.cca import kernel_cca
 from scalehsic.tasks.components import kernel_ica, supervised_pca
 from scalehsic.tasks.selection import select_features
@@ -41,8 +42,10 @@ class _Estimator(BaseEstimator):
         return [self._named(X), _target(y, self.get_params().get("kernel"))]
 
     def _named(self, X: Any) -> Any:
-        named = hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray)
-        return pd.DataFrame(X, columns=self.feature_names_in_, copy=False) if named else X
+        if not (hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray)):
+            return X
+        names = self.feature_names_in_  # all are features, even one that looks like an identifier
+        return open_data(pd.DataFrame(X, columns=names, copy=False), columns=names)
 
 
 class _Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):

@@ -25,7 +25,7 @@ _SHARE = 0.05  # of the gaps' entropy that a column must explain to be worth a s
 
 
 def telling_gaps(sources: Sequence[Source]) -> list[str]:
-    """A sentence for each column whose gaps follow the values of another column.
+    """A sentence for each column whose gaps follow another column, and then what to do.
 
     `sources` have matching rows, of which a fixed sample is read. Whether a value is missing is
     tested against every other column, in bins, by the G-test with Bonferroni's correction.
@@ -46,11 +46,9 @@ def telling_gaps(sources: Sequence[Source]) -> list[str]:
     for j in gappy:
         shares = _explained(_tally(bins[missing[:, j]]), totals, _LEVEL / len(gappy) / len(names))
         if shares.max() >= _SHARE:
-            sentences.append(
-                f"Whether {names[j]!r} is missing depends on {names[shares.argmax()]!r}. Rows with "
-                "a gap are left out of a test, so to test that, add a column that marks the gaps."
-            )
-    return sentences
+            sentences.append(f"Whether {names[j]!r} is missing depends on {names[shares.argmax()]!r}.")
+    advice = "A test leaves out the rows with a gap. To test the gaps, add a column that marks them."
+    return [*sentences, advice] if sentences else []
 
 
 def _spread(count: int, most: int) -> Indices:

@@ -20,9 +20,10 @@ ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d(\.\d+)?)
 
 # "id" as a word at the end (patient_id, EntrezID), but not as part of one (lipid, COVID).
 _ENDS_IN_ID = re.compile(r"(?i:(^|[\W_])(id|identifier))$|[a-z0-9](ID|Id)$")
+# Integers under "date" are dates as 20011231 or as a spreadsheet's serial numbers.
 _PEOPLE = "patient|subject|sample|participant"
 _OTHER_ID_NAMES = re.compile(
-    rf"id[\W_]|entrez|([eiu]id|unnamed: 0|{_PEOPLE})$"
+    rf"id[\W_]|entrez|([eiu]id|date|unnamed: 0|{_PEOPLE})$"
     rf"|({_PEOPLE}|person|customer|user|gene|case|record|row)[\W_]?(id|no\.?|nr|number|key)$"
 )
 

@@ -36,7 +36,9 @@ from scalehsic.files import remove, remove_drafts
 FORMAT = 1
 CHUNK = 2**18  # cells in a chunk, which is 2 MB as float64
 DIMS = ("row", "column")
-_LABELS_CHUNK = 2**16
+_LABELS_CHUNK = 2**16  # labels, which is about 1 MB of text
+_BYTES_AN_ENTRY = 64  # for a sparse entry, with its copies while it is sorted by column
+_BAND_ENTRIES = 2**25  # the most in one band of a sparse table, however large the budget
 
 
 class LabelsRecord(TypedDict):
@@ -94,7 +96,7 @@ def save_source(source: Source, path: UPath, budget: int) -> Source:
     if source.sparse:
         from scalehsic.data.sparse import Compressed, write_bands
 
-        entries = min(max(1, budget // 64), 2**25)
+        entries = min(max(1, budget // _BYTES_AN_ENTRY), _BAND_ENTRIES)
         if isinstance(values, Compressed):
             bands = values.bands(entries)
         else:

@@ -88,6 +88,9 @@ class Projection:
     def match(self, source: Source) -> Source:
         """`source` with the fitted columns, in order, and with the fitted codes for its levels."""
         if self.names is not None and source.table.names is not None:
+            # A column that was data when the model was fitted may look like an identifier here.
+            usable = sorted({*source.positions, *source.table.aside} - source.table.faults.keys())
+            source = source.widened().select(columns=usable)
             places = {name: j for j, name in enumerate(source.columns)}
             if lacking := [name for name in self.names if name not in places]:
                 more = f", nor {len(lacking) - 1:,} more" if len(lacking) > 1 else ""

@@ -15,7 +15,10 @@ from scalehsic.data.store import tiles
 from scalehsic.engine.job import Job, State
 from scalehsic.results.base import Result
 
-_SHOWN = 20
+_SHOWN = 20  # columns that are printed
+_BLOCK_BYTES, _BLOCK_ENTRIES = 2**27, 2**22  # of a dense and a sparse block: within any budget
+_SECONDS_A_CELL = 5e-9
+_LOADED_LABELS = 10_000_000  # More row labels than this take too much memory to load for a look.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +67,13 @@ class Inspection(Result):
 
 
 def survey(job: Job, source: Source) -> Inspection:
+    """Count each column's missing values and find its range, in one pass over the source."""
     m, d = source.shape
-    blocks = list(
-        tiles((m, d), source.chunks, source.chunks if not source.in_memory else (1, 1), 2**27)
-    )
+    unit = (1, 1) if source.in_memory else source.chunks
+    blocks = list(tiles((m, d), source.chunks, unit, _BLOCK_BYTES))
     if source.sparse:
-        blocks = [(slice(None), span) for span in pack(source.nonzeros(), 2**22)]
-    job.expect(m * d * 5e-9, blocks=len(blocks))
+        blocks = [(slice(None), span) for span in pack(source.nonzeros(), _BLOCK_ENTRIES)]
+    job.expect(m * d * _SECONDS_A_CELL, blocks=len(blocks))
     start = {"missing": np.zeros(d, int), "least": np.full(d, np.nan), "most": np.full(d, np.nan)}
     found = job.fold("inspect", partial(_measure, source), blocks if m else [], _merge, start)
     coded = source.categorical
@@ -86,7 +89,7 @@ def survey(job: Job, source: Source) -> Inspection:
     )
     labels = None
     if source.labels is not None:
-        labels = source.labels.load() if 0 < m <= 10_000_000 else np.array(["first", "last"])
+        labels = source.labels.load() if 0 < m <= _LOADED_LABELS else np.array(["first", "last"])
     grid = source.grid
     return Inspection(
         source.name,
@@ -107,6 +110,7 @@ def survey(job: Job, source: Source) -> Inspection:
 
 
 def _advice(source: Source) -> list[str]:
+    """A hint for a tall table of numbers with named rows, which is how genes are often saved."""
     m, d = source.shape
     genes_as_rows = source.labels and not source.timed and not source.categorical.any()
     if genes_as_rows and m > 1000 and m > 20 * d > 100 and LABELS in source.table.aside.values():
@@ -121,6 +125,7 @@ def _levels(source: Source, j: int) -> str:
 
 
 def _measure(source: Source, block: tuple[slice, slice]) -> State:
+    """The missing values, least and most of each column of a block, and its first column."""
     if source.sparse:
         cells = source.read_sparse(*block)
         counted = np.concatenate([[0], np.cumsum(np.isnan(cells.data))])

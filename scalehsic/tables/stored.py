@@ -9,7 +9,7 @@ from scalehsic.data.deferred import BUDGET, Deferred
 from scalehsic.data.open import opened
 from scalehsic.data.request import Request, pick
 from scalehsic.data.saved import open_saved, record_of, save_source
-from scalehsic.data.source import Source, remarks_on
+from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.files import names_in, remove
 from scalehsic.results.base import Result, load
@@ -54,6 +54,7 @@ def as_frame(source: Source) -> Any:
 
 
 def store(job: Job, data: Any, out: Any) -> Ingested:
+    """Copy `data` to a stored table at `out`."""
     source = opened(data, "x")
     direct = isinstance(source, Deferred) and source.request.takes_all  # then one copy is enough
     if direct:
@@ -68,6 +69,6 @@ def store(job: Job, data: Any, out: Any) -> Ingested:
             copy = source.view(source.copy(folder, job.budget))
         else:
             copy = save_source(source, folder, job.budget)
-        Ingested(*copy.shape, copy, remarks=remarks_on([copy])).write(folder)
+        Ingested(*copy.shape, copy, remarks=job.call.remarks or copy.remarks()).write(folder)
     result: Ingested = load(out)
     return result

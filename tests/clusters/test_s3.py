@@ -3,11 +3,14 @@ import signal
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
 
 import scalehsic as sh
+from scalehsic.data import deferred
+from scalehsic.data.identity import fingerprint
 from scalehsic.engine import locks
 from scalehsic.files import files_under, locate, remove
 
@@ -83,6 +86,42 @@ def test_a_name_that_looks_like_a_pattern_touches_no_neighbour(s3):
     remove(locate("s3://study/q[1]"))
     assert not files_under(locate("s3://study/q[1]"))
     assert sh.load("s3://study/q1").pairs.equals(screens["q1"].pairs)
+
+
+def test_what_another_process_writes_is_seen(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0)
+    runtime = sh.Runtime(workdir=tmp_path)
+
+    def put(name, value):
+        frame = pd.DataFrame({"v": [value, 0.5]})
+        text = name.endswith(".csv")
+        s3.pipe_file(
+            f"study/{name}", frame.to_csv(index=False).encode() if text else frame.to_parquet()
+        )
+
+    def seen(name):
+        found = sh.inspect(f"s3://study/{name}", runtime=runtime)
+        return found.rows, found.features.most[0], fingerprint(f"s3://study/{name}")
+
+    for name, file in {
+        "a/t.csv": "a/t.csv",
+        "b/t.csv": "b/t.csv",
+        "t": "t/day=1/p.parquet",
+    }.items():
+        states = []
+        for value in (1.5, 2.5):
+            put(file, value)
+            states.append(seen(name))
+            assert states[-1][:2] == (2, value)
+            locate("s3://study").fs.ls("study/" + name.partition("/")[0])  # caches a listing
+        assert states[0][2] != states[1][2]
+    put("t/day=2/p.parquet", 3.5)
+    assert seen("t")[:2] == (4, 3.5)
+    for m in (3, 5):
+        field = xr.Dataset({"v": ("time", np.arange(m))}, {"time": np.arange(m)})
+        field.to_zarr(tmp_path / "f.zarr", mode="w", consolidated=False)
+        s3.put(f"{tmp_path}/f.zarr/", "study/f.zarr/", recursive=True)
+        assert seen("f.zarr")[:2] == seen("f.zarr/v")[:2] == (m, m - 1)
 
 
 def test_a_workflow_reads_checkpoints_and_writes_in_s3(machine, s3, monkeypatch):

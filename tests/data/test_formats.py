@@ -213,7 +213,7 @@ def test_netcdf_names_and_dates_are_read_as_xarray_reads_them(tmp_path):
         data.to_netcdf(tmp_path / "f.nc", format=form, engine="netcdf4")
         found = open_data(tmp_path / "f.nc")
         assert found.row_labels.tolist() == ["Oslo", "Bern", "Rome"]
-        np.testing.assert_array_equal(found.read()[:, 0], [0, np.nan, 2])
+        np.testing.assert_array_equal(found.read()[:, 0], [10957, np.nan, 10959])
 
 
 @pytest.mark.parametrize("names", [None, ["time"]])

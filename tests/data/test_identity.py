@@ -64,3 +64,12 @@ def test_arrays_of_one_name_size_and_time_stay_apart(tmp_path):
         np.save(tmp_path / folder / "x.npy", np.eye(1, 40_000, 20_000) * value)
         os.utime(tmp_path / folder / "x.npy", (1e9, 1e9))
     assert len({open_data(tmp_path / folder / "x.npy").fingerprint() for folder in "ab"}) == 2
+
+
+def test_a_file_that_changes_between_opening_and_copying_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0)
+    data = open_data(write(tmp_path / "t.csv", 1))
+    (tmp_path / "t.csv").write_text("1234\n2\n")
+    with pytest.raises(InputError, match="changed after it was opened"):
+        as_source(data, "x", UPath(tmp_path))
+    assert not list(tmp_path.glob("ingested/*.zarr"))

@@ -128,7 +128,8 @@ def test_parquet_reads_as_its_frame_does(seed, tmp_path, held_or_copied, monkeyp
             expected = [str(value).removesuffix(".0") for value in column]
             assert [data.levels(j)[int(code)] for code in read] == expected, name
         elif column.dtype.kind in "mM":
-            np.testing.assert_allclose(read, (column - column.min()) / pd.Timedelta(days=1))
+            days = (column - column.min()) / pd.Timedelta(days=1)
+            np.testing.assert_allclose(read - read.min(), days, atol=1e-5 * days.max())
         elif name not in ("dates", "iso", "periods"):
             shift = column.min() if name == "huge" else 0
             exact = column.astype(float) if name == "fractions" else column - shift

@@ -1,11 +1,16 @@
 """simulate, ingest and inspect."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import scalehsic as sh
+from scalehsic import estimators
 from scalehsic.data import deferred, saved
 from scalehsic.data.formats import columnar
 from scalehsic.data.gaps import telling_gaps
@@ -118,9 +123,9 @@ def test_inspect_names_gaps_that_follow_another_column():
     table["lost"] = np.where(rng.random(9000) < 0.3, np.nan, 1.0)
     table.loc[table.status == "stayed", "refund"] = np.nan
     table.loc[table.age + rng.normal(size=9000) < 0, "pension"] = np.nan
-    assert [note.partition(". ")[0] for note in sh.inspect(table).notes] == [
-        "Whether 'refund' is missing depends on 'status'",
-        "Whether 'pension' is missing depends on 'age'",
+    assert sh.inspect(table).notes[:-1] == [
+        "Whether 'refund' is missing depends on 'status'.",
+        "Whether 'pension' is missing depends on 'age'.",
     ]
 
 
@@ -131,3 +136,30 @@ def test_gaps_at_random_are_not_named(m):
         values = rng.normal(size=(m, 20)).round(rng.integers(3))
         values[rng.random(values.shape) < rng.random(20)] = np.nan
         assert not telling_gaps([sh.open_data(values)])
+
+
+def test_a_model_scores_a_few_rows_as_it_does_among_all():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"v": rng.normal(size=80), "site_id": np.arange(80) % 9})
+    x["wait"] = pd.to_timedelta(rng.integers(1, 99, 80), unit="h")
+    model = sh.supervised_pca(x, x.v + x.site_id)
+    np.testing.assert_allclose(model.transform(x[:5]), model.transform(x)[:5], atol=1e-9)
+
+
+def test_index_and_missing_are_options_and_workflow_keys(tmp_path):
+    (tmp_path / "t.csv").write_text("lot,v\n7,-1\n8,?\n9,2\n")
+    options = "inspect", str(tmp_path / "t.csv"), "--index", "lot", "--missing", "-1,?", "--json"
+    done = subprocess.run([sys.executable, "-m", "scalehsic", *options], capture_output=True)
+    (tmp_path / "w.yaml").write_text(
+        "version: 1\ninputs: {t: {path: t.csv, index: lot, missing: [-1, '?']}}\n"
+        "steps: {s: {task: inspect, x: t}}"
+    )
+    for found in (json.loads(done.stdout), sh.run_workflow(tmp_path / "w.yaml")["s"].summary()):
+        assert (found["labels"], found["missing"]) == (["7", "8", "9"], 2)
+
+
+def test_an_estimator_takes_every_column_as_a_feature():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"id": np.arange(90), "a": rng.normal(size=90), "b": rng.normal(size=90)})
+    selector = estimators.HSICSelector(k=1).fit(x, x.b**2)
+    assert selector.get_feature_names_out().tolist() == ["b"]

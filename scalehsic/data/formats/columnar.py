@@ -11,7 +11,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +22,8 @@ from scalehsic.data.formats.totals import refuse_totals
 from scalehsic.data.labels import LABELS, Labels, is_id_name
 from scalehsic.data.source import EXACT, Source, Table
 from scalehsic.data.store import ENDLESS, GrowingArray
+from scalehsic.errors import InputError
+from scalehsic.files import remove
 
 Arrow = Any  # an Arrow array or table. pyarrow has no type annotations.
 
@@ -179,7 +180,16 @@ def gather(
     if small:
         with suppress(_TooLarge):
             return read(MemorySink(deferred.SMALL))
-    return deferred.Deferred(name, key(), partial(_stored, read, width))
+    opened_as = key()
+
+    def copy(path: UPath, budget: int) -> Source:
+        source = _stored(read, width, path, budget)
+        if key() != opened_as:
+            remove(path)
+            raise InputError(f"{name} changed after it was opened. Open it again.")
+        return source
+
+    return deferred.Deferred(name, opened_as, copy)
 
 
 def _stored(read: Callable[[Sink], Source], width: int, path: UPath, budget: int) -> Source:

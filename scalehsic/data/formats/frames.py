@@ -60,8 +60,9 @@ def labels_of(index: pd.Index[Any]) -> Labels | None:
 
 def _as_arrow(column: pd.Series[Any]) -> Arrow:
     """A column in the type that Parquet would store it in, or as text if there is none."""
-    if column.dtype in (np.float64, np.float32):  # with no copy, and no search for NaN
-        return pa.array(column.to_numpy())
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "iubf" and dtype.itemsize <= 8:
+        return pa.array(np.asarray(column.to_numpy(), dtype.newbyteorder("=")))  # seldom a copy
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes = column.cat.codes.to_numpy()
         levels = pa.array(as_text(column.cat.categories), pa.string())
@@ -75,6 +76,9 @@ def _as_arrow(column: pd.Series[Any]) -> Arrow:
         return _as_arrow(pd.Series(np.asarray(column)))
     try:
         cells = pa.array(column)
-    except (pa.ArrowException, TypeError, OverflowError):
-        cells = pa.array(as_text(column), pa.string(), mask=column.isna().to_numpy())
+    except OverflowError:  # Python's integers, beyond 64 bits
+        cells = pa.array(column.astype(float))
+    except (pa.ArrowException, TypeError, UnicodeError):
+        texts = [text.encode(errors="replace") for text in as_text(column)]
+        cells = pa.array(texts, pa.string(), mask=column.isna().to_numpy())
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells

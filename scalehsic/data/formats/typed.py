@@ -6,7 +6,7 @@ batch of rows can be encoded without regard to the others.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -103,9 +103,9 @@ def index_labels(index: pd.Index[Any]) -> Labels:
 
 
 def as_index(cells: Arrow, name: str | None) -> pd.Index[Any]:
-    """An Arrow array as a pandas index. With gaps it is text, in which a gap is empty."""
+    """The cells as a pandas index. Text or integers with gaps become text with empty gaps."""
     cells = _simplified(cells)
-    if cells.null_count and not pa.types.is_timestamp(cells.type):
+    if cells.null_count and not (pa.types.is_timestamp(cells.type) or cells.type in _FLOATS):
         cells = cells.cast(pa.string()).fill_null("")
     index: pd.Index[Any] = pd.Index(cells.to_pandas(), name=name)
     return index
@@ -182,21 +182,24 @@ class _Study:
         if wide and not self.request.transpose:
             present = (part.drop_null() for part in ([head] if _any(head) else self._parts()))
             if abs(next((part[0].as_py() for part in present if len(part)), 0)) > EXACT:
-                return _Encoding(info, partial(_above, _least(self._parts()), 1))
+                least = min(pc.min(part).as_py() for part in self._parts() if _any(part))
+                return _Encoding(info, partial(_above, least))
         return _Encoding(info, _as_floats)
 
     def _times(self, head: Arrow, convert: Callable[[Arrow], Arrow] = _simplified) -> _Encoding:
-        """Dates and durations become days since the column's least."""
+        """Dates become days since 1970, and durations days."""
         head, info = convert(head), ColumnInfo()
-        least, complete = np.iinfo(np.int64).max, True
+        a_day, ends, complete = _TICKS_A_DAY[head.type.unit], list[int](), True
         for part in map(convert, self._parts()):
-            least = min(least, _least([part.cast(pa.int64())], least))
+            ends += pc.min_max(part.cast(pa.int64())).as_py().values() if _any(part) else []
             complete &= not part.null_count
         if pa.types.is_timestamp(head.type):
             claim = Claim.REPEATED_DATES if dates.repeat(next(self._parts())) else Claim.DATES
             info = ColumnInfo(aside=DATES, claim=claim if complete else None)
-        a_day = _TICKS_A_DAY[head.type.unit]
-        return _Encoding(info, lambda cells: _above(least, a_day, convert(cells).cast(pa.int64())))
+        # Such a float is good to a microsecond, so times within one second count from the first.
+        brief = bool(ends) and 0 < max(ends) - min(ends) < a_day / 86_400
+        as_ticks = partial(_above, min(ends)) if brief else _as_floats
+        return _Encoding(info, lambda cells: as_ticks(convert(cells).cast(pa.int64())) / a_day)
 
     def _distinct(self, limit: float) -> _Tally:
         """Count the column's values. No further part is read once there are over `limit`."""
@@ -279,20 +282,16 @@ def _union(found: Arrow | None, more: Arrow) -> Arrow:
     return more if found is None else pa.concat_arrays([found, more]).unique()
 
 
-def _least(parts: Iterable[Arrow], default: int = 0) -> int:
-    return min((int(pc.min(part).as_py()) for part in parts if _any(part)), default=default)
-
-
 def _as_floats(cells: Arrow) -> Floats:
     cells = cells if pa.types.is_integer(cells.type) else _simplified(cells)
     floats: Floats = (cells.cast(pa.int8()) if cells.type == pa.bool_() else cells).to_numpy(False)
     return floats
 
 
-def _above(least: int, unit: int, integers: Arrow) -> Floats:
-    """How many `unit`s each integer is above `least`. Unsigned differences never overflow."""
+def _above(least: int, integers: Arrow) -> Floats:
+    """How far each integer is above `least`. Unsigned differences never overflow."""
     differences = integers.fill_null(0).to_numpy().astype(np.uint64) - np.uint64(least % 2**64)
-    return np.where(integers.is_null().to_numpy(False), np.nan, differences / unit)
+    return np.where(integers.is_null().to_numpy(False), np.nan, differences)
 
 
 def _as_times(marks: Arrow, cells: Arrow) -> Arrow:

@@ -56,8 +56,10 @@ class MissingCodes:
                 for rows in cut(values.shape[0], max(1, PIECE // len(names))):
                     block = values[rows]
                     values[rows] = np.where((block == CODES[k]) & far[k], np.nan, block)
+                more = f" and {len(columns) - 1:,} more" if columns[1:] else ""
                 notes.append(
-                    f"{code} is read as missing, in {self.counts[k, columns].sum():,} cells. "
+                    f"{code} is read as missing, in {self.counts[k, columns].sum():,} cells of "
+                    f"column {names[columns[0]]!r}{more}. "
                     "If it is a real value, give missing=[] (--missing '')."
                 )
                 continue
