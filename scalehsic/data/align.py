@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import permutations
 from math import prod
 
 import numpy as np
 
 from scalehsic.arrays import Indices
 from scalehsic.data.deferred import SMALL
-from scalehsic.data.labels import IDENTIFIER, ISO_DATE, Labels, Text
+from scalehsic.data.labels import IDENTIFIER, ISO_DATE, Labels, Text, as_text
 from scalehsic.data.source import Source
 from scalehsic.errors import InputError
 
 PERIODS = {"year": 4, "month": 7, "day": 10}  # the leading characters of an ISO date that name each
+_COMPARED = 1000  # rows at the top in which a wrong match shows
 _NAMED = 5  # rows that a remark names, of those that have no match
 
 
@@ -35,14 +37,49 @@ def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Sour
             + _identifiers(sources)
         )
     if len(labelled) < 2 or (align not in PERIODS and _same(labelled)):
-        return _by_position(sources)
+        return _agreeing(_by_position(sources))
 
     # A series must keep its order, and a large table is slow to read in any other.
     leader = max(labelled, key=lambda source: (source.timed, prod(source.shape) // SMALL))
     rows = dict(zip(map(id, labelled), _join(labelled, labelled.index(leader), align), strict=True))
     # An input without labels goes row for row with the first that has them.
     _by_position([labelled[0], *(source for source in sources if id(source) not in rows)])
-    return [_kept(source, rows.get(id(source), rows[id(labelled[0])])) for source in sources]
+    views = [_kept(source, rows.get(id(source), rows[id(labelled[0])])) for source in sources]
+    return views if leader.timed else _agreeing(views)
+
+
+def _agreeing(views: list[Source]) -> list[Source]:
+    """The matched views, unless an identifier that two of them have shows the match to be wrong.
+
+    That happens when the labels are only row numbers, as pandas and R write them.
+    """
+    spare = [_spare_identifiers(view) for view in views]
+    for (one, ours), (other, theirs) in permutations(zip(views, spare, strict=True), 2):
+        for name, j in ours.items():
+            if name in theirs:
+                expected = _top(other, theirs[name])
+            elif other.labels and other.labels.name == name:
+                expected = _text(other)[:_COMPARED]
+            else:
+                continue
+            found = _top(one, j)
+            if (found != expected).any() and set(found) & set(expected):
+                raise InputError(
+                    f"{one.name} and {other.name} both have {name!r}, but in different orders. "
+                    f"To match their rows by it, open both with index={name!r} (--index). To pair "
+                    'them in order, give align="position".'
+                )
+    return views
+
+
+def _spare_identifiers(source: Source) -> dict[str, int]:
+    """The table's identifiers that do not label its rows, by name."""
+    names = source.table.names or ()
+    return {names[j]: j for j, why in source.table.aside.items() if why == IDENTIFIER}
+
+
+def _top(source: Source, j: int) -> Text:
+    return as_text(source.widened().select(slice(0, _COMPARED)).values_of(j))
 
 
 def _by_position(sources: Sequence[Source]) -> list[Source]:
@@ -198,11 +235,8 @@ def _mismatch(sources: list[Source], count: int, align: str | None) -> InputErro
 
 def _identifiers(sources: Sequence[Source]) -> str:
     """A sentence that offers a column of identifiers to match by, if there is one."""
-    for source in sources:
-        for j, why in source.table.aside.items():
-            if why == IDENTIFIER and source.table.names:
-                return f" To match by {source.table.names[j]!r}, name it with index (--index)."
-    return ""
+    names = [name for source in sources for name in _spare_identifiers(source)]
+    return f" To match by {names[0]!r}, name it with index (--index)." if names else ""
 
 
 def _labels(source: Source) -> Labels:

@@ -46,8 +46,12 @@ def telling_gaps(sources: Sequence[Source]) -> list[str]:
     for j in gappy:
         shares = _explained(_tally(bins[missing[:, j]]), totals, _LEVEL / len(gappy) / len(names))
         if shares.max() >= _SHARE:
-            sentences.append(f"Whether {names[j]!r} is missing depends on {names[shares.argmax()]!r}.")
-    advice = "A test leaves out the rows with a gap. To test the gaps, add a column that marks them."
+            sentences.append(
+                f"Whether {names[j]!r} is missing depends on {names[shares.argmax()]!r}."
+            )
+    advice = (
+        "A test leaves out the rows with a gap. To test the gaps, add a column that marks them."
+    )
     return [*sentences, advice] if sentences else []
 
 

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scalehsic.arrays import cut
 from scalehsic.data.labels import LABELS, Labels, as_text, distinct, is_id_name, is_time_name
 from scalehsic.data.readers import Masked, Transposed
 from scalehsic.data.source import PIECE, Source, Table, aside_remarks
+from scalehsic.data.totals import refuse_totals
 from scalehsic.errors import InputError, suggest
 
 ColumnKey = str | int  # a column's name or, if no column has that name, its position
@@ -121,10 +121,9 @@ def pick(request: Request, source: Source) -> Source:
             source = _coded(source, j)
     view = source.select(columns=picked)
     if request.columns:
-        # The name tells apart two views of one file. Columns not asked for need no remark.
+        # The name tells apart two views of one file.
         name = f"{source.name}:{','.join(view.columns)}" if len(picked) <= 3 else None
-        aside = {j: why for j, why in table.aside.items() if why == LABELS and j not in picked}
-        view = view.described(name, aside=aside)
+        view = view.described(name, picked=True)
     return _checked(view)
 
 
@@ -163,20 +162,11 @@ def _indexed(source: Source, request: Request) -> Source:
         return source
     j = request.index_among(source.name, names)
     assert j is not None
-    if j in table.faults:
+    if j in table.faults and j not in table.levels:
         raise InputError(table.faults[j])
     aside = {k: "another column is the index" if w == LABELS else w for k, w in table.aside.items()}
-    labels = Labels.of(_column(source, j), names[j])
+    labels = Labels.of(source.values_of(j), names[j])
     return source.described(names=names, labels=labels, aside=aside | {j: LABELS})
-
-
-def _column(source: Source, j: int) -> NDArray[Any]:
-    """One column's numbers, or the names of its categories, (rows,)."""
-    values = source.read(columns=[j])[:, 0]
-    if j not in source.table.levels:
-        return values
-    codes = np.nan_to_num(values, nan=-1).astype(int)
-    return np.array([*source.table.levels[j], ""], dtype=object).take(codes)
 
 
 def _masked(source: Source, request: Request) -> Source:
@@ -211,7 +201,7 @@ def _transposed(source: Source, drop: Sequence[ColumnKey]) -> tuple[Source, set[
     skipped = set(table.aside)
     # Gene symbols and numbers may repeat, and still name their rows.
     if names is None and (0 in table.levels or is_id_name(columns[0])):
-        names, corner = as_text(_column(source, 0)), columns[0]
+        names, corner = as_text(source.values_of(0)), columns[0]
         skipped.add(0)
     own = {name: j for j, name in enumerate(columns)} if drop and table.names else {}
     gone = {column for column in drop if str(column) in own}
@@ -237,6 +227,8 @@ def _transposed(source: Source, drop: Sequence[ColumnKey]) -> tuple[Source, set[
         origin=table.origin,
         notes=(*table.notes, *notes),
     )
+    if body.in_memory and not body.sparse:
+        refuse_totals(source.name, turned)
     return Source(source.name, turned), gone
 
 

@@ -115,6 +115,7 @@ def save_source(source: Source, path: UPath, budget: int) -> Source:
     labels, grid = source.labels, source.grid
     names = None if table.names is None or (grid and len(grid.dims) > 1) else source.columns
     levels, aside, faults = map(moved, (table.levels, table.aside, table.faults))
+    aside = {} if table.picked else aside  # lest a column that was picked be set aside again
     known = replace(table, levels=levels, aside=aside, faults=faults, grid=grid)
     copy = finish(path, source.name, names, [labels] if labels else [], known, edges)
     return copy.described(origin=source.origin)

@@ -38,6 +38,7 @@ class Table:
     aside: Mapping[int, str] = field(default_factory=dict)  # why a column is not picked by default
     faults: Mapping[int, str] = field(default_factory=dict)  # why a column cannot be picked
     notes: tuple[str, ...] = ()  # how the input was read, where that was a choice
+    picked: bool = False  # whether the user named the columns, so that the rest need no remark
     default_index: bool = False  # whether it is a pandas object whose index counts from 0
 
 
@@ -128,6 +129,7 @@ class Source:
     def remarks(self) -> list[str]:
         """Sentences on how the input was read, and on the columns that were not taken as data."""
         aside = {j: why for j, why in self.table.aside.items() if j not in self._columns}
+        aside = {j: why for j, why in aside.items() if why == LABELS or not self.table.picked}
         return [*self.table.notes, *aside_remarks(self.table.names or (), aside)]
 
     def select(self, rows: Key | None = None, columns: Key | None = None) -> Source:
@@ -165,6 +167,14 @@ class Source:
                 row, column = np.argwhere(np.isinf(block))[0]
                 raise self._infinite(row_index[row], column_index[column])
         return self._recoded(block, column_index) if self.table.codes else block
+
+    def values_of(self, column: int) -> NDArray[Any]:
+        """One column's numbers or, if it holds categories, their names, (rows,)."""
+        values = self.read(columns=[column])[:, 0]
+        if not self.categorical[column]:
+            return values
+        codes = np.nan_to_num(values, nan=-1).astype(int)
+        return np.array([*self.levels(column), ""], dtype=object).take(codes)
 
     def read_sparse(self, rows: Key = ALL, columns: Key = ALL) -> Any:
         """A block of a sparse source as a float64 `csc_array` with sorted indices."""

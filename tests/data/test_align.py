@@ -82,6 +82,24 @@ def test_numeric_ids_match_rows(form, first, tmp_path, held_or_copied):
     assert x == y and sorted(x) == [0.5, 1.5, 2.5]
 
 
+@pytest.mark.parametrize("ids", [[5, 7, 9], list("pqr")])
+@pytest.mark.parametrize("numbered", [True, False])
+def test_row_numbers_do_not_overrule_ids(ids, numbered, tmp_path, held_or_copied):
+    table = pd.DataFrame({"id": ids, "v": [0.5, 1.5, 2.5]})
+    x = saved(table, tmp_path / "x.csv")
+    y = saved(table[::-1].reset_index(drop=True), tmp_path / "y.csv", index=numbered)
+    with pytest.raises(InputError, match=r"'id'.*index"):
+        matched(open_data(x, columns="v"), y)
+    first, second = matched(
+        open_data(x, index="id", columns="v"), open_data(y, index="id", columns="v")
+    )
+    assert first == second
+    assert matched(x, x) == [[0.5, 1.5, 2.5]] * 2
+    assert open_data(x, index="id").columns == ["v"]
+    if ids[0] == 5:
+        assert ingest(open_data(x, columns=["id", "v"]), tmp_path / "x.zarr").data.shape == (3, 2)
+
+
 @pytest.mark.parametrize(
     ("name", "values"),
     [(name, [3, 1, 2]) for name in ("year", "age", "dose", "lipid", "COVID", "paid", "ID1")]

@@ -1,6 +1,7 @@
 """NetCDF, xarray's zarr, AnnData and Parquet, held in memory and copied to zarr."""
 
 import pickle
+import subprocess
 import sys
 
 import anndata
@@ -271,3 +272,13 @@ def test_a_parquet_column_of_endless_levels_is_an_identifier(tmp_path, monkeypat
     data = open_data(tmp_path)
     assert (data.columns, data.levels(0)) == (["kind"], ["0c", "1c", "2c", "a", "b"])
     assert data.row_labels[-1] == "t214"
+
+
+def test_a_netcdf_file_with_strings_may_be_open_elsewhere(tmp_path):
+    sites = np.array(["Oslo", "Bern"], object)
+    xr.Dataset({"v": ("site", [1.5, 2.5])}, {"site": sites}).to_netcdf(tmp_path / "f.nc")
+    code = (
+        "import netCDF4, scalehsic as sh; held = netCDF4.Dataset('f.nc'); held['site'][:];"
+        "assert [sh.open_data('f.nc').row_labels[1] for _ in range(3)] == ['Bern'] * 3"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)  # it would crash

@@ -295,6 +295,10 @@ def test_a_sample_may_be_called_total(read):
     assert read("method,v\nsum,1\nmean,5\nsum,4\nmean,2\n").shape == (4, 2)
     with pytest.raises(InputError, match=r"row 2 .* is a summary row"):
         read("firm,v\nBP,1\nEni,5\nTotal,8\nShell,2\n")
+    with pytest.raises(InputError, match="summary row"):
+        read("firm,v\nBP,1\nEni,5\nShell,2\nWorld total,8\n")
+    with pytest.raises(InputError, match="summary row"):
+        read("gene,s1,s2,s3,Total\nA,2,1,1,4\nB,3,2,2,7\n", transpose=True)
 
 
 @pytest.mark.parametrize("ids", [[7, 3, 5], [7, 3, 7]])

@@ -18,10 +18,10 @@ from upath import UPath
 
 from scalehsic.arrays import Floats
 from scalehsic.data import deferred, saved
-from scalehsic.data.formats.totals import refuse_totals
 from scalehsic.data.labels import LABELS, Labels, is_id_name
 from scalehsic.data.source import EXACT, Source, Table
 from scalehsic.data.store import ENDLESS, GrowingArray
+from scalehsic.data.totals import refuse_totals
 from scalehsic.errors import InputError
 from scalehsic.files import remove
 

@@ -119,7 +119,7 @@ def _layouts(first: Arrow) -> list[str | None]:
 
     pandas' own inference gives none for two-digit years, for Jan 2001, or for most times with PM.
     """
-    if are_iso(first):
+    if are_iso(first) or not are_dates(first):
         return [None]
     words = re.split(_SEPARATORS, first[0].as_py())
     date = [word for word in words if ":" not in word and word.upper() not in ("AM", "PM")]

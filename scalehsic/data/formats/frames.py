@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from scalehsic.data.formats.columnar import Arrow, MemorySink
-from scalehsic.data.formats.totals import refuse_totals
 from scalehsic.data.formats.typed import TypedTable, index_labels, read_typed
 from scalehsic.data.labels import Labels, as_text, distinct, is_id_name
 from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import Source, Table
+from scalehsic.data.totals import refuse_totals
 
 
 def from_pandas(data: Any, name: str, request: Request) -> Opened:

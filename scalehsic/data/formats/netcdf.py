@@ -61,7 +61,8 @@ def _from_group(group: Any, name: str, request: Request, path: UPath | None) -> 
             raise unknown(name, "group", step, group.groups)
         group = group.groups[step]
     request = replace(request, variable=variable or None)
-    dataset = as_dataset(_variables(group), map(_variables, _ancestors(group)), unpack=False)
+    own, *above = (_variables(each, ours=path is not None) for each in _with_ancestors(group))
+    dataset = as_dataset(own, above, unpack=False)
     key, chosen = None, chosen_variables(dataset, name, request)
     if path is not None:
         refuse_hollow(name, sum(dataset[k].nbytes for k in chosen), lambda: path.stat().st_size)
@@ -70,15 +71,17 @@ def _from_group(group: Any, name: str, request: Request, path: UPath | None) -> 
     return Opened(settle(source, key), request)
 
 
-def _ancestors(group: Any) -> Iterator[Any]:
-    while (group := group.parent) is not None:
+def _with_ancestors(group: Any) -> Iterator[Any]:
+    while group is not None:
         yield group
+        group = group.parent
 
 
-def _variables(group: Any) -> Variables:
+def _variables(group: Any, ours: bool) -> Variables:
+    """A group's variables, not yet read. It is `ours` if we opened its file, and will close it."""
     found = {}
     for key, variable in group.variables.items():
-        values, chunks = _Values(variable), variable.chunking()
+        values, chunks = _Values(variable, ours), variable.chunking()
         found[key] = xr.Variable(
             variable.dimensions[: len(values.shape)],
             indexing.LazilyIndexedArray(values),
@@ -91,8 +94,8 @@ def _variables(group: Any) -> Variables:
 class _Values(xr.backends.BackendArray):
     """A netCDF4 variable as a lazy array for xarray: unpacked, and NaN where it is masked."""
 
-    def __init__(self, variable: Any) -> None:
-        self.variable, self.shape = variable, variable.shape
+    def __init__(self, variable: Any, ours: bool) -> None:
+        self.variable, self.shape, self.ours = variable, variable.shape, ours
         stored = np.dtype(object if variable.dtype is str else variable.dtype)
         factors = [getattr(variable, key, None) for key in ("scale_factor", "add_offset")]
         packing = [np.asarray(factor).dtype for factor in factors if factor is not None]
@@ -114,8 +117,14 @@ class _Values(xr.backends.BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, basic, self._read)
 
     def _read(self, key: tuple[slice | int, ...]) -> NDArray[Any]:
-        from netCDF4 import chartostring
+        from netCDF4 import Dataset, chartostring
 
+        if self.ours and self.variable.dtype is str:
+            # If the user has the file open too, reading strings through a second handle and then
+            # closing it makes the library crash at the next opening. A mapped file is safe.
+            group = self.variable.group()
+            with Dataset("mapped", memory=np.memmap(group.filepath(), mode="r").data) as root:
+                return np.asarray(root[f"{group.path}/{self.variable.name}"][key], object)
         with warnings.catch_warnings(action="ignore"):  # that an attribute has the wrong type
             values = self.variable[key]
         if self.characters and np.asarray(values).dtype.kind == "S":

@@ -19,7 +19,8 @@ import pyarrow.compute as pc
 from upath import UPath
 
 from scalehsic.arrays import Floats
-from scalehsic.data.formats import columnar, totals
+from scalehsic.data import totals
+from scalehsic.data.formats import columnar
 from scalehsic.data.formats.columnar import Arrow, Claim, ColumnInfo, Sink
 from scalehsic.data.formats.dates import DateColumn
 from scalehsic.data.formats.text import lines
@@ -85,6 +86,8 @@ def _read(
             infos[j] = info if j in candidates.columns else replace(info, claim=None)
         for j in file.dialect.unnamed.difference(infos, np.flatnonzero(encoder.numeric)):
             infos[j] = ColumnInfo(aside="it has no name and no values")
+        if file.dialect.labelled and encoder.label != 0:
+            infos[0] = ColumnInfo(aside="it has no name, and another column is the index")
         notes = [*file.dialect.notes, *sorted(encoder.notes)]
         notes += codes.settle(values, file.name, names, infos)
         notes += [_left_out(row, values, encoder) for row in summaries]
@@ -98,6 +101,8 @@ def _read(
                 notes.append("The dates can be read in more than one way, so they stay text.")
         elif label is not None:
             labels = (_labels(part, names[label], file) for part in candidates.parts(label))
+        if label is not None and infos[label].fault:  # the labels have its values
+            infos[label] = replace(infos[label], levels=None)
         table = columnar.table_of(values, names, infos, label)
         return sink.finish(file.name, replace(table, notes=tuple(notes)), labels)
 

@@ -13,9 +13,9 @@ from scalehsic.arrays import Floats, Indices, Mask
 from scalehsic.data.formats import columnar, dates, words
 from scalehsic.data.formats.columnar import Arrow, Claim, ColumnInfo
 from scalehsic.data.formats.text.numerals import Numerals, WideCells
-from scalehsic.data.formats.totals import SPELLINGS
 from scalehsic.data.labels import DATES, IDENTIFIER, LABELS, is_id_name
 from scalehsic.data.source import EXACT
+from scalehsic.data.totals import SPELLINGS
 from scalehsic.errors import InputError
 
 _MICROSECONDS_A_DAY = 86_400e6
@@ -211,13 +211,12 @@ class ColumnEncoder:
             return ColumnInfo(
                 None, DATES, self.faults.get(j), chosen or (claim if complete else None)
             )
-        if chosen or seen.overflowed or self._identifies(j):
-            why = (
-                LABELS if chosen else columnar.too_many_levels() if seen.overflowed else IDENTIFIER
-            )
-            fault = columnar.not_data(name, column, why)
-            return ColumnInfo(
-                None, why, fault, chosen or (Claim.TEXT if self._identifies(j) else None)
-            )
+        if chosen or seen.overflowed:
+            why = LABELS if chosen else columnar.too_many_levels()
+            as_text = Claim.TEXT if self._identifies(j) else None
+            return ColumnInfo(None, why, columnar.not_data(name, column, why), chosen or as_text)
+        if self._identifies(j):  # its values are kept so that a match of rows can be checked
+            fault = columnar.not_data(name, column, IDENTIFIER)
+            return ColumnInfo(list(seen.codes), IDENTIFIER, fault, Claim.TEXT)
         word = self._stray(pa.array(list(seen.codes), pa.string()))
         return ColumnInfo(list(seen.codes), fault=word and words.stray_message(name, column, word))

@@ -24,7 +24,7 @@ from scalehsic.data.formats.columnar import Arrow
 from scalehsic.data.formats.text.columns import ColumnEncoder, Locate
 from scalehsic.data.formats.text.dialect import SPACE, Dialect, Row, records
 from scalehsic.data.formats.text.numerals import WideCells
-from scalehsic.data.formats.totals import SPELLINGS
+from scalehsic.data.totals import SPELLINGS
 from scalehsic.errors import InputError
 
 BLOCK = 2**23  # bytes that are parsed at a time. More is no faster.

@@ -43,6 +43,8 @@ def refuse_totals(name: str, table: Table) -> None:
     if labels is not None and labels.dtype == object:
         for word in SPELLINGS.intersection(labels):
             suspects[int(np.argmax(labels == word))] = word
+        if len(labels) and "total" in str(labels[-1]).lower():  # as in "World total"
+            suspects[len(labels) - 1] = labels[-1]
     for j, levels in table.levels.items():
         for word in SPELLINGS.intersection(levels):
             rows = np.flatnonzero(table.values[:, j] == levels.index(word))
