@@ -34,6 +34,43 @@ def trend(rng, m, p):
     return np.linspace(-1, 1, m)[:, None] * rng.normal(size=p) + rng.normal(size=(m, p))
 
 
+def filtered(rng, top, bottom, m, p):
+    return signal.lfilter(top, bottom, rng.normal(size=(m + 300, p)), axis=0)[300:]
+
+
+def long_memory(rng, d, m, p):
+    """Fractionally integrated noise, ARFIMA(0, d, 0)."""
+    k = np.arange(1, 4 * m)
+    weights = np.r_[1, np.cumprod((k - 1 + d) / k)][:, None]
+    return signal.fftconvolve(rng.normal(size=(5 * m - 1, p)), weights, "valid", axes=0)
+
+
+def garch(rng, m, p):
+    values, variance = rng.normal(size=(m + 300, p)), np.ones(p)
+    for row in values:
+        row *= np.sqrt(variance)
+        variance = 0.03 + 0.12 * row**2 + 0.85 * variance
+    return values[300:]
+
+
+def square_wave(m):
+    return np.where(np.arange(m) % 12 < 6, 1.0, -1.0)[:, None]
+
+
+def business_days(rng, m, p):
+    return pd.DataFrame(rng.normal(size=(m, p)).cumsum(0), pd.bdate_range("2001-01-01", periods=m))
+
+
+def weekdays(values):
+    table = pd.DataFrame(values, pd.date_range("2001-01-01", periods=len(values)))
+    return table[table.index.dayofweek < 5]
+
+
+def growing(rng, m, p):
+    """Like prices or output: exponential growth, with steps that grow too."""
+    return np.exp(rng.normal(0.01, 0.015, (m, p)).cumsum(0))
+
+
 # Name -> a function of a random generator and the number of columns.
 TABLES = {
     "normal, m=20": lambda rng, p: rng.normal(size=(20, p)),
@@ -74,4 +111,17 @@ TABLES = {
     "rainfall: AR(0.7), 92% zeros": lambda rng, p: np.maximum(
         autoregressive(rng, 0.7, 600, p) - 2, 0
     ),
+    "rainfall with a wet season": lambda rng, p: np.maximum(
+        autoregressive(rng, 0.5, 600, p) + season(600) - 0.5, 0
+    ),
+    "ARMA(1, 1)": lambda rng, p: filtered(rng, [1, -0.5], [1, -0.9], 600, p),
+    "AR(2) with a cycle": lambda rng, p: filtered(rng, [1], [1, -1.6, 0.9], 600, p),
+    "long memory, d=0.4": lambda rng, p: long_memory(rng, 0.4, 600, p),
+    "GARCH(1, 1)": lambda rng, p: garch(rng, 600, p),
+    "square-wave season, m=54": lambda rng, p: (
+        2 * square_wave(54) + autoregressive(rng, 0.7, 54, p)
+    ),
+    "exponential growth, m=200": lambda rng, p: growing(rng, 200, p),
+    "AR(0.7) read on weekdays": lambda rng, p: weekdays(autoregressive(rng, 0.7, 840, p)),
+    "random walks on business days": lambda rng, p: business_days(rng, 600, p),
 }

@@ -28,3 +28,23 @@ def pack(costs: NDArray[Any], limit: float) -> list[slice]:
         found.append(slice(start, stop))
         start = stop
     return found
+
+
+def starts_of(lengths: NDArray[Any] | list[int]) -> Indices:
+    """Where each of some consecutive runs starts, and last where they all end."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def run_sums(rows: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:
+    """The sums of consecutive runs of an array's rows. A run may be empty."""
+    sums = np.zeros((len(lengths), *rows.shape[1:]), rows.dtype)
+    if len(rows):
+        sums[lengths > 0] = np.add.reduceat(rows, starts_of(lengths)[:-1][lengths > 0])
+    return sums
+
+
+def singles(values: Any) -> Singles:
+    """Values in single precision, which are copied only if they are not in it already."""
+    return np.asarray(values, np.float32)

@@ -48,7 +48,7 @@ def exact_codes(block: Floats) -> tuple[Codes, Levels]:
 
 
 def sampled_bins(sample: Floats, keep_distances: bool) -> Bins:
-    """Quantile bins, in which a value that the sample repeats has a bin to itself.
+    """Quantile bins, in which a value that the sample repeats, or one of few, has its own bin.
 
     With `keep_distances`, no bin is wider than 2% of its distance from the median, so that
     outliers and rare values stay where they are.
@@ -57,7 +57,7 @@ def sampled_bins(sample: Floats, keep_distances: bool) -> Bins:
         return Bins(sample, np.zeros(1))
     values, counts = np.unique(sample, return_counts=True)
     knots = np.unique(np.sort(sample)[:: -(-len(sample) // _QUANTILES)])
-    tied = values[counts > 1]
+    tied = values if len(values) <= _QUANTILES else values[counts > 1]
     tied = tied if len(tied) <= _QUANTILES else np.intersect1d(tied, knots)
     parts = [knots, tied, np.nextafter(tied, np.inf), np.nextafter(values[-1:], np.inf)]
     if keep_distances:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats, Indices, Rows
+from scalehsic.arrays import Floats, Indices, Mask, Rows
 from scalehsic.data.source import Source, Table
 from scalehsic.data.store import tiles
 from scalehsic.engine.job import Job, State
@@ -38,6 +38,15 @@ class Kept:
 
     def __len__(self) -> int:
         return int(self.before[-1])
+
+    def within(self, rows: slice) -> tuple[Mask, slice]:
+        """Which of some rows are complete, and their numbers among the complete ones.
+
+        The rows must start at a multiple of 65,536.
+        """
+        marks = np.unpackbits(self.bits[rows.start // 8 :], count=rows.stop - rows.start) > 0
+        first = int(self.before[rows.start // _RUN])
+        return marks, slice(first, first + int(marks.sum()))
 
     def positions(self, rows: Rows) -> Indices:
         """Where the given complete rows lie among all rows."""

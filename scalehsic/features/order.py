@@ -1,102 +1,138 @@
-"""Gathering the evidence on what the order of the rows means."""
+"""The pass that gathers, from all the rows, the evidence on what their order means."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from scalehsic.arrays import Codes, Floats, Groups, cut
+from scalehsic.arrays import Floats, Indices, Singles, cut, singles
 from scalehsic.data.source import Source
-from scalehsic.features import bins
+from scalehsic.engine.job import Job, State
+from scalehsic.features.nuisance import READ_ROWS, Nuisance, regress
+from scalehsic.features.residuals import Values, column_blocks
+from scalehsic.kernels.scaling import standard
 from scalehsic.nulls import order
+from scalehsic.nulls.order import OrderEvidence, OrderSums, Verdict
+from scalehsic.nulls.seasons import Calendar, find_seasons
 
-_COLUMNS = 8  # of a wide variable, this many stand for the rest
-_SAMPLED_BLOCKS = 64
-
-
-class OrderTally:
-    """Looks at the first rows one by one, and at the whole table in outline."""
-
-    def __init__(self, features: int, m: int, labels: Groups) -> None:
-        self.m, self.labels = m, labels
-        self.found = np.zeros((features, 3))
-        self.pooled = np.zeros((2, min(m, order.HEAD) // 2 + 1))
-        self.sums = np.zeros((features, min(m, order.OUTLINE)))
-        self.rows = np.zeros(self.sums.shape[1])
-        self.spaced = np.zeros((features, 0), np.uint16)
-        self.means: Floats | None = None
-
-    def add(self, rows: slice, codes: Codes) -> None:
-        """Take the next rows. The first must start at row 0 and be the longest."""
-        labels = None if self.labels is None else self.labels[rows]
-        groups = np.zeros(codes.shape[1], np.int32) if labels is None else labels
-        if self.means is None:
-            count = 1 if self.labels is None else int(self.labels.max()) + 1
-            self.means = np.full((len(codes), count), np.nan)
-        points = np.arange(rows.start, rows.stop) * len(self.rows) // self.m
-        self.rows += np.bincount(points, minlength=len(self.rows))
-        step = max(1, 2**18 // codes.shape[1])
-        for some in cut(len(codes), step):
-            centred = order.deviations(
-                codes[some], groups, self.means[some], points, self.sums[some]
-            )
-            if rows.start == 0:
-                self.found[some], pooled = order.evidence(centred)
-                self.pooled += pooled
-        # A clock must be one in the first rows and also, if it only counts up, in the rest.
-        if rows.start == 0:
-            self.found[:, order.IS_CLOCK] = order.clocks(codes)
-        if self.m > order.HEAD:
-            self.spaced = np.hstack([self.spaced, codes[:, :: max(1, self.m // order.HEAD)]])
-
-    def finish(self) -> tuple[Floats, Floats]:
-        """Each feature's evidence and its outline."""
-        if self.m <= order.HEAD:
-            return self.found, self.sums / self.rows
-        outlines = self.sums[:, self.rows > 0] / self.rows[self.rows > 0]
-        outlines -= outlines.mean(1, keepdims=True)
-        slow = order.evidence(np.ascontiguousarray(outlines))[0][:, order.ANY]
-        either = np.minimum(self.found[:, order.ANY], slow) + np.log(2)
-        self.found[:, order.ANY] = np.minimum(either, 0)
-        self.found[:, order.IS_CLOCK] += order.clocks(self.spaced)
-        return self.found, outlines
+_STANDING_COLUMNS = 8  # of a variable of many columns, this many stand for the rest
+_SCALE_ROWS = 256
+_MAYBE_CLOCK = math.log(0.05)  # a clock of eight rows shows at least this much order
+# Groups that lie together and have under 20 rows, such as matched pairs, leave no order to judge.
+_SMALL_GROUPS = 1 / 20
+_SEASON_VALUES = 2**22  # that are searched for seasons
 
 
-def judge_order(sources: Sequence[Source], groups: Groups = None) -> order.Verdict:
-    """One kind for each variable; of two, both are UNORDERED if either plainly is.
+def judge_columns(
+    job: Job, sources: Sequence[Source], model: Nuisance, times: Indices | None, timed: bool
+) -> Verdict:
+    """A kind for every column of the tables, one table after another."""
+    bias = _centring_bias(model)
+    if bias > _SMALL_GROUPS:
+        return Verdict(np.zeros(sum(s.shape[1] for s in sources), np.int8), "the groups are small")
+    return order.judge(_joined([_gather(job, s, model, times, bias) for s in sources]), timed)
 
-    A tall table is judged on evenly spread runs of rows.
-    """
-    m = sources[0].shape[0]
-    starts = range(0, m, max(order.HEAD, m // _SAMPLED_BLOCKS))
-    blocks = [slice(start, min(start + order.HEAD, m)) for start in starts]
-    timed, found, outlines = any(source.timed for source in sources), [], []
+
+def judge_variables(
+    job: Job, sources: Sequence[Source], model: Nuisance, times: Indices | None, timed: bool
+) -> Verdict:
+    """A kind for each table as a whole. Of two, neither is a series if the first plainly is not."""
+    bias, found = _centring_bias(model), []
+    if bias > _SMALL_GROUPS:
+        return Verdict(np.zeros(len(sources), np.int8), "the groups are small")
     for source in sources:
-        evidence, outline = _look(source, blocks, groups)
-        # A variable is as ordered as its most ordered column, and only one column is a clock.
-        least = np.minimum(evidence[:, :2].min(0) + math.log(len(evidence)), 0)
-        found.append([*least, evidence[0, order.IS_CLOCK] * (source.shape[1] == 1)])
-        outlines.append(outline[evidence[:, order.ANY].argmin()])
-        if len(sources) == 2 and not timed and order.is_unordered(found[-1]):
-            return order.Verdict(np.zeros(2, np.int8), order.NO_ORDER)
-    table = np.array(found)
-    asked = order.witnesses(table)
-    return order.judge(table, None, np.array(outlines)[asked] if len(asked) else None, timed)
+        columns = _gather(job, standing_columns(source), model, times, bias)
+        # A variable is as ordered as its most ordered column, and a clock if they all are.
+        least = [np.fmin.reduce(p, keepdims=True) + math.log(len(p)) for p in columns[:2]]
+        outline = columns.outlines[[np.nan_to_num(columns.log_p).argmin()]]
+        clock = np.array([columns.clock.all()])
+        found.append(OrderEvidence(least[0], least[1], clock, outline, columns.periodograms))
+        if len(sources) == 2 and not timed and not least[0] < order.DOUBT:
+            return Verdict(np.zeros(2, np.int8), order.NO_ORDER)
+    return order.judge(_joined(found), timed)
 
 
-def _look(source: Source, blocks: list[slice], groups: Groups) -> tuple[Floats, Floats]:
-    """The evidence and the outlines of some of a variable's columns."""
-    m, columns = source.shape[0], slice(None, None, -(-source.shape[1] // _COLUMNS))
-    tally = OrderTally(len(range(source.shape[1])[columns]), m, groups)
-    if m <= bins.EXACT_ROWS:
-        tally.add(blocks[0], bins.exact_codes(source.read(columns=columns))[0])
-        return tally.finish()
-    runs = (source.read(rows, columns)[:: len(blocks[::4]) * 2 - 1] for rows in blocks[::4])
-    binned = [bins.sampled_bins(c[~np.isnan(c)], False) for c in np.concatenate(list(runs)).T]
-    for rows in blocks:
-        values = bins.by_column(source.read(rows, columns))
-        codes = np.empty(values.shape, np.uint16)
-        for column, (edges, _), out in zip(values, binned, codes, strict=True):
-            bins.encode(column, edges, out, np.zeros(len(edges) + 2, np.int64))
-        tally.add(rows, codes)
-    return tally.finish()
+def standing_columns(source: Source, count: int = _STANDING_COLUMNS) -> Source:
+    """At most `count` of a table's columns, evenly spread."""
+    return source.select(columns=slice(None, None, -(-source.shape[1] // count)))
+
+
+def calendar_of(job: Job, sources: Sequence[Source], model: Nuisance) -> Calendar:
+    """The trend and seasons of tables of series."""
+    rows = min(model.m, _SEASON_VALUES)
+    count = max(1, min(_SEASON_VALUES // rows, 2048) // len(sources))
+    series = []
+    for source in sources:
+        blocks = zip(
+            cut(rows, READ_ROWS), _centred(standing_columns(source, count), model), strict=False
+        )
+        series.append(np.hstack([block for _, block in blocks]))
+    times = np.arange(model.m) if model.times is None else model.times[:]
+    varying = np.vstack(series)
+    varying = varying[varying.any(axis=1)]
+    seasons = find_seasons(varying, times[:rows]) if len(varying) else ()
+    return Calendar(int(times[-1]) + 1, model.m, seasons)
+
+
+def _centring_bias(model: Nuisance) -> float:
+    """The correlation of neighbouring rows, negated, that centring inside groups causes."""
+    if model.groups is None or model.equations is None:
+        return 1 / model.m
+    shares, total = 1 / model.equations.counts, 0.0
+    for rows in cut(model.m, READ_ROWS):
+        groups = model.groups[rows]
+        total += shares[groups[1:][groups[1:] == groups[:-1]]].sum()
+    return total / model.m
+
+
+def _centred(source: Source, model: Nuisance) -> Iterator[Singles]:
+    """Runs of columns × rows, squashed into (−1, 1), less the model's fit, and 0 where missing."""
+    head = min(source.shape[0], READ_ROWS)
+    centre, spread = standard(source.read(slice(0, head, -(-head // _SCALE_ROWS))))
+
+    def squash(block: Floats) -> Singles:
+        block -= centre[:, None]
+        block /= 2 * spread[:, None]
+        scaled = singles(block.clip(-1e30, 1e30, out=block))
+        return np.asarray(scaled / (1 + np.abs(scaled)))
+
+    values, owner = Values(source, model, squash), np.arange(source.shape[1])
+    fit = None if model.plain else regress(model, values, owner)
+    for block in values:
+        # The first run's mean is close enough to the whole column's, and saves a pass.
+        if fit is None:
+            fit = regress(Nuisance(block.values.shape[1]), [block], owner)
+        fit.subtract(block, owner)
+        yield block.values
+
+
+def _gather(
+    job: Job, source: Source, model: Nuisance, times: Indices | None, bias: float
+) -> OrderEvidence:
+    task = partial(_evidence, source, model, times is not None, bias)
+    parts = job.collect(f"Judging the order of {source.name}", task, column_blocks(job, source))
+    return _joined([OrderEvidence(**part) for part in parts])
+
+
+def _evidence(whole: Source, model: Nuisance, dated: bool, bias: float, columns: slice) -> State:
+    source, m = whole.select(columns=columns), model.m
+    blocks = _centred(source, model)
+    head = next(blocks)
+    sums = OrderSums.of(head, 0, m)
+    for rows, block in zip(cut(m, READ_ROWS)[1:], blocks, strict=True):
+        sums += OrderSums.of(block, rows.start, m)
+    found = order.evidence(sums, head, bias)
+    ordered = np.flatnonzero(found.log_p < _MAYBE_CLOCK)
+    # A count that restarts shows in the first rows, and a slow sort in rows from all over.
+    for step in {1, -(-m // READ_ROWS)} if len(ordered) else ():
+        rows = slice(0, min(m, step * READ_ROWS), step)
+        times = np.arange(m)[rows] if model.times is None else model.times[rows]
+        for j, column in zip(ordered, source.read(rows, ordered).T, strict=True):
+            found.clock[j] |= order.is_clock(column, times if dated else None)
+    return found._asdict()
+
+
+def _joined(parts: Sequence[OrderEvidence]) -> OrderEvidence:
+    *each, periodograms = zip(*parts, strict=True)
+    return OrderEvidence(*map(np.concatenate, each), sum(periodograms))  # type: ignore[call-arg]

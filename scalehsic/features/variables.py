@@ -18,7 +18,7 @@ from scalehsic.features.points import Lazy, Scaled, scaled
 from scalehsic.features.scales import fit_scale
 from scalehsic.kernels.gram import PANEL, Form, Points, median_distance
 from scalehsic.kernels.median import median_gap
-from scalehsic.kernels.scaling import Scaler, resolve_scale, sample_rows
+from scalehsic.kernels.scaling import Scaler, is_multiscale, resolve_scale, sample_rows
 
 POOL = 8192  # rows in the sample from which bandwidths, pivots and pilot values come
 _MEDIAN_ROWS = 1000
@@ -81,6 +81,13 @@ class Variable(NamedTuple):
     def with_bandwidth(self, bandwidth: float) -> "Variable":
         kernel: Any = self.form.kernel
         return self._replace(form=Form(type(kernel)(bandwidth, kernel.scale), self.form.numbers))
+
+    def narrowed(self, asked: Any, multiplier: float) -> "Variable":
+        """At a multiple of its bandwidth, if the kernel that was `asked` for is "multiscale"."""
+        kernel = self.form.kernel
+        if not (is_multiscale(asked) and isinstance(kernel, specs.Gaussian)):
+            return self
+        return self.with_bandwidth(float(kernel.bandwidth) * multiplier)
 
 
 def one_each(value: Any, count: int, what: str) -> list[Any]:

@@ -14,8 +14,6 @@ from scalehsic.features import fitting, moments
 from scalehsic.features.empty import filled_columns
 from scalehsic.features.variables import Variable, one_each
 from scalehsic.features.views import View
-from scalehsic.independence import dense
-from scalehsic.independence.dense import Dense
 from scalehsic.independence.exact import Exact, exact, sortable, triangle
 from scalehsic.independence.factored import Factored, factored
 from scalehsic.kernels.scaling import is_multiscale
@@ -23,7 +21,7 @@ from scalehsic.kernels.scaling import is_multiscale
 EXACT_ROWS = 20_000  # up to here, "auto" is exact
 
 _UNFACTORED = 256  # and up to here, looking for a low rank would cost more than it saves
-Estimate = Dense | Exact | Factored
+Estimate = Exact | Factored
 
 
 def without_empty_columns(sources: Sequence[Source]) -> tuple[list[Source], int]:
@@ -70,11 +68,8 @@ def announce(
     """Say what the work will cost, if it is `times` one estimate's."""
     if views:
         moments.expect(job, views, times)
-    elif (m := variables[0].m) <= dense.MOST_ROWS:
-        seconds = m * m * sum(1e-9 + 2 * v.d / moments.FLOPS for v in variables)
-        job.expect(seconds * times, method="exact", memory=dense.memory(variables))
     elif sortable(variables):
-        job.expect(2e-6 * m * times, method="exact", memory=128 * m)
+        job.expect(2e-6 * variables[0].m * times, method="exact", memory=128 * variables[0].m)
     else:
         keys, seconds, memory = triangle(job, variables)
         job.expect(seconds * times, method="exact", blocks=len(keys), memory=memory)
@@ -84,12 +79,7 @@ def estimate(
     job: Job, variables: Sequence[Variable], views: list[View] | None, seed: int
 ) -> Estimate:
     with np.errstate(over="ignore", invalid="ignore"):
-        if views:
-            found: Estimate = factored(job, views, seed)
-        elif variables[0].m <= dense.MOST_ROWS:
-            found = dense.whole(job, variables)
-        else:
-            found = exact(job, variables, seed)
+        found = factored(job, views, seed) if views else exact(job, variables, seed)
     for k, variable in enumerate(variables):
         if not found.sums.products[k, k] < 1e150:
             raise InputError(

@@ -10,8 +10,8 @@ from scalehsic import specs
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
+from scalehsic.features.design import Known, describe
 from scalehsic.features.variables import prepare
-from scalehsic.independence.calibration import ordering
 from scalehsic.independence.estimate import (
     announce,
     choose,
@@ -24,8 +24,6 @@ from scalehsic.independence.estimate import (
 from scalehsic.independence.statistic import normalized
 from scalehsic.report import wording
 from scalehsic.results.base import Result
-
-_JUDGED = 2**15  # rows enough to see serial dependence that would narrow an interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +130,7 @@ def measure(
 ) -> HSICResult:
     refuse_multiscale(kernel)
     sources, empty = without_empty_columns(sources)
+    design = describe(job, sources, Known(rows), keep_copies=True)
     variables = prepare(job, sources, kernel, seed)
     views = choose(job, variables, method, seed)
     announce(job, variables, views)
@@ -155,6 +154,6 @@ def measure(
         unbiased=float(unbiased[0, 1]),
         unbiased_normalized=normalized(unbiased),
         standard_error=0.0 if sums.constant else math.sqrt(found.variance(job)),
-        rows=ordering([source.select(rows=slice(_JUDGED)) for source in sources], rows).rows,
+        rows=design.rows,
         unbiased_error=errors[1],
     )

@@ -34,6 +34,7 @@ class Outcome(Result):
     kernels: tuple[specs.AnyKernel, ...]
     null_shape: Shape | None = field(repr=False)
     null_draws: Floats | None = field(repr=False)
+    copies: int = field(default=0, kw_only=True)  # rows that were left out as copies of others
 
     @property
     def null_tail(self) -> tuple[Floats, Floats] | None:
@@ -54,5 +55,6 @@ class Outcome(Result):
         return [
             ("null", f"{null}, for {wording.ROWS[self.rows]} ({self.reason})"),
             wording.rows_used(self.m, self.dropped, self.empty_columns),
+            *wording.conditions((), None, self.copies),
             wording.kernels_used(self.kernels),
         ]

@@ -11,7 +11,6 @@ import numpy as np
 from scalehsic.arrays import Floats, Groups, cut
 from scalehsic.engine.job import Job, State
 from scalehsic.features.moments import FLOPS
-from scalehsic.independence.dense import Dense
 from scalehsic.independence.exact import Exact
 from scalehsic.independence.factored import Factored
 from scalehsic.nulls.shuffles import Shuffler, strip_products
@@ -28,7 +27,7 @@ _PART = 32  # axes of each factor whose slabs are multiplied at once
 
 def permuted(
     job: Job,
-    found: Dense | Exact | Factored,
+    found: Exact | Factored,
     groups: Groups,
     count: int,
     seed: int,

@@ -1,4 +1,4 @@
-"""The profile that `nulls` needs of a variable: from a factor, a Gram matrix, or some of its rows.
+"""A variable's profile for `nulls.invariants`, from a factor, a Gram matrix or some rows.
 
 The mean and variance of the null are always exact. Only its skewness rests on a sample of rows,
 each weighted by the rows it stands for; where the sample is every row, so is that.
@@ -7,14 +7,10 @@ each weighted by the rows it stands for; where the sample is every row, so is th
 import math
 
 import numpy as np
-from scipy.linalg import lapack
 
 from scalehsic.arrays import Floats, Indices
-from scalehsic.independence import whole as dense
 from scalehsic.independence.statistic import Sums
-from scalehsic.native.jit import compiled
-from scalehsic.native.lanes import padded
-from scalehsic.nulls import hybrid
+from scalehsic.nulls import invariants
 
 PROBES = 256  # rows of a Gram matrix that are looked at in full
 _AXES = 12
@@ -35,15 +31,17 @@ def of_factor(
     free, rest = sums.trace_free[side, side], spectrum[:-_AXES]
     if rest @ rest < 1e-3 * free:  # Σ aᵢⱼ³ costs the cube of the rank, so take the leading axes
         leading, own = turned[: -_AXES - 1 : -1].T, squares[-_AXES:].sum(axis=0)
-        totals[hybrid.U] += hybrid.invariants(leading, weights)[hybrid.U] - weights**2 @ own**3
-        return hybrid.profile(np.array(totals), spectrum, m)
+        totals[invariants.U] += (
+            invariants.of_factor(leading.T, weights)[invariants.U] - weights**2 @ own**3
+        )
+        return invariants.profile(np.array(totals), spectrum, m)
     rows = np.arange(0, len(weights), -(-len(weights) // PROBES))
     strip = sample[:, rows].T @ sample + mean / (m - 1)
     strip[np.arange(len(rows)), rows] = 0.0
     stands = weights[rows] * len(weights) / len(rows)
     seen, cubes = (stands @ (strip**2 * power) @ weights for power in (1, strip))
-    profile = hybrid.profile(np.array(totals), spectrum, m)
-    profile[hybrid.U] = profile[hybrid.S3] + _cubes(free - spread, seen, cubes) / t2**1.5
+    profile = invariants.profile(np.array(totals), spectrum, m)
+    profile[invariants.U] = profile[invariants.S3] + _cubes(free - spread, seen, cubes) / t2**1.5
     return profile
 
 
@@ -80,14 +78,7 @@ def of_probes(
         (weights * own) @ lengths * (min(off / seen, 2.0) if seen > 0 else 0.0),
     )
     sample = roots[:, None] * corner * roots + np.diag(own)
-    return _of_thirds(sums, side, delta, thirds, _leading(sample, np.vecdot(sample, sample)))
-
-
-def of_gram(sums: Sums, side: int, w: Floats, delta: Floats, lengths: Floats) -> Floats:
-    """From the whole trace-free matrix, its diagonal, and its rows' sums of squares off that."""
-    size = w.shape[1]
-    thirds = *dense.third_sums(w, delta, padded(size, size)), float(delta @ lengths)
-    return _of_thirds(sums, side, delta, thirds, _leading(w, lengths + delta * delta))
+    return _of_thirds(sums, side, delta, thirds, _leading(sample))
 
 
 def _of_thirds(
@@ -99,29 +90,20 @@ def _of_thirds(
     t3, s2, unit = cycles + 3 * r + s3, sums.diagonals[side, side] + t1 * t1 / m, t2**-1.5
     cubes = max(t3 + 3 * c * (t2 - c * t1) + c * c * t1, t2 * t2 / t1)
     spectrum = np.minimum(spectrum + c, math.cbrt(cubes))
-    profile = hybrid.profile([t1, t2, cubes, s2, 0, 0, 0, 0], spectrum, m)
-    profile[hybrid.T3], profile[hybrid.S3], profile[hybrid.U] = (
+    profile = invariants.profile([t1, t2, cubes, s2, 0, 0, 0, 0], spectrum, m)
+    profile[invariants.T3], profile[invariants.S3], profile[invariants.U] = (
         t3 * unit,
         s3 * unit,
         (u + s3) * unit,
     )
-    profile[hybrid.R], profile[hybrid.B] = (r + s3) * unit, (b + s3) * unit
+    profile[invariants.R], profile[invariants.B] = (r + s3) * unit, (b + s3) * unit
     return profile
 
 
-def _leading(matrix: Floats, lengths: Floats) -> Floats:
-    """The largest few eigenvalues, closely enough to shape a tail, given the rows' squares."""
-    block = dense.leading_block(matrix, lengths, min(2 * hybrid.LEADING, len(matrix) - 1))
-    return np.asarray(lapack.dsyev(block, compute_v=False)[0])  # NumPy's checks would double this
-
-
-def null_moments(m: float, x: Floats, y: Floats) -> tuple[float, float, float]:
-    """The mean, standard deviation and skewness of tr(AB) over all permutations."""
-    mean, variance, third = _moments(m, x, y)
-    deviation, norm = math.sqrt(max(variance, 0.0)), float(x[hybrid.NORM] * y[hybrid.NORM])
-    return mean * norm, deviation * norm, third / deviation**3 if deviation > 1e-30 else 0.0
-
-
-@compiled("UniTuple(f8, 3)(f8, f8[::1], f8[::1])")
-def _moments(m: float, x: Floats, y: Floats) -> tuple[float, float, float]:
-    return hybrid.moments(m, x, y, hybrid.third_form(m, x))
+def _leading(matrix: Floats) -> Floats:
+    """The largest few eigenvalues by subspace iteration, closely enough to shape a tail."""
+    block = matrix @ np.random.default_rng(0).standard_normal((len(matrix), 3 * invariants.LEADING))
+    for _ in range(2):
+        basis = np.linalg.qr(block)[0]
+        block = matrix @ basis
+    return np.linalg.eigvalsh(basis.T @ block)

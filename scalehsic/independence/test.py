@@ -8,16 +8,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.arrays import Groups
+from scalehsic.arrays import Mask
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.features import fitting
-from scalehsic.features.groups import read_groups
+from scalehsic.features.design import Design, Known, describe
+from scalehsic.features.given import numbered
 from scalehsic.features.variables import Variable, one_each, prepare
 from scalehsic.features.views import View
 from scalehsic.independence import calibration as calibrate
-from scalehsic.independence.calibration import Calibration, Null, Ordering
+from scalehsic.independence import pair
+from scalehsic.independence.calibration import Calibration, Null
 from scalehsic.independence.estimate import (
     Estimate,
     announce,
@@ -30,12 +32,14 @@ from scalehsic.independence.estimate import (
 from scalehsic.independence.factored import Factored
 from scalehsic.independence.outcome import Outcome
 from scalehsic.independence.statistic import normalized
-from scalehsic.independence.within import within_products
+from scalehsic.independence.within import residual_products
 from scalehsic.kernels.scaling import MULTISCALE, is_multiscale
-from scalehsic.nulls import hybrid, series
+from scalehsic.nulls.invariants import MIN_ROWS
 from scalehsic.report import wording
 
 _SMOOTH_ROWS = 20  # below this, there are too few distinct permutations for a smooth null
+_NARROW = 3  # columns, up to which a kernel has few axes that matter
+_FULL_RANK_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,21 +56,29 @@ class IndependenceResult(Outcome):
     ranks: tuple[int, ...] | None
     error: float
     scales: dict[float, float] | None = field(repr=False)
+    # The defaults are for results in which these were not stored.
+    dependence: str | None = None  # what carried the default test's evidence, as in a screen's kind
+    given: list[str] = field(default_factory=list)  # the names of what was conditioned on
+    units: int | None = None
 
     def describe(self) -> list[Any]:
-        inside = f" inside {self.groups:,} groups" if self.groups else ""
+        inside = (
+            f" inside {self.groups:,} groups" if self.groups else wording.given_clause(self.given)
+        )
         score = f"{self.normalized:.4g}"
         if self.unbiased_normalized is not None:
             score += f" (unbiased: {self.unbiased_normalized:.2g})"
         parts = [
             wording.verdict(self.log10_pvalue, f"the variables are dependent{inside}"),
+            *([("kind", self.dependence)] if self.dependence and self.pvalue <= 0.05 else []),
             ("HSIC", f"{self.statistic:.6g}"),
             ("normalized", score),
             *self._basis(),
+            *wording.conditions(self.given, self.units, 0),
             wording.method_used(self.method, self.ranks, self.error),
         ]
-        for zoom, log10_p in (self.scales or {}).items():
-            parts.append((f"median × {zoom:g}", f"p = {wording.pvalue_text(log10_p)}"))
+        for multiplier, log10_p in (self.scales or {}).items():
+            parts.append((f"median × {multiplier:g}", f"p = {wording.pvalue_text(log10_p)}"))
         if warning := wording.error_warning(self.statistic, self.error):
             parts.append(f"{warning[0]} The p-value is valid at any rank.")
         return parts
@@ -75,89 +87,148 @@ class IndependenceResult(Outcome):
 def test(
     job: Job,
     sources: Sequence[Source],
+    known: Known,
     kernel: Any,
     method: Any,
     calibration: str,
     permutations: int | None,
-    rows: str,
     seed: int,
 ) -> IndependenceResult:
-    """`sources` are x, y and, if there is one, the column of groups."""
-    total, groups, kernels = sources[0].shape[0], None, one_each(kernel, 2, "kernel")
-    if len(sources) == 3:
-        sources, groups = read_groups(sources[2], sources[:2])
+    """Test x against y. The rest is as `tasks.hsic.independence_test` says."""
+    total, asked = sources[0].shape[0], one_each(kernel, 2, "kernel")
     sources, empty = without_empty_columns(sources)
-    smooth = calibration in ("analytic", "gamma") or rows == "series"
-    variables = prepare(job, sources, kernel, seed, hybrid.MIN_ROWS if smooth else 4)
-    m = variables[0].m
-    ordered = calibrate.ordering(sources, rows if m >= hybrid.MIN_ROWS else "independent", groups)
-    how = _calibration(calibration, permutations, ordered, groups, variables[0], seed)
+    design = _without_determined(describe(job, sources, known))
+    smooth = calibration in ("analytic", "gamma") or design.rows == "series"
+    variables = prepare(job, design.sources, kernel, seed, MIN_ROWS if smooth else 4)
+    m, how = variables[0].m, _calibration(calibration, permutations, design, variables[0], seed)
 
-    zooms = MULTISCALE if any(map(is_multiscale, kernels)) else (1.0,)
-    views = _views(job, variables, method, how)
-    announce(job, variables, views, len(zooms) * (1 + (how.permutations or 0) / 2))
+    multipliers = MULTISCALE if any(map(is_multiscale, asked)) else (1.0,)
+    views = _views(job, variables, method, seed, not design.nuisance.plain)
+    announce(job, variables, views, len(multipliers) * (1 + (how.permutations or 0) / 2))
     first = estimate(job, variables, views, seed)
     sums = first.debiased()
     products = sums.products
-    if how.groups is not None and isinstance(first, Factored):
-        products = within_products(job, first, how.groups)
+    if isinstance(first, Factored) and not design.nuisance.plain:
+        products = residual_products(job, first, design.nuisance)
+        _refuse_explained(design, np.diagonal(sums.products) > 0, np.diagonal(products) > 0)
 
-    used, reason, by_zoom = _kernels(variables, kernels), ordered.reason, {}
-    log_p = None if products[0, 0] * products[1, 1] > 0 else 0.0
-    if log_p is None and how.structured:
-        log_p = _from_screen(job, sources, used, ordered.rows, groups)
-    if log_p is None:
-        by_zoom = _by_zoom(job, first, kernels, zooms, method, how)
-        log_p = calibrate.combined(list(by_zoom.values()))
-        if how.structured and m > series.WINDOW:
-            reason += f"; the p-value rests on {series.WINDOW:,} of the rows"
+    alike = design.nuisance.plain and design.rows == "independent" and design.units is None
+    found, nulls = pair.Finding(0.0), {}
+    if not sums.constant and (alike or how.permutations):
+        nulls = _by_multiplier(job, first, asked, multipliers, method, how)
+        found = pair.Finding(calibrate.combined(list(nulls.values())))
+    if not sums.constant and how.name == "analytic":
+        found = _as_a_screen(job, design, variables, asked, alike, seed) or found
 
-    unit, (_, shape, draws) = (m - 1) ** -2, by_zoom.get(1.0, Null(0.0))
-    scales = {zoom: null.log_p / math.log(10) for zoom, null in by_zoom.items()}
+    unit, (_, shape, draws) = (m - 1) ** -2, nulls.get(1.0, Null(0.0))
+    scales = {multiplier: null.log_p / math.log(10) for multiplier, null in nulls.items()}
     return IndependenceResult(
         statistic=max(float(products[0, 1]) * unit, 0.0),
         normalized=max(normalized(products), 0.0),
-        pvalue=calibrate.as_pvalue(log_p, how.permutations),
-        log10_pvalue=log_p / math.log(10),
+        pvalue=calibrate.as_pvalue(found.log_p, how.permutations),
+        log10_pvalue=found.log_p / math.log(10),
         m=m,
-        dropped=total - m,
+        dropped=total - m - design.copies,
         empty_columns=empty,
         calibration=how.name,
         permutations=how.permutations,
-        rows=ordered.rows,
-        reason=reason,
-        groups=None if how.groups is None else int(how.groups.max()) + 1,
+        rows=design.rows,
+        reason=design.reason,
+        groups=design.groups,
         method=method_of(first),
         ranks=ranks_of(first),
         error=first.error[0],
-        kernels=used,
-        unbiased_normalized=normalized(sums.unbiased()) if groups is None else None,
+        kernels=_kernels(variables, asked),
+        unbiased_normalized=normalized(sums.unbiased()) if design.nuisance.plain else None,
         scales=scales if len(scales) > 1 else None,
         null_shape=shape and (shape[0] * unit, shape[1] * unit, shape[2]),
         null_draws=None if draws is None else draws[1:] * unit,
+        dependence=found.kind,
+        given=design.given,
+        units=design.unit_count,
+        copies=design.copies,
     )
 
 
+def _as_a_screen(
+    job: Job,
+    design: Design,
+    variables: Sequence[Variable],
+    asked: list[Any],
+    alike: bool,
+    seed: int,
+) -> pair.Finding | None:
+    """The p-value as a screen finds it; or None if the estimate's own null is the same test.
+
+    It is for a named kernel on rows that are all `alike` and complete. With gaps a screen scales
+    each variable on its own rows, which is followed where leading axes stand for the whole kernel.
+    """
+    single = all(v.d == 1 and not isinstance(v.form.kernel, specs.Kernel) for v in variables)
+    refitted = variables[0].kept is not None and all(v.d <= _NARROW for v in variables)
+    if alike and not refitted and (any(asked) or not single):
+        return None
+    named = any(asked)
+    kernels: list[Any] = []
+    for variable, given in zip(variables, asked, strict=True):
+        used = variable.form.kernel
+        if not isinstance(used, specs.Delta):  # the default test of single columns is on ranks
+            used = replace(
+                given or specs.Gaussian(), scale=used.scale if named or not single else None
+            )
+        kernels.append(used)
+    if single:
+        found = pair.of_columns(job, design, kernels, named)
+    else:
+        found = pair.of_variables(job, design, kernels, seed)
+    if not math.isnan(found.log_p):
+        return found
+    if design.units is not None:
+        raise InputError(
+            f"{' or '.join(v.name for v in variables)} varies only between units, and the "
+            f"{design.unit_count} units are too few to test that. At least {MIN_ROWS} are needed."
+        )
+    return None
+
+
+def _without_determined(design: Design) -> Design:
+    """Columns that the covariates determine say nothing more, and are left out of a variable."""
+    _refuse_explained(design, np.ones(2, bool), np.array([not d.all() for d in design.determined]))
+    sides = zip(design.sources, design.determined, strict=True)
+    sources = [
+        source.select(columns=np.flatnonzero(~d)) if d.any() else source for source, d in sides
+    ]
+    return replace(design, sources=sources, determined=[d[~d] for d in design.determined])
+
+
+def _refuse_explained(design: Design, before: Mask, after: Mask) -> None:
+    """Refuse if a variable that varies `before` conditioning does not `after`."""
+    if before.all() and not after.all():
+        raise InputError(
+            f"{design.sources[after.argmin()].name} is determined by {' and '.join(design.given)}, "
+            "so nothing of it is left to test. Leave out the covariate that determines it. If it "
+            "is a label of donors or patients, pass those as units, not as within or given."
+        )
+
+
 def _calibration(
-    asked: str, count: int | None, ordered: Ordering, groups: Groups, variable: Variable, seed: int
+    asked: str, count: int | None, design: Design, variable: Variable, seed: int
 ) -> Calibration:
-    name = calibrate.choose_calibration(asked, count, ordered)
-    if name == "gamma" and groups is not None:
-        raise InputError("The gamma null knows nothing of groups. Leave out calibration or within.")
+    name, groups = calibrate.choose_calibration(asked, count, design), None
     if name == "auto":
         name = "permutation" if variable.m < _SMOOTH_ROWS else "analytic"
-    if groups is not None and variable.kept is not None:
-        complete = groups[variable.kept.positions(slice(None))]
-        groups = np.unique(complete, return_inverse=True)[1].astype(np.int32)
-    count = (count or calibrate.PERMUTATIONS) if name == "permutation" else None
-    return Calibration(name, count, groups, ordered, seed)
+    if name != "permutation":
+        return Calibration(name, None, None, seed)
+    if design.nuisance.groups is not None:
+        rows = slice(None) if variable.kept is None else variable.kept.positions(slice(None))
+        groups = numbered(design.nuisance.groups[:][rows])
+    return Calibration(name, count or calibrate.PERMUTATIONS, groups, seed)
 
 
-def _by_zoom(
+def _by_multiplier(
     job: Job,
     first: Estimate,
     asked: list[Any],
-    zooms: Sequence[float],
+    multipliers: Sequence[float],
     method: Any,
     how: Calibration,
 ) -> dict[float, Null]:
@@ -165,38 +236,34 @@ def _by_zoom(
 
     That is judged on each variable alone, so leaving the others out does not bias the test.
     """
-    by_zoom: dict[float, Null] = {}
-    for zoom in zooms:
+    nulls: dict[float, Null] = {}
+    for multiplier in multipliers:
         found = first
-        if zoom != 1:
-            zoomed = [_zoomed(v, k, zoom) for v, k in zip(first.variables, asked, strict=True)]
-            found = estimate(job, zoomed, _views(job, zoomed, method, how), how.seed)
+        if multiplier != 1:
+            narrow = [
+                v.narrowed(k, multiplier) for v, k in zip(first.variables, asked, strict=True)
+            ]
+            views = _views(job, narrow, method, how.seed, how.groups is not None)
+            found = estimate(job, narrow, views, how.seed)
         if not calibrate.informative(found.sums):
             break
         null = how.null(job, found)
-        widest = by_zoom.get(1.0, null).shape
+        widest = nulls.get(1.0, null).shape
         if null.shape and widest and null.shape[2] > max(2.5, 1.5 * widest[2]):
             break  # only a few pairs of rows are still close
-        by_zoom[zoom] = null
-    return by_zoom
+        nulls[multiplier] = null
+    return nulls
 
 
 def _views(
-    job: Job, variables: Sequence[Variable], method: Any, how: Calibration
+    job: Job, variables: Sequence[Variable], method: Any, seed: int, conditioned: bool
 ) -> list[View] | None:
-    views = choose(job, variables, method, how.seed)
-    if views or how.groups is None:
+    views = choose(job, variables, method, seed)
+    if views or not conditioned:
         return views
-    # Centring inside groups is done on factors, which reach any precision at full rank.
-    methods = one_each("exact" if variables[0].m <= 1024 else method, 2, "method")
-    return [fitting.fit(job, v, methods[k], how.seed, k) for k, v in enumerate(variables)]
-
-
-def _zoomed(variable: Variable, asked: Any, zoom: float) -> Variable:
-    kernel = variable.form.kernel
-    if not (is_multiscale(asked) and isinstance(kernel, specs.Gaussian)):
-        return variable
-    return variable.with_bandwidth(float(kernel.bandwidth) * zoom)
+    # Conditioning is done on factors, which reach any precision at full rank.
+    methods = one_each("exact" if variables[0].m <= _FULL_RANK_ROWS else method, 2, "method")
+    return [fitting.fit(job, v, methods[k], seed, k) for k, v in enumerate(variables)]
 
 
 def _kernels(variables: Sequence[Variable], asked: Sequence[Any]) -> tuple[specs.AnyKernel, ...]:
@@ -208,18 +275,3 @@ def _kernels(variables: Sequence[Variable], asked: Sequence[Any]) -> tuple[specs
         else kernel
         for given, kernel in zip(asked, used, strict=True)
     )
-
-
-def _from_screen(
-    job: Job,
-    sources: Sequence[Source],
-    kernels: Sequence[specs.AnyKernel],
-    rows: str,
-    groups: Groups,
-) -> float | None:
-    """For two single columns, the screen's own log p, so that the two tasks agree."""
-    if any(s.shape[1] > 1 for s in sources) or any(isinstance(k, specs.Kernel) for k in kernels):
-        return None
-    from scalehsic.screening.pairs import single_pair
-
-    return single_pair(job, sources[0], sources[1], kernels, rows, groups)

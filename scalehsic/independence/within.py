@@ -1,43 +1,54 @@
-"""HSIC of factors that are centred inside groups."""
+"""HSIC of two factors once a nuisance model has been taken out of them, in double precision."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats
+from scalehsic.arrays import Floats, cut
 from scalehsic.engine.job import Job, State
-from scalehsic.features.views import flops, row_blocks, stacks
+from scalehsic.features.nuisance import READ_ROWS, Block, Nuisance, regress
+from scalehsic.features.views import stacks
 from scalehsic.independence.factored import Factored
 
 
-def within_products(job: Job, found: Factored, groups: NDArray[np.int32]) -> Floats:
-    """tr A², tr AB and tr B², as a 2 × 2 matrix, once the part between groups is taken out."""
-    total, counts = found.moments, np.bincount(groups)
-    rank = sum(total.ranks)
-    job.require(32 * len(counts) * rank, f"Rank {rank} in {len(counts):,} groups")
-    blocks = row_blocks(job, [view.variable for view in found.views], flops(found.views))
-    start = {"sums": np.zeros((len(counts), rank))}
-    sums = job.fold("Summing groups", partial(_block, found, groups), blocks, _place, start)["sums"]
-    sums -= np.outer(counts, np.r_[total.mean(0), total.mean(1)])
-    sums /= np.sqrt(np.maximum(counts, 1))[:, None]
-    between, products = sums.T @ sums, np.empty((2, 2))
+def residual_products(job: Job, found: Factored, model: Nuisance) -> Floats:
+    """tr A², tr AB and tr B² of the residuals' Gram matrices, as a 2 × 2 matrix."""
+    rank = sum(found.moments.ranks)
+    job.require(32 * model.group_count * rank, f"Rank {rank} in {model.group_count:,} groups")
+    explained = job.fold("Regressing factors", partial(_explained, found, model), [0])["explained"]
+    total, products = found.moments, np.empty((2, 2))
     for a, b in np.ndindex(2, 2):
-        products[a, b] = np.square(total.cross(a, b) - between[total.span(a), total.span(b)]).sum()
+        products[a, b] = np.square(
+            total.cross(a, b) - explained[total.span(a), total.span(b)]
+        ).sum()
     varies = np.diagonal(products) > 1e-12 * np.diagonal(found.sums.products)
     return products * np.outer(varies, varies) * (not found.sums.constant)
 
 
-def _block(found: Factored, groups: NDArray[np.int32], rows: slice) -> State:
-    present = np.unique(groups[rows])
-    sums = np.zeros((len(present), sum(found.moments.ranks)))
-    for stride, stack in stacks(found.views, rows):
-        order = np.argsort(groups[stride], kind="stable")
-        labels, starts = np.unique(groups[stride][order], return_index=True)
-        sums[present.searchsorted(labels)] += np.add.reduceat(stack[:-3].T[order], starts)
-    return {"groups": present, "sums": sums}
+def _explained(found: Factored, model: Nuisance, _: int) -> State:
+    """The products of the centred factors' fitted values."""
+    fit = regress(model, _blocks(found, model), np.zeros(sum(found.moments.ranks), np.int64))
+    assert model.equations is not None
+    equations, kept = model.equations, found.views[0].variable.kept
+    for rows in cut(model.m, READ_ROWS) if kept else ():
+        equations -= model.at(rows).equations(~kept.within(rows)[0])  # type: ignore[union-attr]
+    mixed = fit.slopes @ equations.sums @ fit.means.T
+    own = (fit.means * equations.counts) @ fit.means.T + fit.slopes @ equations.gram @ fit.slopes.T
+    return {"explained": own + mixed + mixed.T}
 
 
-def _place(total: State, part: State) -> State:
-    total["sums"][part["groups"]] += part["sums"]
-    return total
+def _blocks(found: Factored, model: Nuisance) -> Iterator[Block]:
+    kept, mean = found.views[0].variable.kept, np.r_[found.moments.mean(0), found.moments.mean(1)]
+    for rows in cut(model.m, READ_ROWS):
+        stretch, n = model.at(rows), rows.stop - rows.start
+        present, among = (np.ones(n, bool), rows) if kept is None else kept.within(rows)
+        places = np.flatnonzero(present)
+        for _, stack in stacks(found.views, among):
+            yield Block(stack[:-3] - mean[:, None], None, stretch[places[: stack.shape[1]]])
+            places = places[stack.shape[1] :]
+        for run in cut(int(n - present.sum()), 2**12):
+            gaps = np.flatnonzero(~present)[run]
+            yield Block(
+                np.zeros((len(mean), len(gaps))), np.zeros((1, len(gaps)), bool), stretch[gaps]
+            )

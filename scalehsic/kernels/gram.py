@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scalehsic import specs
 from scalehsic.arrays import Floats, Singles, cut
 from scalehsic.errors import InputError
-from scalehsic.native import lanes, multiply
+from scalehsic.native import lanes
 from scalehsic.native.jit import compiled, helper
 from scalehsic.native.lanes import WIDTH, Lanes, lanewise, padded
 
@@ -168,7 +168,8 @@ def _products(a: Points, b: Points, numbers: int, distances: bool) -> tuple[Floa
     for panel in panels(numbers):
         left = _plain(a[:, panel])
         right = left if b is a else _plain(b[:, panel])
-        part = multiply.doubles(left, right)
+        part = padded(len(left), n)
+        np.matmul(left, right.T, out=part[:, :n])
         if distances:
             _to_distances(part, left, right, a_squares, b_squares)
         total = part if total is _NONE else np.add(total, part, out=total)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,8 @@ from scalehsic.arrays import Floats
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.features import moments
-from scalehsic.independence import calibration
+from scalehsic.features.design import Known, describe
+from scalehsic.independence import calibration, pair
 from scalehsic.independence.estimate import estimate
 from scalehsic.independence.factored import Factored
 from scalehsic.independence.permutations import cost, permuted
@@ -20,7 +21,8 @@ from scalehsic.models.eigen import signs
 from scalehsic.models.fitting import filled, fit_views, method_name, plotted, variables_of
 from scalehsic.models.model import Model
 from scalehsic.models.projection import Projection
-from scalehsic.nulls import hybrid, shuffles
+from scalehsic.nulls import shuffles
+from scalehsic.nulls.invariants import MIN_ROWS
 from scalehsic.report import wording
 
 WHOLE = 1024  # "auto" is exact up to so many rows
@@ -77,11 +79,11 @@ def measure(
     rows: str,
     seed: int,
 ) -> COCOResult:
-    variables = variables_of(job, sources, kernel, seed, hybrid.MIN_ROWS if rows == "series" else 4)
+    total, design = sources[0].shape[0], describe(job, sources, Known(rows))
+    sources = design.sources
+    variables = variables_of(job, sources, kernel, seed, MIN_ROWS if design.rows == "series" else 4)
     m = variables[0].m
-    rows = rows if m >= hybrid.MIN_ROWS else "independent"
-    ordered = calibration.ordering(filled(sources, variables), rows)
-    permutations = None if ordered.rows == "series" else permutations or calibration.PERMUTATIONS
+    permutations = None if design.rows == "series" else permutations or calibration.PERMUTATIONS
     views = fit_views(job, variables, method, seed, WHOLE)
     ranks = [min(view.rank, _AXES) for view in views]
     moments.expect(job, views, more=cost(m, ranks, permutations) if permutations else (0.0, 0))
@@ -95,9 +97,10 @@ def measure(
         draws = permuted(job, found, None, permutations, seed, measure=_top, most=_AXES)
         log_p = math.log(shuffles.pvalue(draws, 1e-10 * draws[0]))
     elif calibration.informative(found.sums):
-        log_p = (
-            calibration.Calibration("analytic", None, None, ordered, seed).null(job, found).log_p
-        )
+        kernels = [variable.form.kernel for variable in variables]
+        log_p = pair.of_variables(
+            job, replace(design, sources=filled(sources, variables)), kernels, seed
+        ).log_p
 
     flips = signs(left[:, :count])
     projections = [
@@ -112,10 +115,10 @@ def measure(
         pvalue=calibration.as_pvalue(log_p, permutations),
         log10_pvalue=log_p / math.log(10),
         m=m,
-        dropped=sources[0].shape[0] - m,
+        dropped=total - m,
         permutations=permutations,
-        rows=ordered.rows,
-        reason=ordered.reason,
+        rows=design.rows,
+        reason=design.reason,
         method=method_name(views),
         ranks=found.moments.ranks,
         error=found.error[0],

@@ -11,6 +11,7 @@ from typing import Any
 import cupy as cp
 from numba import cuda
 
+from scalehsic.arrays import Singles
 from scalehsic.native.gpu import STREAMS
 
 jit: Any = cuda.jit
@@ -39,6 +40,14 @@ def own_stream() -> Iterator[None]:
             yield
     finally:
         streams.put(stream)
+
+
+def product(left: Singles, right: Singles) -> Singles:
+    """left @ right.T, worked out on the device."""
+    with own_stream():
+        a = cp.asarray(left)
+        found: Singles = (a @ (a if right is left else cp.asarray(right)).T).get()
+        return found
 
 
 def launch(kernel: Any, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:

@@ -1,37 +1,27 @@
-"""Two matrix products that beat BLAS on processors with AVX-512. Elsewhere BLAS does them."""
+"""A matrix product in 16-bit integers, which x86 processors multiply faster than float32."""
 
 # mypy: disable-error-code="no-untyped-call, import-untyped"
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_features
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 
 from scalehsic.arrays import Floats, Singles
 from scalehsic.native import lanes
 from scalehsic.native.jit import compiled
-from scalehsic.native.lanes import WIDTH, padded
 
-try:
-    _FEATURES = get_host_cpu_features()
-except RuntimeError:  # LLVM cannot ask every processor
-    _FEATURES = {}
-WIDE_REGISTERS, SHORT_PRODUCTS = (bool(_FEATURES.get(f)) for f in ("avx512f", "avx512vnni"))
-_DOWN, _ACROSS = 6, 64  # 24 of the 32 registers hold a block of the result
+# numba's own view of the processor, so that NUMBA_CPU_FEATURES is respected.
+_ASKED = vars(config)["CPU_FEATURES"]
+_FEATURES = get_host_cpu_features() if _ASKED is None else _ASKED
+SHORT_PRODUCTS = "+avx2" in _FEATURES
+_LANES = 16 if "+avx512bw" in _FEATURES else 8  # sums in a register
+# A block of the result fills 24 of AVX-512's 32 registers, or 12 of AVX2's 16.
+_DOWN, _ACROSS = 6, _LANES**2 // 4
 _PAIRS = 256  # of 16-bit terms, summed in 32 bits before they go into a float
 LARGEST = 2047  # so that such a sum cannot overflow
-
-
-def doubles(a: Floats, b: Floats) -> Floats:
-    """abᵀ, padded. At the size of a cache tile, BLAS spends a quarter of its time packing."""
-    out = padded(len(a), len(b))
-    if WIDE_REGISTERS and len(a) >= _DOWN and a is not b:
-        _doubles(a, b, padded(a.shape[1], WIDTH), out)
-    else:  # NumPy halves the work when both operands are one array
-        np.matmul(a, b.T, out=out[:, : len(b)])
-    return out
 
 
 def multiples(a: Singles, a_steps: Floats, b: Singles, b_steps: Floats) -> Singles:
@@ -41,37 +31,16 @@ def multiples(a: Singles, a_steps: Floats, b: Singles, b_steps: Floats) -> Singl
     row of step 0 may hold anything. If `b is a`, only the upper triangle is sure to be filled.
     """
     down, across = np.flatnonzero(a_steps == 0), np.flatnonzero(b_steps == 0)
-    few = len(down) / len(a) + len(across) / len(b) < 0.25 and min(len(a), len(b)) >= _ACROSS
+    few = min(len(a), len(b)) >= 64 and len(down) / len(a) + len(across) / len(b) < 0.25
     if not (SHORT_PRODUCTS and few):
         return a @ b.T
     left = _integers(a, a_steps)
     right = left if b is a else _integers(b, b_steps)
     out = np.zeros((len(a), len(b)), np.float32)
     steps = a_steps.astype(np.float32), b_steps.astype(np.float32)
-    _multiples(left, right, *steps, padded(left.shape[1], _ACROSS, np.int32), b is a, out)
+    _multiples(left, right, *steps, np.empty((left.shape[1], _ACROSS), np.int32), b is a, out)
     out[down], out[:, across] = a[down] @ b.T, a @ b[across].T
     return out
-
-
-@compiled("void(f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1])")
-def _doubles(a: Floats, b: Floats, strip: Floats, out: Floats) -> None:
-    for j in range(0, len(b), WIDTH):
-        for k in range(WIDTH):
-            for c in range(len(strip)):
-                strip[c, k] = b[j + k, c] if j + k < len(b) else 0.0
-        for top in range(0, len(a), _DOWN):
-            i = min(top, len(a) - _DOWN)  # the last block overlaps the one before
-            p = q = r = s = t = u = lanes.splat(0.0)
-            for c in range(len(strip)):
-                v = lanes.load(strip, c, 0)
-                p, q, r = p + v * a[i, c], q + v * a[i + 1, c], r + v * a[i + 2, c]
-                s, t, u = s + v * a[i + 3, c], t + v * a[i + 4, c], u + v * a[i + 5, c]
-            lanes.store(out, i, j, p)
-            lanes.store(out, i + 1, j, q)
-            lanes.store(out, i + 2, j, r)
-            lanes.store(out, i + 3, j, s)
-            lanes.store(out, i + 4, j, t)
-            lanes.store(out, i + 5, j, u)
 
 
 def _integers(a: Singles, steps: Floats) -> Any:
@@ -95,7 +64,7 @@ def _block(_: Any, a: Any, i: Any, strip: Any, start: Any, stop: Any, out: Any) 
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         int32, number = ir.IntType(32), ir.IntType(64)
-        sums, terms = ir.VectorType(int32, 16), ir.VectorType(int32, 32)
+        sums, terms = ir.VectorType(int32, _LANES), ir.VectorType(int32, 2 * _LANES)
 
         def place(argument: int, row: Any, column: Any, kind: Any) -> Any:
             array = context.make_array(signature.args[argument])(context, builder, values[argument])
@@ -105,10 +74,12 @@ def _block(_: Any, a: Any, i: Any, strip: Any, start: Any, stop: Any, out: Any) 
             return builder.bitcast(at, kind.as_pointer())
 
         def widen(pairs: Any) -> Any:
-            return builder.sext(builder.bitcast(pairs, ir.VectorType(ir.IntType(16), 32)), terms)
+            return builder.sext(
+                builder.bitcast(pairs, ir.VectorType(ir.IntType(16), 2 * _LANES)), terms
+            )
 
-        even, odd = (sums([*range(first, 32, 2)]) for first in (0, 1))
-        cells = [(r, c) for r in range(_DOWN) for c in range(0, _ACROSS, 16)]
+        even, odd = (sums([*range(first, 2 * _LANES, 2)]) for first in (0, 1))
+        cells = [(r, c) for r in range(_DOWN) for c in range(0, _ACROSS, _LANES)]
         totals = {cell: cgutils.alloca_once_value(builder, sums(None)) for cell in cells}
         with cgutils.for_range(builder, values[4], values[3]) as loop:
             for r, c in cells:
@@ -116,7 +87,7 @@ def _block(_: Any, a: Any, i: Any, strip: Any, start: Any, stop: Any, out: Any) 
                 pair = builder.insert_element(sums(ir.Undefined), pair, int32(0))
                 left = widen(builder.shuffle_vector(pair, pair, sums(None)))
                 right = widen(builder.load(place(2, loop.index, number(c), sums), align=4))
-                # LLVM makes one instruction, vpdpwssd, of the next three lines.
+                # LLVM makes vpmaddwd and an addition, or one vpdpwssd, of the next three lines.
                 both = builder.mul(left, right)
                 halves = (builder.shuffle_vector(both, both, every) for every in (even, odd))
                 total = builder.add(builder.load(totals[r, c]), builder.add(*halves))

@@ -1,103 +1,77 @@
-"""One autoregressive filter for all the axes of a factor, given as axes × rows."""
+"""The innovations of series: what an autoregression on each one's own past does not predict."""
 
 import math
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Mask, Singles
+from scalehsic.arrays import Floats
 from scalehsic.native.jit import compiled, helper
 
-_MAX_LAGS = 26  # two years of months, and a little over
-_FITTED_ROWS = 32_768
+MAX_LAGS = 26  # two years of months, and a little over
+# For each lag. With Akaike's 2, long filters would chase holes that seasons leave in a spectrum.
+_PENALTY = 4
 
 
-def spectrum(f: Singles, present: Mask, most: int) -> Floats:
-    """The fitted process's spectrum at the frequencies of `rfft`, with mean 1."""
-    density: Floats = 1 / (
-        np.abs(np.fft.rfft(_filter(f, present, most), len(present))) ** 2 + 1e-12
-    )
-    return density * len(present) / float(2 * density.sum() - density[0])
+@compiled("f8[:, ::1](f8[:, ::1])")
+def innovations(series: Floats) -> Floats:
+    """For centred series as variables × time steps, with NaN for gaps, which stay NaN.
 
-
-@helper
-def _bridged(f: Singles, present: Mask) -> Floats:
-    """The rows from the first that is present, with straight lines across the gaps."""
-    first, stop = 0, len(present)
-    while first < stop and not present[first]:
-        first += 1
-    stop = min(stop, first + _FITTED_ROWS)
-    while stop > first and not present[stop - 1]:
-        stop -= 1
-    out = np.empty((len(f), stop - first))
-    for k in range(len(f)):
-        last = 0
-        for i in range(stop - first):
-            if present[first + i]:
-                out[k, i] = f[k, first + i]
-                for gap in range(last + 1, i):
-                    out[k, gap] = out[k, last] + (out[k, i] - out[k, last]) * (gap - last) / (
-                        i - last
-                    )
-                last = i
+    Each innovation is divided by its own standard deviation. That is larger in the first steps,
+    which have less past to go on, and after a gap, which is filled with its forecast.
+    """
+    m, out = series.shape[1], np.full(series.shape, np.nan)
+    filled, response = np.empty(m), np.empty(m)
+    for v in range(len(series)):
+        x = series[v]
+        filters, errors = _burg(x)
+        lags, seen, gap, growth = len(errors) - 1, 0, 0, 1.0
+        for i in range(m):
+            order, forecast = min(seen, lags), 0.0
+            for j in range(1, order + 1):
+                forecast -= filters[order, j] * filled[i - j]
+            if not np.isnan(x[i]):
+                out[v, i] = (x[i] - forecast) / math.sqrt(errors[order] * growth)
+                filled[i], seen, gap, growth = x[i], seen + 1, 0, 1.0
+            elif seen:  # the forecast's error grows by the square of the impulse response
+                filled[i], gap, response[0] = forecast, gap + 1, 1.0
+                response[gap] = 0.0
+                for j in range(1, min(gap, order) + 1):
+                    response[gap] -= filters[order, j] * response[gap - j]
+                growth += response[gap] ** 2
     return out
 
 
 @helper
-def _burg(f: Singles, present: Mask, most: int) -> Floats:
-    """The filter (1, a₁, a₂, ...) by Burg's method, cut where Akaike's criterion is least."""
-    forward, backward = _bridged(f, present), _bridged(f, present)
-    n = forward.shape[1]
-    filters = np.zeros((_MAX_LAGS + 1, _MAX_LAGS + 1))
-    filters[0, 0], log_error, least, best = 1.0, 0.0, 0.0, 0
-    for lags in range(1, min(most, _MAX_LAGS, n // 4) + 1):
-        product, squares = 0.0, 1e-300
-        for k in range(len(f)):
-            ahead, behind = forward[k, lags:], backward[k]
-            for i in range(n - lags):
-                product += ahead[i] * behind[i]
-                squares += ahead[i] * ahead[i] + behind[i] * behind[i]
+def _burg(x: Floats) -> tuple[Floats, Floats]:
+    """Burg's filters (1, a₁, a₂, ...) and their errors, up to the order that fits best.
+
+    Each order is fitted on the runs of steps that have no gap.
+    """
+    m = len(x)
+    forward, backward, whole = np.empty(m), np.empty(m), np.empty(m)
+    for i in range(m):
+        whole[i] = not np.isnan(x[i])
+        forward[i] = backward[i] = x[i] if whole[i] else 0.0
+    filters, errors = np.zeros((MAX_LAGS + 1, MAX_LAGS + 1)), np.ones(MAX_LAGS + 1)
+    filters[0, 0], criterion, least, best = 1.0, 0.0, 0.0, 0
+    for lags in range(1, MAX_LAGS + 1):
+        ahead, product, squares, n = forward[lags:], 0.0, 1e-300, 0.0
+        for i in range(m - lags):
+            whole[i] *= whole[i + 1]
+        for i in range(m - lags):
+            product += whole[i] * ahead[i] * backward[i]
+            squares += whole[i] * (ahead[i] * ahead[i] + backward[i] * backward[i])
+            n += whole[i]
+        if n < 8 * lags or errors[lags - 1] < 1e-12:
+            break
         reflection = -2 * product / squares
-        for k in range(len(f)):
-            ahead, behind = forward[k, lags:], backward[k]
-            for i in range(n - lags):
-                a, b = ahead[i], behind[i]
-                ahead[i], behind[i] = a + reflection * b, b + reflection * a
+        for i in range(m - lags):
+            a, b = ahead[i], backward[i]
+            ahead[i], backward[i] = a + reflection * b, b + reflection * a
         for j in range(lags + 1):
             filters[lags, j] = filters[lags - 1, j] + reflection * filters[lags - 1, lags - j]
-        log_error += math.log(max(1 - reflection * reflection, 1e-300))
-        if n * log_error + 2 * lags < least:
-            least, best = n * log_error + 2 * lags, lags
-        if log_error < -20:  # what is left is float32 rounding
-            break
-    return filters[best, : best + 1]
-
-
-@compiled("f8[::1](f4[:, ::1], b1[::1], i8)")
-def _filter(f: Singles, present: Mask, most: int) -> Floats:
-    return _burg(f, present, most)
-
-
-@compiled("void(f4[:, ::1], b1[::1], f4[:, ::1])")
-def whiten(f: Singles, present: Mask, out: Singles) -> None:
-    """What earlier rows do not predict, centred; 0 where missing or too early to say."""
-    taps, m = _burg(f, present, _MAX_LAGS), len(present)
-    lags, first = len(taps) - 1, 0
-    while first < m and not present[first]:
-        first += 1
-    start, filled, rest = min(first + lags, m), np.empty(m), np.empty(m)
-    for k in range(len(f)):
-        for i in range(m):
-            filled[i], rest[i] = f[k, i], 0.0
-        for i in range(first, m):
-            if not present[i]:  # a gap takes its forecast, and so has no innovation
-                for j in range(1, min(lags, i - first) + 1):
-                    filled[i] -= taps[j] * filled[i - j]
-        for j in range(lags + 1):
-            target, lagged = rest[start:], filled[start - j :]
-            for i in range(m - start):
-                target[i] += taps[j] * lagged[i]
-        total, count = 0.0, 1e-300
-        for i in range(start, m):
-            total, count = total + rest[i] * present[i], count + present[i]
-        for i in range(m):
-            out[k, i] = rest[i] - total / count if i >= start and present[i] else 0.0
+        left = max(1 - reflection * reflection, 1e-14)
+        errors[lags], criterion = errors[lags - 1] * left, criterion + n * math.log(left) + _PENALTY
+        if criterion < least:
+            least, best = criterion, lags
+    return filters, errors[: best + 1]

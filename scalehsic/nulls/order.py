@@ -1,28 +1,32 @@
-"""What the order of the rows means: nothing, a series, sorted groups, or a clock."""
+"""What the order of the rows means for each column: nothing, a series, or a clock.
+
+A *clock* is a column that only tells the time: it is sorted, constant in runs, or counts up and
+restarts. A table sorted by class is not a series, though every column shifts with the class.
+"""
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Codes, Floats, Indices, Mask
-from scalehsic.native.jit import compiled, helper
-from scalehsic.nulls import tails
+from scalehsic.arrays import Floats, Indices, Mask, Singles, singles
+from scalehsic.native.jit import compiled
+from scalehsic.nulls.summary import Additive
 
 Kinds = NDArray[np.int8]
 
 # A column's kind. One that is doubtful counts as serial beside a partner that is surely so.
 UNORDERED, DOUBTFUL, SERIAL, CLOCK = range(4)
-# A column's evidence: log p against any order, log p against order other than level shifts,
-# and whether it is a clock.
-ANY, LOCAL, IS_CLOCK = range(3)
-
-HEAD = 65_536  # the consecutive rows that are looked at one by one
-OUTLINE = 1024  # the whole table is looked at as this many block means
+KIND_NAMES = "none", "weak", "series", "clock"
 NO_ORDER = "the order of the rows says nothing"
-_CLEAR, _DOUBT = math.log(0.005), 0.2
+OUTLINE = 1024  # a column's outline is its mean in this many runs of rows
+DOUBT = math.log(0.2)  # with weaker evidence of order than this, a column is no series
+_CLEAR = math.log(0.005)
+_EXAMINED = 24  # columns whose outlines are searched for the steps between sorted classes
+_LEVEL, _SPREAD, _NEARNESS = range(3)
 
 
 class Verdict(NamedTuple):
@@ -30,79 +34,124 @@ class Verdict(NamedTuple):
     reason: str
 
 
+@dataclass(frozen=True)
+class OrderSums(Additive):
+    """Sums over runs of consecutive rows of some bounded, centred columns."""
+
+    # Columns × 3 × 3. For the level and for the spread: squares, cubes and lag-one products. Last,
+    # how much more rows four apart differ than neighbours do: its sum, and its sum of squares.
+    lags: Floats
+    outlines: Floats  # columns × runs
+    run_rows: Floats
+
+    @classmethod
+    def of(cls, values: Singles, first: int, m: int) -> "OrderSums":
+        """From columns × rows that are 0 where missing, and start at row `first` of m."""
+        runs = np.arange(first, first + values.shape[1]) * min(m, OUTLINE) // m
+        lags, outlines = np.zeros((len(values), 3, 3)), np.zeros((len(values), min(m, OUTLINE)))
+        _add_lags(values, runs, lags, outlines)
+        return cls(lags, outlines, np.bincount(runs, minlength=outlines.shape[1]).astype(float))
+
+
+class OrderEvidence(NamedTuple):
+    """The evidence that each of some columns depends on the order of the rows."""
+
+    log_p: Floats  # against any order; NaN for a column that does not vary
+    log_p_local: Floats  # against order other than a few shifts of level
+    clock: Mask
+    outlines: Singles
+    periodograms: Floats  # each of mean 1, summed over the clearly ordered columns and the rest
+
+
+def evidence(sums: OrderSums, head: Singles, bias: float) -> OrderEvidence:
+    """From sums over all the rows, and the first run of them, in which cycles are sought.
+
+    Centring gives neighbouring rows a correlation of −`bias`.
+    """
+    from scipy.fft import rfft
+    from scipy.special import log_ndtr
+
+    m, outlines = sums.run_rows.sum(), sums.outlines / sums.run_rows
+    outlines -= outlines.mean(axis=1, keepdims=True)
+    squares, cubes, product = np.moveaxis(sums.lags[:, :_NEARNESS], 2, 0) + 1e-100
+    z = (product / squares + [bias, 1 / m]) * math.sqrt(m)
+    # Rare values give the lag-one product a long tail, like that of a Poisson count as skewed.
+    mean = 1 / np.maximum((cubes / squares * cubes / squares / squares) ** 2 * m, 1e-8)
+    count = mean + np.maximum(z, 0) * np.sqrt(mean)
+    deviance = np.maximum(2 * (count * np.log(count / mean) - count + mean), 0)
+    tests = list(log_ndtr(-np.where(z > 0, np.sqrt(deviance), -z)).T + math.log(2))
+    along = np.linspace(-1, 1, outlines.shape[1])
+    slope = sums.outlines @ along / np.sqrt(squares[:, _LEVEL] * (along @ along) / len(along))
+    tests.append(log_ndtr(-np.abs(slope)) + math.log(2))
+    power = np.abs(rfft(head)) ** 2 / (np.vecdot(head, head)[:, None] + 1e-30)
+    tests.append(math.log(head.shape[1] / 2) - power.max(axis=1))
+    if m > head.shape[1]:  # a slow drift shows only in the outline
+        neighbours = np.vecdot(outlines[:, 1:], outlines[:, :-1])
+        tests.append(
+            log_ndtr(-neighbours / (np.vecdot(outlines, outlines) + 1e-300) * OUTLINE**0.5)
+        )
+    log_p = np.minimum(np.min(tests, axis=0) + math.log(len(tests)), 0)
+    log_p[squares[:, _LEVEL] < 1e-10 * m] = np.nan
+    local = log_ndtr(-sums.lags[:, _NEARNESS, 0] / np.sqrt(sums.lags[:, _NEARNESS, 1] + 1e-300))
+    periodograms = np.array([log_p < _CLEAR, log_p >= _CLEAR], np.float32) @ power
+    clock = np.zeros(len(log_p), bool)
+    return OrderEvidence(log_p, local, clock, singles(outlines), periodograms.astype(float))
+
+
+def is_clock(values: Floats, times: Indices | None = None) -> bool:
+    """Whether a column is sorted, is a label that is constant in runs, or counts up and restarts.
+
+    Where the rows' `times` are known, a column that only rises is a series unless it rises evenly.
+    """
+    present = ~np.isnan(values)
+    values, n = values[present], int(present.sum())
+    runs = values[np.flatnonzero(np.diff(values, prepend=np.nan))]
+    levels, codes, counts = np.unique(runs, return_inverse=True, return_counts=True)
+    if n - np.bincount(levels.searchsorted(values), minlength=1).max() < 3:
+        return False  # one or two stray values at an end are no sort
+    if len(levels) == len(runs) and 4 * len(levels) <= n:
+        return True
+    if len(np.unique(np.sign(np.diff(runs)))) == 1:
+        return times is None or abs(np.corrcoef(values, times[present])[0, 1]) > 0.9999
+    # A count that restarts nearly always goes on from a value as it did the last time.
+    order = np.argsort(codes[:-1], kind="stable")
+    again = codes[order][1:] == codes[order][:-1]
+    alike = (codes[order + 1][1:] == codes[order + 1][:-1])[again]
+    return bool(len(levels) > 2 and 2 * counts.max() < len(runs) and len(alike) >= 6) and (
+        bool(alike.mean() >= 0.9)
+    )
+
+
 def needs_series(x: Kinds, y: Kinds) -> Mask:
-    """Which pairs take the series null. Of two clocks, neither has anything left to be serial."""
-    low, high = np.minimum.outer(x, y), np.maximum.outer(x, y)
+    """Which pairs take a null for series, element by element. Two clocks do not."""
+    low, high = np.minimum(x, y), np.maximum(x, y)
     needed: Mask = (low >= DOUBTFUL) & (low < CLOCK) & (high >= SERIAL)
     return needed
 
 
-_EVERY_KIND = np.arange(CLOCK + 1, dtype=np.int8)
-SERIES_BY_KINDS = needs_series(_EVERY_KIND, _EVERY_KIND)
-
-
-@compiled("f8[:, ::1](u2[:, ::1], i4[::1], f8[:, ::1], i8[::1], f8[:, ::1])", fastmath=False)
-def deviations(
-    codes: Codes,
-    groups: NDArray[np.int32],
-    means: Floats,
-    points: Indices,
-    outlines: Floats,
-) -> Floats:
-    """Codes less their groups' means, and 0 where missing; also added to `outlines` at `points`.
-
-    A mean that is still NaN is taken from these rows. With several groups all of them are, since
-    an error in a group's mean would look like order.
-    """
-    centred = np.zeros(codes.shape)
-    totals, counts = np.empty(means.shape[1]), np.empty(means.shape[1])
-    for f in range(len(codes)):
-        totals[:] = counts[:] = 0.0
-        for i in range(len(groups)):
-            totals[groups[i]] += codes[f, i]
-            counts[groups[i]] += codes[f, i] > 0
-        for g in range(len(totals)):
-            if np.isnan(means[f, g]) or len(totals) > 1:
-                means[f, g] = totals[g] / counts[g]
-        for i in range(len(groups)):
-            if codes[f, i]:
-                centred[f, i] = codes[f, i] - means[f, groups[i]]
-                outlines[f, points[i]] += centred[f, i]
-    return centred
-
-
-def evidence(centred: Floats) -> tuple[Floats, Floats]:
-    """Each feature's evidence, from its `deviations` over consecutive rows.
-
-    Also the periodograms, each of mean 1, summed over the clearly ordered features and the rest.
-    """
-    transform = np.fft.rfft(centred)
-    found, pooled = np.empty((len(centred), 3)), np.zeros((2, transform.shape[1]))
-    _evidence(centred, transform, found, pooled)
-    return found, pooled
-
-
-def judge(found: Floats, pooled: Floats | None, outlines: Floats | None, timed: bool) -> Verdict:
+def judge(found: OrderEvidence, timed: bool) -> Verdict:
     """Each column's kind, from its own evidence and that of the table's other columns.
 
-    `outlines` are those of the columns that `witnesses` names.
+    `timed` says that the rows have dates, which lowers the bar.
     """
-    clock = found[:, IS_CLOCK] > 0
-    grouped = outlines is not None and not timed and is_grouped(outlines)
-    log_p = found[:, LOCAL if grouped else ANY]
-    count = max(1, int((~clock).sum()))
-    clear = int((log_p[~clock] < _CLEAR).sum())
-    sure, doubtful = min(0.005, 0.01 / count), _DOUBT
+    free = ~found.clock & ~np.isnan(found.log_p)
+    count = max(1, int(free.sum()))
+    examined = np.flatnonzero(free & (found.log_p < math.log(min(0.05, 0.1 / count))))
+    examined = examined[:: -(-len(examined) // _EXAMINED) or 1]
+    grouped = (
+        len(examined) > 0 and not timed and _is_grouped(found.outlines[examined].astype(float))
+    )
+    log_p = np.where(free, found.log_p_local if grouped else found.log_p, np.nan)
+    clear = int((log_p < _CLEAR).sum())
+    sure, doubtful = min(_CLEAR, math.log(0.01 / count)), DOUBT
     if timed and count < 10:
-        sure, doubtful = 0.05, 0.5
+        sure, doubtful = math.log(0.05), math.log(0.5)
     elif count >= 10 and clear >= (0.25 if timed else 0.75) * count:
         sure = doubtful = math.inf
     elif clear >= 3 + 0.02 * count:
-        if pooled is not None and not grouped and _is_shared(pooled):
-            doubtful = math.inf
-        sure = doubtful
-    kinds = (log_p < math.log(doubtful)).astype(np.int8) + (log_p < math.log(sure))
-    kinds[clock] = CLOCK
+        sure = doubtful = math.inf if not grouped and _is_shared(found.periodograms) else DOUBT
+    kinds = (log_p < doubtful).astype(np.int8) + (log_p < sure)
+    kinds[found.clock] = CLOCK
     serial = int((kinds == SERIAL).sum())
     if serial == 0:
         why = "the rows are in sorted groups" if grouped else NO_ORDER
@@ -112,30 +161,18 @@ def judge(found: Floats, pooled: Floats | None, outlines: Floats | None, timed: 
         why = f"{serial:,} of {len(kinds):,} columns depend on the order of the rows"
     if serial and not timed:
         why += "; a smooth drift is taken as a trend in time, though a sort looks the same"
-    if clock.any():
-        why += f"; {clock.sum():,} sorted or cyclic, taken as a clock"
+    if found.clock.any():
+        why += f"; {found.clock.sum():,} sorted or cyclic, taken as a clock"
     return Verdict(kinds, why)
 
 
-def is_unordered(found: Sequence[float]) -> bool:
-    """Whether one variable's evidence is too weak for any partner to make a series of it."""
-    return not found[IS_CLOCK] and found[ANY] >= math.log(_DOUBT)
-
-
-def _is_shared(pooled: Floats) -> bool:
+def _is_shared(periodograms: Floats) -> bool:
     """Do the other columns, taken together, peak where the clearly ordered ones do?"""
-    count = pooled[1].mean()
-    return bool(pooled[1, pooled[0].argmax()] > count + 3 * math.sqrt(count))
+    count = periodograms[1].mean()
+    return bool(periodograms[1, periodograms[0].argmax()] > count + 3 * math.sqrt(count))
 
 
-def witnesses(found: Floats, most: int = 24) -> NDArray[np.intp]:
-    """The columns to look for sorted groups in: a spread of those that are clearly ordered."""
-    level = math.log(min(0.05, 0.1 / len(found)))
-    ordered = np.flatnonzero((found[:, ANY] < level) & (found[:, IS_CLOCK] == 0))
-    return ordered[:: -(-len(ordered) // most) or 1]
-
-
-def is_grouped(outlines: Floats) -> bool:
+def _is_grouped(outlines: Floats) -> bool:
     """Do a few shared level shifts explain the columns better than a drift or an autoregression?"""
     x = outlines - outlines.mean(1, keepdims=True)
     count, n = x.shape
@@ -145,9 +182,7 @@ def is_grouped(outlines: Floats) -> bool:
         return float(n * np.log(np.maximum(squares, 1e-6)).sum() + count * parameters * math.log(n))
 
     rivals = []
-    basis = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, n), min(12, n // 4)))[
-        0
-    ]
+    basis = np.linalg.qr(legvander(np.linspace(-1, 1, n), min(12, n // 4)))[0]
     for degree, fitted in enumerate(np.cumsum((x @ basis) ** 2, axis=1).T):
         rivals.append(cost(n - fitted, degree))
     for lags in {1, 2, min(12, n // 6)}:
@@ -170,90 +205,30 @@ def is_grouped(outlines: Floats) -> bool:
     return best < min(rivals)
 
 
-@helper
-def _log_lagged(x: Floats) -> float:
-    """log p of the lag-one product, allowing for the long tail that rare values give it."""
-    n, squares, cubes, product = len(x), 0.0, 0.0, 0.0
-    for i in range(n):
-        squares, cubes = squares + x[i] * x[i], cubes + x[i] * x[i] * x[i]
-    for i in range(n - 1):
-        product += x[i] * x[i + 1]
-    if not squares > 0:
-        return 0.0
-    z = (product / squares + 1 / n) * math.sqrt(n)
-    if z > 0:  # as a Poisson count with the same skewness
-        mean = 1 / max((cubes * cubes / squares**3) ** 2 * n, 1e-8)
-        count = mean + z * math.sqrt(mean)
-        z = math.sqrt(max(2 * (count * math.log(count / mean) - count + mean), 0.0))
-    return tails.log_normal_tail(abs(z)) + math.log(2)
-
-
-@helper
-def _log_local(x: Floats) -> float:
-    """Do neighbours differ less than rows four apart? A few level shifts barely move this."""
-    total = squares = 0.0
-    for i in range(len(x) - 4):
-        growth = (x[i + 4] - x[i]) ** 2 - (x[i + 1] - x[i]) ** 2
-        total, squares = total + growth, squares + growth * growth
-    return tails.log_normal_tail(total / math.sqrt(squares)) if squares > 0 else 0.0
-
-
-@compiled("void(f8[:, ::1], c16[:, ::1], f8[:, ::1], f8[:, ::1])")
-def _evidence(
-    centred: Floats, transform: NDArray[np.complex128], found: Floats, pooled: Floats
-) -> None:
-    n = centred.shape[1]
-    size, power = np.empty(n), np.empty(transform.shape[1])
-    for f in range(len(centred)):
-        x, squares, slope, mean, present = centred[f], 1e-300, 0.0, 0.0, 1e-300
+@compiled("void(f4[:, ::1], i8[::1], f8[:, :, ::1], f8[:, ::1])")
+def _add_lags(values: Singles, runs: Indices, lags: Floats, outlines: Floats) -> None:
+    n = values.shape[1]
+    spread = np.empty(n, np.float32)
+    for v in range(len(values)):
+        x, size, present, first = values[v], 0.0, 1e-300, 0
         for i in range(n):
-            squares, slope = squares + x[i] * x[i], slope + x[i] * (i - (n - 1) / 2)
-            mean, present = mean + abs(x[i]), present + (x[i] != 0)
+            size, present = size + abs(x[i]), present + (x[i] != 0)
         for i in range(n):
-            size[i] = abs(x[i]) - mean / present if x[i] != 0 else 0.0
-        trend = tails.log_normal_tail(abs(slope) / math.sqrt(squares * n * n / 12)) + math.log(2)
-        peak = 0.0
-        for k in range(len(power)):
-            power[k] = (transform[f, k].real ** 2 + transform[f, k].imag ** 2) / squares
-            peak = max(peak, power[k])
-        cycle = math.log(n / 2) - peak
-        found[f, ANY] = min(min(_log_lagged(x), _log_lagged(size), trend, cycle) + math.log(4), 0.0)
-        found[f, LOCAL], found[f, IS_CLOCK] = _log_local(x), 0.0
-        side = 0 if found[f, ANY] < _CLEAR else 1
-        for k in range(len(power)):
-            pooled[side, k] += power[k]
-
-
-@compiled("b1[::1](u2[:, ::1])")
-def clocks(codes: Codes) -> Mask:
-    found = np.empty(len(codes), np.bool_)
-    for f in range(len(codes)):
-        found[f] = _is_clock(codes[f])
-    return found
-
-
-@helper
-def _is_clock(codes: Codes) -> bool:
-    """Is the column sorted, a label that is constant in runs, or a count that restarts?"""
-    top = 0
-    for code in codes:
-        top = max(top, code)
-    follower, tally = np.zeros(top + 1, np.int64), np.zeros(top + 1, np.int64)
-    last = rises = falls = expected = repeats = levels = n = usual = 0
-    for code in codes:
-        if code == 0:
-            continue
-        n, levels = n + 1, levels + (tally[code] == 0)
-        tally[code] += 1
-        usual = max(usual, tally[code])
-        if last and code != last:
-            rises, falls = rises + (code > last), falls + (code < last)
-            repeats += follower[last] > 0
-            expected += follower[last] == code
-            follower[last] = code
-        last = int(code)
-    if n - usual < 3:  # one or two stray values at an end are no sort
-        return False
-    if min(rises, falls) == 0 or (rises + falls == levels - 1 and 4 * levels <= n):
-        return True
-    return bool(levels > 2 and 2 * usual <= n and repeats >= 6 and expected >= 0.9 * repeats)
+            spread[i] = abs(x[i]) - size / present if x[i] != 0 else 0.0
+        while first < n:
+            stop, total = first + np.searchsorted(runs[first:], runs[first] + 1), 0.0
+            for value in x[first:stop]:
+                total += value
+            outlines[v, runs[first]], first = total, stop
+        for kind in (_LEVEL, _SPREAD):
+            f, squares, cubes, product = x if kind == _LEVEL else spread, 0.0, 0.0, 0.0
+            for i in range(n):
+                squares, cubes = squares + f[i] * f[i], cubes + f[i] * f[i] * f[i]
+            for i in range(n - 1):
+                product += f[i] * f[i + 1]
+            lags[v, kind, 0], lags[v, kind, 1], lags[v, kind, 2] = squares, cubes, product
+        total = squares = 0.0
+        for i in range(n - 4):
+            growth = (x[i + 4] - x[i]) ** 2 - (x[i + 1] - x[i]) ** 2
+            total, squares = total + growth, squares + growth * growth
+        lags[v, _NEARNESS, 0], lags[v, _NEARNESS, 1] = total, squares

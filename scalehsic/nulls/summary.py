@@ -1,39 +1,192 @@
-"""One feature's moments on a chosen set of rows, centred inside groups, and the null they give."""
+"""What a p-value needs to know of each variable's factor, gathered over ranges of rows.
+
+A factor has one or more *parts*, each a set of axes that a test looks at. All the axes of some
+variables are stacked in one array: every variable's first part, then every variable's second, and
+so on. `rank` (parts × variables) says how many axes each has.
+
+Rows fall into *cells*, inside which they are taken to be alike: the groups, or narrow ranges of
+the covariates. Without those, all rows are one cell.
+"""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Codes, Floats, Indices, Singles
+from scalehsic.arrays import Floats, Indices, Singles, starts_of
 from scalehsic.native.jit import compiled, helper
-from scalehsic.nulls import hybrid
-from scalehsic.nulls.hybrid import LEADING, MIN_ROWS, NORM, PROFILE, T1
+from scalehsic.nulls.invariants import (
+    LEADING,
+    MIN_ROWS,
+    PROFILE,
+    U,
+    fill_profile,
+    fill_row_sums,
+    fill_traces,
+)
 
-Side = tuple[Floats, Floats, Floats, Floats]
-
-AXES = 8  # how many of a factor's axes have their covariance kept for each group
-SCRATCH = 2 * PROFILE
-
-
-class Grouping(NamedTuple):
-    """Group g holds rows order[bounds[g] : bounds[g + 1]]. An empty order is the rows' own."""
-
-    order: NDArray[np.int32]
-    bounds: Indices
+CELL_AXES = 8  # leading axes whose covariance is kept for each cell. Later ones weigh little
+# A band of the periodogram is at least this many frequencies wide, and this share of its own
+# frequency. Narrower bands of two dependent series rise and fall together, which costs power.
+_BAND_WIDTH, _BAND_SHARE = 3, 1 / 16
 
 
-def group_rows(labels: NDArray[np.int32] | None, m: int) -> Grouping:
-    if labels is None:
-        return Grouping(np.empty(0, np.int32), np.array([0, m]))
-    order = np.argsort(labels, kind="stable").astype(np.int32)
-    return Grouping(order, np.concatenate([[0], np.cumsum(np.bincount(labels))]))
+class Additive:
+    """A dataclass of sums over rows, so that those of two ranges of rows can be added."""
+
+    def __add__(self, other: Self) -> Self:
+        names = [field.name for field in fields(self)]  # type: ignore[arg-type]
+        return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
+
+
+@dataclass(frozen=True)
+class Counts(Additive):
+    """How many rows of each kind every variable has in each cell."""
+
+    rows: Floats  # variables × cells: those with a value
+    unusual: Floats  # variables × cells: those without the dominant value, if there is one
+    tails: Floats  # variables × 2 sides × 3 depths × cells: those in each tail
+
+
+@dataclass(frozen=True)
+class Totals(Additive):
+    """Sums over rows of a centred factor. `summarise` turns them into a `Summary`."""
+
+    # The sums from S2 on, for each part and variable. U, R and B are squared lengths of sums over
+    # rows, so their roots are kept: adding those gives a close upper bound.
+    sums: Floats
+    covariances: Floats  # each part and variable's FFᵀ, flattened, one after another
+    traces: Floats  # as in `Summary`
+    cell_covariances: Singles
+    bands: Floats
+
+
+class Summary(NamedTuple):
+    """Each array starts with the dimensions parts × variables, except for `bands`."""
+
+    rank: Indices
+    sums: Floats  # the eight of `invariants`
+    spectrum: Floats  # the leading eigenvalues
+    profile: Floats  # on all of the variable's rows
+    traces: Floats  # the factor's sum of squares in each cell
+    cell_covariances: Singles  # FFᵀ of its leading axes in each cell, if there are several cells
+    leftover: Floats  # the share of its variance that may be a function of the covariates still
+    bands: Floats  # for a series, axes × bands: each axis's sum of squares by frequency
+
+    def part(self, number: int) -> "Summary":
+        """One part, without the first dimension."""
+        first, last = starts_of(self.rank.sum(axis=1))[number : number + 2]
+        arrays: list[Any] = [array[number] for array in self[:-1]]
+        return Summary(*arrays, self.bands[first:last])  # type: ignore[call-arg]
+
+    def take(self, variables: Indices, axes: Indices) -> "Summary":
+        """Some of the variables, whose axes are `axes`."""
+        arrays: list[Any] = [array.take(variables, axis=1) for array in self[:-1]]
+        return Summary(*arrays, self.bands[axes])  # type: ignore[call-arg]
+
+
+def add_up(
+    values: Singles,
+    rank: Indices,
+    weights: Floats,
+    cells: NDArray[np.int32] | None = None,
+    cell_count: int = 1,
+) -> Totals:
+    """The totals of a centred factor (axes × rows), with no bands.
+
+    `weights` gives the rows' multiplicities, in one row for all variables or in one for each.
+    """
+    starts, squares = starts_of(rank.ravel()), starts_of(rank.ravel() ** 2)
+    sums, covariances = np.zeros((rank.size, 8)), np.zeros(squares[-1])
+    axes = min(int(rank.max()), CELL_AXES) if cell_count > 1 else 0
+    traces = np.zeros((*rank.shape, cell_count))
+    by_cell = np.zeros((*rank.shape, cell_count, axes, axes), np.float32)
+    _add_rows(values, starts, weights, squares, sums, covariances)
+    if cells is not None and cell_count > 1:
+        flat = traces.reshape(rank.size, -1), by_cell.reshape(rank.size, cell_count, axes, axes)
+        _add_cells(values, starts, cells, *flat)
+    sums[:, U:] = np.sqrt(sums[:, U:].clip(0))
+    return Totals(sums, covariances, traces, by_cell, np.zeros((len(values), 0)))
+
+
+def summarise(totals: Totals, rank: Indices, rows: Floats) -> Summary:
+    """The summary of variables that have so many `rows` each."""
+    sums, ranks = totals.sums.copy(), rank.ravel()
+    sums[:, U:] **= 2
+    spectrum, profile = np.empty((rank.size, LEADING)), np.empty((rank.size, PROFILE))
+    m = np.tile(np.maximum(rows, MIN_ROWS), len(rank)).astype(np.float64)
+    _finish(totals.covariances.copy(), ranks, m, sums, spectrum, profile)
+    sums, spectrum, profile = (a.reshape(*rank.shape, -1) for a in (sums, spectrum, profile))
+    traces = totals.traces if totals.traces.shape[2] > 1 else sums[..., :1]
+    return Summary(
+        rank,
+        sums,
+        spectrum,
+        profile,
+        traces,
+        totals.cell_covariances,
+        np.zeros(rank.shape),
+        totals.bands,
+    )
+
+
+@cache
+def band_edges(length: int) -> Indices:
+    """Where each band starts among the frequencies of `length` rows, and where the last ends."""
+    edges, count = [0], length // 2 + 1
+    while edges[-1] + 2 * _BAND_WIDTH <= count:
+        edges.append(edges[-1] + max(_BAND_WIDTH, int(_BAND_SHARE * edges[-1])))
+    return np.array([*edges[: max(len(edges) - (edges[-1] + _BAND_WIDTH > count), 1)], count])
+
+
+def band_power(values: Singles, length: int) -> Floats:
+    """Each axis's periodogram over at most `length` rows, summed in bands."""
+    from scipy.fft import rfft
+
+    transform = rfft(values, length)
+    power = np.square(transform.real) + np.square(transform.imag)
+    return np.add.reduceat(power, band_edges(length)[:-1], axis=1).astype(np.float64)
+
+
+@compiled("void(f4[:, ::1], i8[::1], f8[:, ::1], i8[::1], f8[:, ::1], f8[::1])")
+def _add_rows(
+    values: Singles, starts: Indices, weights: Floats, squares: Indices, sums: Floats, covs: Floats
+) -> None:
+    for v in range(len(starts) - 1):
+        rank, w = starts[v + 1] - starts[v], weights[v % len(weights)]
+        used = len(w)
+        while used and w[used - 1] == 0:
+            used -= 1
+        f = np.empty((rank, used))
+        for k in range(rank):
+            for i in range(used):
+                f[k, i] = values[starts[v] + k, i]
+        fill_row_sums(f, w[:used], sums[v], covs[squares[v] : squares[v + 1]].reshape(rank, rank))
+
+
+@compiled("void(f4[:, ::1], i8[::1], i4[::1], f8[:, ::1], f4[:, :, :, ::1])")
+def _add_cells(values: Singles, starts: Indices, cells: Any, traces: Floats, covs: Singles) -> None:
+    total = np.empty(traces.shape[1])
+    for v in range(len(starts) - 1):
+        for k in range(starts[v + 1] - starts[v]):
+            f = values[starts[v] + k]
+            for j in range(0 if k < covs.shape[2] else k, k + 1):
+                total[:] = 0.0
+                other = values[starts[v] + j]
+                for i in range(len(cells)):
+                    total[cells[i]] += f[i] * other[i]
+                for c in range(len(total) if k < covs.shape[2] else 0):
+                    covs[v, c, k, j] = covs[v, c, j, k] = total[c]
+            for c in range(len(total)):
+                traces[v, c] += total[c]
 
 
 @helper
-def fill_spectrum(cov: Floats, out: Floats) -> None:
-    """The leading eigenvalues, by power iteration: enough for shaping a tail. Overwrites cov."""
+def _fill_spectrum(cov: Floats, out: Floats) -> None:
+    """The leading eigenvalues by power iteration, closely enough to shape a tail. Spoils cov."""
     rank = len(cov)
     v, w = np.empty(rank), np.empty(rank)
     for k in range(len(out)):
@@ -63,151 +216,14 @@ def fill_spectrum(cov: Floats, out: Floats) -> None:
                 cov[i, j] -= out[k] * v[i] * v[j]
 
 
-@helper
-def summarise(
-    table: Singles,
-    rank: int,
-    size: int,
-    codes: Codes,
-    other: Codes,
-    order: NDArray[np.int32],
-    bounds: Indices,
-) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats]:
-    """The factor, a flat rank × size table, on the rows where `other` too is present.
-
-    It is centred inside each group. Returns its eight sums and its spectrum, then by group its
-    rows, mean, trace and covariance.
-    """
-    groups = len(bounds) - 1
-    axes, capacity = min(rank, AXES), min(len(codes), size * groups)
-    tally, seen = np.zeros(size, np.int64), np.empty(size + 1, np.int64)
-    cells, weights, used = np.empty((rank, capacity)), np.zeros(capacity), 0
-    rows, traces = np.zeros(groups), np.zeros(groups)
-    means, covs = np.zeros((groups, rank)), np.zeros((groups, AXES, AXES))
-    for g in range(groups):
-        distinct = 0
-        for place in range(bounds[g], bounds[g + 1]):
-            i = np.int64(order[place]) if len(order) else place
-            if codes[i] and other[i]:
-                seen[distinct] = codes[i]
-                distinct += tally[codes[i]] == 0
-                tally[codes[i]] += 1
-        w = weights[used : used + distinct]
-        for c in range(distinct):
-            w[c], tally[seen[c]] = tally[seen[c]], 0
-            rows[g] += w[c]
-        for k in range(rank if distinct else 0):
-            f, total, squares = cells[k, used : used + distinct], 0.0, 0.0
-            for c in range(distinct):
-                f[c] = table[k * size + seen[c]]
-                total += w[c] * f[c]
-            means[g, k] = mean = total / rows[g] if distinct > 1 else f[0]
-            for c in range(distinct):
-                f[c] -= mean
-                squares += w[c] * f[c] * f[c]
-            traces[g] += squares
-            for j in range(k + 1 if k < axes and groups > 1 else 0):
-                total = 0.0
-                for c in range(distinct):
-                    total += w[c] * f[c] * cells[j, used + c]
-                covs[g, k, j] = covs[g, j, k] = total
-        used += distinct
-    sums, cov, spectrum = np.empty(8), np.empty((rank, rank)), np.empty(LEADING)
-    hybrid.fill_invariants(cells, weights[:used], sums, cov)
-    fill_spectrum(cov, spectrum)
-    return sums, spectrum, rows, means, traces, covs
-
-
-@compiled(
-    "Tuple((f8[::1], f8[::1], f8[::1], f8[:, ::1], f8[::1], f8[:, :, ::1]))"
-    "(f4[:, ::1], u2[::1], i4[::1], i8[::1])"
-)
-def summarise_column(
-    table: Singles, codes: Codes, order: NDArray[np.int32], bounds: Indices
-) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats]:
-    return summarise(table.ravel(), len(table), table.shape[1], codes, codes, order, bounds)
-
-
-@helper
-def variance_along(direction: Floats, cov_x: Floats, cov_y: Floats) -> float:
-    """tr(Dᵀ Σx D Σy), over the leading axes."""
-    p, q = min(direction.shape[0], len(cov_x)), min(direction.shape[1], len(cov_y))
-    total = 0.0
-    for k in range(p):
-        for j in range(q):
-            left = right = 0.0
-            for i in range(p):
-                left += cov_x[k, i] * direction[i, j]
-            for i in range(q):
-                right += direction[k, i] * cov_y[i, j]
-            total += left * right
-    return total
-
-
-@helper
-def log_within(
-    cross: Floats,
-    rows: Floats,
-    x: Side,
-    y: Side,
-    scratch: Floats,
-) -> float:
-    """log p of FxᵀFy under permutations inside groups.
-
-    x and y hold sums, spectrum, and traces and covariances by group. The hybrid null is taken at
-    the number of rows that gives the exact mean. Where the groups' covariances make the observed
-    direction vary more than the pooled ones say, the excess over the mean is scaled down to match.
-    """
-    mean = t = 0.0
-    for g in range(len(rows)):
-        if rows[g] > 1:
-            mean += x[2][g] * y[2][g] / (rows[g] - 1)
-    traces = x[0][T1] * y[0][T1]
-    if not mean > 1e-15 * traces:
-        return 0.0
-    for k in range(cross.shape[0]):
-        for j in range(cross.shape[1]):
-            t += cross[k, j] * cross[k, j]
-    m = max(1 + traces / mean, MIN_ROWS)
-    excess = t - mean
-    if len(rows) > 1 and excess > 0.5 * mean:
-        actual, pooled = 0.0, np.zeros((2, AXES, AXES))
-        for g in range(len(rows)):
-            if rows[g] > 1:
-                actual += variance_along(cross, x[3][g], y[3][g]) / (rows[g] - 1)
-                for k in range(AXES):
-                    for j in range(AXES):
-                        pooled[0, k, j] += x[3][g, k, j]
-                        pooled[1, k, j] += y[3][g, k, j]
-        assumed = variance_along(cross, pooled[0], pooled[1]) * mean / traces
-        if actual > assumed:
-            excess = 0.5 * mean + (excess - 0.5 * mean) * assumed / actual
-    left, right = scratch[:PROFILE], scratch[PROFILE:]
-    hybrid.fill_profile(x[0], x[1], m, left)
-    hybrid.fill_profile(y[0], y[1], m, right)
-    score = (1 + excess / mean) * traces / (m - 1) / (left[NORM] * right[NORM])
-    return hybrid.log_hybrid(score, m, left, right, hybrid.third_form(m, left))
-
-
-def log_pvalue_within(fx: Floats, fy: Floats, labels: NDArray[np.int32]) -> float:
-    """One pair's log p, from factors (rows × rank, largest axes first) and each row's group."""
-    order, bounds = group_rows(labels, len(labels))
-    sides, centred = [], []
-    for f in (fx, fy):
-        parts = [part - part.mean(0) for part in np.split(f[order], bounds[1:-1]) if len(part)]
-        whole, covs = np.concatenate(parts), np.zeros((len(parts), AXES, AXES))
-        covs[:, : f.shape[1], : f.shape[1]] = [p[:, :AXES].T @ p[:, :AXES] for p in parts]
-        spectrum = np.linalg.eigvalsh(whole.T @ whole)[::-1].copy()
-        traces = np.array([np.vdot(part, part) for part in parts])
-        sides.append((hybrid.invariants(whole), spectrum, traces, covs))
-        centred.append(whole)
-    rows = np.array([len(part) for part in parts], np.float64)
-    return _log_within(centred[0].T @ centred[1], rows, sides[0], sides[1])
-
-
-_SIDE = "Tuple((f8[::1], f8[::1], f8[::1], f8[:, :, ::1]))"
-
-
-@compiled(f"f8(f8[:, ::1], f8[::1], {_SIDE}, {_SIDE})")
-def _log_within(cross: Floats, rows: Floats, x: Side, y: Side) -> float:
-    return log_within(cross, rows, x, y, np.empty(SCRATCH))
+@compiled("void(f8[::1], i8[::1], f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1])")
+def _finish(
+    covs: Floats, ranks: Indices, m: Floats, sums: Floats, spectrum: Floats, profile: Floats
+) -> None:
+    first = 0
+    for v in range(len(ranks)):
+        cov = covs[first : first + ranks[v] ** 2].reshape(ranks[v], ranks[v])
+        first += ranks[v] ** 2
+        fill_traces(cov, sums[v])
+        _fill_spectrum(cov, spectrum[v])
+        fill_profile(sums[v], spectrum[v], m[v], 1.0, profile[v])

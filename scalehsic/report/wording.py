@@ -52,3 +52,17 @@ def pvalue_text(log10_pvalue: float) -> str:
 def verdict(log10_pvalue: float, claim: str) -> str:
     found = "Evidence" if 10**log10_pvalue <= 0.05 else "No evidence at the 5% level"
     return f"{found} that {claim}: p = {pvalue_text(log10_pvalue)}."
+
+
+def given_clause(given: Sequence[str]) -> str:
+    """Words to follow "dependent", such as " given depth and batch"."""
+    if len(given) > 2:
+        return f" given {len(given):,} covariates"
+    return f" given {' and '.join(given)}" if given else ""
+
+
+def conditions(given: Sequence[str], units: int | None, copies: int) -> list[tuple[str, str]]:
+    """Rows of a summary for what a test knew of the rows, if anything."""
+    rows = [("given", ", ".join(given))] if given else []
+    rows += [("units", f"{units:,}, which alone count as independent")] if units else []
+    return rows + [("copies", f"{copies:,} rows repeat others, and count once")] * bool(copies)

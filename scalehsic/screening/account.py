@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from scalehsic.arrays import Indices
 from scalehsic.data.source import Source
+from scalehsic.engine.job import Job
+from scalehsic.features.design import Design
+from scalehsic.features.residuals import residuals
 from scalehsic.kernels.scaling import resolve_scale, sample_rows
-from scalehsic.nulls import order, series
-from scalehsic.screening import columns
-from scalehsic.screening import fdr as grading
-from scalehsic.screening import store as screen_store
+from scalehsic.nulls import order
+from scalehsic.screening import columns, fdr
 from scalehsic.screening.pairs import Pairing
 from scalehsic.specs import AnyKernel
 
@@ -20,27 +21,26 @@ _PLOTTED_ROWS = 600
 
 
 def null_used(pairing: Pairing) -> str:
+    """The result's `rows`: whether all, none or some of the pairs took a null for series."""
+    kinds = np.arange(order.CLOCK + 1, dtype=np.int8)
     x, y = (
-        np.bincount(t.kinds[t.facts["reason"] == 0], minlength=4) for t in (pairing.x, pairing.y)
+        np.bincount(table.kinds[table.columns.facts.reason == columns.KEPT], minlength=len(kinds))
+        for table in (pairing.x, pairing.y)
     )
     pairs = np.outer(x, y) - np.diag(x) * pairing.symmetric
-    serial = pairs[order.SERIES_BY_KINDS].sum()
+    serial = (
+        0 if pairing.comparison.by_units else pairs[order.needs_series(kinds[:, None], kinds)].sum()
+    )
     return "independent" if serial == 0 else "series" if serial == pairs.sum() else "mixed"
-
-
-def window_note(pairing: Pairing) -> str:
-    if pairing.m <= series.WINDOW or null_used(pairing) == "independent":
-        return ""
-    return f"; series are tested on their first {series.WINDOW:,} rows"
 
 
 def histogram(counts: Indices) -> dict[str, NDArray[Any]]:
     """At most 400 points: how many pairs have each log10 p-value, from the smallest."""
-    grades = np.flatnonzero(counts[1:])[::-1] + 1
-    ranks = np.cumsum(counts[grades])
+    bins = np.flatnonzero(counts[1:])[::-1] + 1
+    ranks = np.cumsum(counts[bins])
     picks = np.unique(np.searchsorted(ranks, np.geomspace(1, ranks.max(initial=1), 400).round()))
     picks = picks[picks < len(ranks)]
-    log10 = grading.log_pvalues(grades[picks]) / np.log(10)
+    log10 = fdr.log_pvalues(bins[picks]) / np.log(10)
     return {"log10_pvalue": log10, "count": np.diff(ranks[picks], prepend=0)}
 
 
@@ -52,17 +52,17 @@ def features(
         "xy", (pairing.x, pairing.y), sources, kernels, strict=False
     ):
         scales = {kernel: resolve_scale(kernel, "rank") for kernel in set(used)}
-        left_out = table.facts["reason"] != 0
+        facts = table.columns.facts
         sides.append({
             "name": np.array(list(source.columns), object),
             "table": np.full(len(used), side, object),
             "kernel": np.array([kernel.name for kernel in used], object),
             "scale": np.array([scales[kernel] for kernel in used], object),
-            "bandwidth": table.facts["bandwidth"],
-            "rank": np.where(left_out, 0, table.facts["rank"]),
-            "n": table.facts["rows"],
-            "order": np.array(["none", "weak", "series", "clock"], object)[table.kinds],
-            "left_out": np.array(columns.REASONS, object)[table.facts["reason"]],
+            "bandwidth": facts.bandwidth,
+            "rank": np.where(facts.reason == columns.KEPT, facts.rank, 0),
+            "n": facts.rows,
+            "order": np.array(order.KIND_NAMES, object)[table.kinds],
+            "left_out": np.array(columns.REASONS, object)[facts.reason],
         })  # fmt: skip
     return {key: np.concatenate([side[key] for side in sides]) for key in sides[0]}
 
@@ -89,10 +89,10 @@ def grid(sources: Sequence[Source]) -> tuple[str, dict[str, Any]] | None:
 
 
 def samples(
-    store: screen_store.Store, sources: Sequence[Source], names: Any, seed: int
+    job: Job, design: Design, shown: list[dict[str, Any]], names: Any, seed: int
 ) -> dict[str, Any]:
-    """Some raw rows of the pairs that a report shows."""
-    shown, m = screen_store.showcase(store), sources[0].shape[0]
+    """Some rows of the pairs that a report shows, less the fit of what was conditioned on."""
+    sources, m = design.sources, design.m
     if m > 200 * _PLOTTED_ROWS and not sources[0].in_memory:  # runs of rows touch few chunks
         rows = (
             np.linspace(0, m - 50, _PLOTTED_ROWS // 50).astype(int)[:, None] + range(50)
@@ -102,9 +102,12 @@ def samples(
     found: dict[str, Any] = {"pairs": shown}
     for side, source, known in zip("ab", (sources[0], sources[-1]), names, strict=True):
         places = sorted({known.index(pair[side]) for pair in shown})
+        plotted = source.select(columns=places)
+        if places and not design.nuisance.plain:
+            plotted = residuals(job, plotted, design.nuisance, always=True)[0]
         found[side] = {
             "names": [known[j] for j in places],
             "levels": [list(source.levels(j)) if source.categorical[j] else None for j in places],
-            "values": source.read(rows, places) if places else np.empty((0, 0)),
+            "values": plotted.read(rows) if places else np.empty((0, 0)),
         }
     return found

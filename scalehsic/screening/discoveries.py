@@ -10,24 +10,32 @@ from upath import UPath
 
 from scalehsic.arrays import Floats, Indices, pack
 from scalehsic.engine.blockstore import BlockStore
-from scalehsic.nulls import order
+from scalehsic.nulls.mixture import KINDS
 from scalehsic.screening import fdr
+from scalehsic.screening.columns import KEPT
 from scalehsic.screening.pairs import CANDIDATE, Pairing, Tile
 
-# The grades from low up to but not including high, and the most pairs to take from them.
+# The bins from low up to but not including high, and the most pairs to take from them.
 Band = tuple[int, int, int]
 
 _RECORD_BYTES = 320  # a record, its sort keys and order, and its row of the table
-MATRIX = {"statistic": "f8", "normalized": "f4", "pvalue": "f8", "qvalue": "f8", "n": "u4"}
+MATRIX = {
+    "statistic": "f8",
+    "normalized": "f4",
+    "pvalue": "f8",
+    "qvalue": "f8",
+    "spearman": "f4",
+    "n": "u4",
+}
 
 
 def bands(counts: Indices, least: int, most: int, budget: int) -> list[Band]:
-    """Cut the best `most` pairs of grade `least` or better into bands that sort in memory."""
-    grades, found = np.flatnonzero(counts[least:])[::-1] + least, []
-    for run in pack(counts[grades], _capacity(budget)):
+    """Cut the best `most` pairs in bin `least` or better into bands that sort in memory."""
+    bins, found = np.flatnonzero(counts[least:])[::-1] + least, []
+    for run in pack(counts[bins], _capacity(budget)):
         if most > 0:
-            found.append((int(grades[run][-1]), int(grades[run][0]) + 1, most))
-            most -= int(counts[grades[run]].sum())
+            found.append((int(bins[run][-1]), int(bins[run][0]) + 1, most))
+            most -= int(counts[bins[run]].sum())
     return found or [(0, 0, 0)]
 
 
@@ -59,7 +67,7 @@ class ListBand:
         for tile in self.pairing.tiles:
             # Only millions of pairs with one p-value can overfill a band; they are then sorted
             # among themselves in batches.
-            if count > _capacity(self.pairing.budget):
+            if count > _capacity(self.pairing.comparison.budget):
                 table = self._table(np.concatenate(held), most)
                 held, count, most = [], 0, most - len(table)
                 yield table
@@ -71,12 +79,10 @@ class ListBand:
         import pyarrow as pa
 
         # Non-negative floats sort as their bits do.
-        merit = records["grade"].astype(np.uint64) << 32 | records["normalized"].view(np.uint32)
+        merit = records["bin"].astype(np.uint64) << 32 | records["normalized"].view(np.uint32)
         records = records.take(np.argsort(~merit, kind="stable")[:most])
-        a, b, grades = records["a"].copy(), records["b"].copy(), records["grade"].copy()
-        serial = order.SERIES_BY_KINDS[self.pairing.x.kinds[a], self.pairing.y.kinds[b]].astype(
-            np.int8
-        )
+        a, b, bins = records["a"].copy(), records["b"].copy(), records["bin"].copy()
+        serial = self.pairing.is_series(a, b).astype(np.int8)
 
         def words(codes: NDArray[Any], names: Sequence[str]) -> Any:
             return pa.array(names, pa.large_string()).take(codes)
@@ -86,12 +92,13 @@ class ListBand:
             "b": words(b, self.names[1]),
             "statistic": records["statistic"].copy(),
             "normalized": records["normalized"].astype(np.float64),
-            "pvalue": fdr.pvalues()[grades],
-            "log10_pvalue": fdr.log_pvalues(grades) / np.log(10),
-            "qvalue": self.qvalues[grades],
+            "pvalue": fdr.pvalues()[bins],
+            "log10_pvalue": fdr.log_pvalues(bins) / np.log(10),
+            "qvalue": self.qvalues[bins],
             "n": records["n"].astype(np.int64),
             "rows": words(serial, ["independent", "series"]),
             "spearman": records["spearman"].astype(np.float64),
+            "kind": words(records["kind"].copy(), KINDS),
         })  # fmt: skip
 
 
@@ -105,17 +112,19 @@ class FillMatrix:
     targets: Mapping[str, Any]
 
     def __call__(self, tile: Tile) -> None:
-        x, y = self.pairing.x, self.pairing.y
-        a, b, cells = x.span(tile[0]), y.span(tile[1]), self.cells.get(tile)
+        (a, b), cells = self.pairing.spans(tile), self.cells.get(tile)
         if self.pairing.symmetric and a == b:
-            upper = np.triu(np.ones(cells["grade"].shape, bool), 1)
-            own = {"grade": 0, "n": x.facts["rows"][a], "statistic": x.facts["self"][a]}
-            own["normalized"] = x.facts["reason"][a] == 0
+            upper = np.triu(np.ones(cells["bin"].shape, bool), 1)
+            facts = self.pairing.x.columns.facts
+            rows, kept = facts.rows[a], facts.reason[a] == KEPT
+            own = {"bin": 0, "n": rows, "normalized": kept}
+            own["spearman"] = np.where(kept & facts.numeric[a], 1, np.nan)
+            own["statistic"] = (facts.norm[a] / np.maximum(rows - 1, 1)) ** 2
             for name, values in cells.items():
                 cells[name] = np.where(upper, values, values.T)
                 np.fill_diagonal(cells[name], own[name])
-        cells["pvalue"] = fdr.pvalues().take(cells["grade"])
-        cells["qvalue"] = self.qvalues.take(cells["grade"])
+        cells["pvalue"] = fdr.pvalues().take(cells["bin"])
+        cells["qvalue"] = self.qvalues.take(cells["bin"])
         for name, target in self.targets.items():
             target[a, b] = cells[name]
             if self.pairing.symmetric and a != b:

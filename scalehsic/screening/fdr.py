@@ -1,7 +1,7 @@
-"""Benjamini–Hochberg from a histogram.
+"""Benjamini and Hochberg's procedure, from a histogram.
 
-A screen rounds each p-value up to a fixed grid, whose step is 6e-5 of 1 − log p. The count at
-each grade then gives the exact q-values of the reported p-values, however many there are.
+A screen rounds each p-value up to the edge of a bin, whose width is 6e-5 of 1 − log p. The count in
+each bin then gives the exact q-values of the reported p-values, however many there are.
 """
 
 import math
@@ -14,40 +14,40 @@ from numpy.typing import NDArray
 from scalehsic.arrays import Floats, Indices
 from scalehsic.native.jit import compiled
 
-Grades = NDArray[np.uint32]
+Bins = NDArray[np.uint32]
 
-# A grade is the leading bits of the float32 1 − log p. Grade 0 is a pair that was not tested.
+# A bin is numbered by the leading bits of the float32 1 − log p. Bin 0 holds untested pairs.
 _ONE, _DROPPED = np.float32(1).view(np.uint32), 9
-GRADES = (32 << (23 - _DROPPED)) + 2
+BINS = (32 << (23 - _DROPPED)) + 2
 SMALLEST = math.ulp(0.0)
 
 
-def grade(log_p: Floats) -> Grades:
-    grades = np.empty(log_p.shape, np.uint32)
-    _grade(log_p.ravel(), grades.reshape(-1))
-    return grades
+def to_bins(log_p: Floats) -> Bins:
+    bins = np.empty(log_p.shape, np.uint32)
+    _to_bins(log_p.ravel(), bins.reshape(-1))
+    return bins
 
 
 @compiled("void(f8[::1], u4[::1])")
-def _grade(log_p: Floats, grades: Grades) -> None:
+def _to_bins(log_p: Floats, bins: Bins) -> None:
     for i in range(len(log_p)):
         bits = np.float32(max(min(1 - log_p[i], 2.0**32), 1.0)).view(np.uint32)
-        grades[i] = 0 if np.isnan(log_p[i]) else ((bits - _ONE) >> _DROPPED) + 1
+        bins[i] = 0 if np.isnan(log_p[i]) else ((bits - _ONE) >> _DROPPED) + 1
 
 
-def log_pvalues(grades: NDArray[np.integer[Any]]) -> Floats:
-    bits = ((np.maximum(grades, 1).astype(np.uint32) - 1) << _DROPPED) + _ONE
-    return np.where(grades == 0, math.nan, 1 - bits.view(np.float32).astype(np.float64))
+def log_pvalues(bins: NDArray[np.integer[Any]]) -> Floats:
+    bits = ((np.maximum(bins, 1).astype(np.uint32) - 1) << _DROPPED) + _ONE
+    return np.where(bins == 0, math.nan, 1 - bits.view(np.float32).astype(np.float64))
 
 
 @cache
 def pvalues() -> Floats:
-    """The p-value of every grade."""
-    return np.maximum(np.exp(log_pvalues(np.arange(GRADES))), SMALLEST)
+    """The p-value of every bin."""
+    return np.maximum(np.exp(log_pvalues(np.arange(BINS))), SMALLEST)
 
 
 def qvalues(counts: Indices) -> Floats:
-    """The q-value of each grade, from how many pairs have it."""
+    """The q-value of each bin, from how many pairs are in it."""
     held = np.flatnonzero(counts[1:]) + 1
     rank = np.cumsum(counts[held][::-1])[::-1]
     q = np.full(len(counts), math.nan)

@@ -1,184 +1,120 @@
-"""Pairs with missing values, each tested on the rows that both features have.
+"""Pairs with missing values, each of which is tested on the rows that both variables have.
 
-Matrix products give every pair its exact statistic and mean. The higher moments are first
-scaled from each feature's own, and worked out from the shared rows for the pairs that matter.
+Matrix products give every pair its exact statistic and variances on those rows. Where the rows are
+typical of both variables, the null's higher moments are the variables' own. The other pairs are
+worked out afresh, as new variables that have only the shared rows.
 """
 
-import math
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from scalehsic.arrays import Codes, Floats, Indices, Mask, Singles
-from scalehsic.native.jit import compiled, helper
-from scalehsic.nulls import hybrid, summary
-from scalehsic.nulls.hybrid import NORM, PROFILE, S2, S3, T1, T2, T3, B, R, U
-from scalehsic.screening.panel import SQUARED_AXES, Panel, moment_rows
-from scalehsic.screening.products import Sums
+from scalehsic.arrays import Codes, Floats, Indices, Mask, Singles, cut, run_sums, singles
+from scalehsic.features.coded import Coded
+from scalehsic.features.factor import Factor, condition, owners
+from scalehsic.native.jit import compiled
+from scalehsic.nulls.invariants import T1
+from scalehsic.nulls.mixture import KERNEL
+from scalehsic.screening.products import SQUARED_AXES, Products, SharedSums, squared_axes
 
-_MATTERS = math.log(0.08)
-_FEW_ROWS = 100
-_VANISHED = 1e-5  # a factor with this share of its variance left is constant, up to rounding
+# Shared rows are typical if there are this many, and if the factor's variance and norm on them are
+# within this factor of its own.
+_MANY_ROWS, _TYPICAL = 60, 1.15
+_FAR_OFF = 2.0  # beyond this factor, even a large p-value is not to be trusted
+_BATCH = 32  # pairs worked out at once, as the diagonal of a block
 
 
-def estimate(
-    sums: Sums, x: Panel, y: Panel, wanted: Mask, out: tuple[Floats, Floats, Floats]
-) -> Mask:
-    """Fill t, the normalized score and log p; return the pairs that need `refine`."""
-    sides = []
-    for panel, moments in ((x, sums["moments_x"]), (y, sums["moments_y"])):
-        first = np.cumsum(moment_rows(panel.rank)) - moment_rows(panel.rank)
-        own = panel.sums, panel.spectrum, panel.rest, panel.rows.sum(1)
-        sides.append((panel.starts, first, moments.astype(np.float32, copy=False), *own))
-    unsure = np.zeros_like(wanted)
-    _estimate(
-        sums["cross"], sums["rows"].astype(np.float64), sides[0], sides[1], wanted, *out, unsure
-    )
+class OnSharedRows(NamedTuple):
+    """One side's factors on the rows shared with each variable of the other side."""
+
+    spreads: Floats  # parts × variables × the other's variables: their variances, over their own
+    norms: Floats  # ‖HKH‖
+    departure: Floats  # the largest factor by which any of those differs from what is typical
+
+
+BothSides = tuple[OnSharedRows, OnSharedRows]
+
+
+def recentre(x: Factor, y: Factor, products: Products) -> BothSides:
+    """Centre the cross products on each pair's shared rows, in place, and describe those rows."""
+    assert products.shared is not None and products.x is not None and products.y is not None
+    n = singles(np.maximum(products.shared, 2))
+    for (down, across), cross in products.cross.items():
+        a, b = x.part(down), y.part(across)
+        of_x, of_y = owners(x.features.rank)[a], owners(y.features.rank)[b]
+        means = singles(products.x.first[a] / n[of_x])
+        cross -= means.take(of_y, axis=1) * singles(products.y.first[b].T).take(of_x, axis=0)
+    left, right = _describe(x, products.x, n), _describe(y, products.y, n.T)
+    return left, OnSharedRows(right.spreads.transpose(0, 2, 1), right.norms.T, right.departure.T)
+
+
+def unsure(x: Factor, y: Factor, shared: BothSides, n: Floats, notable: Mask) -> Mask:
+    """The pairs to work out afresh. Those that are `notable` have a small p-value so far."""
+    differs = (n < x.rows[:, None]) | (n < y.rows)
+    if x.nuisance.groups is not None:  # each group has its own mean on the shared rows
+        return np.asarray(differs)
+    departure = np.maximum(shared[0].departure, shared[1].departure)
+    dominated = np.outer(x.side.counts.unusual.any(axis=1), y.side.counts.unusual.any(axis=1))
     # A category's levels all matter equally, so its leading axes do not stand for it.
-    many_levels = [(p.rank > SQUARED_AXES) & (p.size < 2 * p.rank) for p in (x, y)]
-    return unsure | (wanted & np.logical_or.outer(*many_levels))
+    many_levels = np.logical_or.outer(*(_has_many_levels(factor) for factor in (x, y)))
+    doubtful = (departure > _TYPICAL) | (n < _MANY_ROWS) | dominated
+    return np.asarray(differs & (many_levels | (departure > _FAR_OFF) | (notable & doubtful)))
 
 
-def refine(
-    cross: Singles,
-    pairs: Indices,
-    x: tuple[Panel, Codes, int],
-    y: tuple[Panel, Codes, int],
-    groups: summary.Grouping,
-    out: tuple[Floats, Floats, Floats],
-) -> None:
-    """Work the listed pairs out from their shared rows. Codes start at the given feature."""
-    left, right = (
-        (p.tables, p.offset, p.size, p.starts, p.means, p.axis, p.sums, codes, first)
-        for p, codes, first in (x, y)
-    )
-    _refine(cross, pairs, left, right, *groups, *out)
+def on_shared_rows(
+    x: Factor, y: Factor, wanted: Mask, budget: int
+) -> Iterator[tuple[Indices, Factor, Factor]]:
+    """Batches of wanted pairs (k × 2), with k variables a side that have only the shared rows."""
+    for pairs, left, right, codes in _whole_columns(x, y, wanted, budget, _BATCH):
+        both = (codes[0] > 0) & (codes[1] > 0)
+        features = left.holding(codes[0] * both), right.holding(codes[1] * both)
+        yield pairs, condition(features[0], x.nuisance), condition(features[1], x.nuisance)
 
 
-@helper
-def _shared_profile(
-    moments: Singles,
-    rank: int,
-    n: float,
-    own: Floats,
-    spectrum: Floats,
-    rest: float,
-    work: Floats,
-    out: Floats,
-) -> float:
-    """Fill a profile for the shared rows, and return the share of the variance left in them."""
-    t1, t2, row = np.float64(moments[0]), 0.0, 1 + rank
-    for k in range(rank):
-        t1 -= np.float64(moments[1 + k]) ** 2 / n
-        for j in range(k + 1 if k < SQUARED_AXES else 0):
-            cov = moments[row] - np.float64(moments[1 + k]) * moments[1 + j] / n
-            t2, row = t2 + (1 if j == k else 2) * cov * cov, row + 1
-    share = t1 / own[T1]
-    t2 += rest * share * share
-    growth = math.sqrt(t2 / own[T2])
-    work[T1], work[T2], work[T3] = t1, t2, own[T3] * growth**3
-    work[S2], work[S3] = own[S2] * share, own[S3] * share
-    work[U], work[R], work[B] = own[U] * share**2, own[R] * share**2, own[B] * share**2
-    for k in range(hybrid.LEADING):
-        work[8 + k] = spectrum[k] * growth
-    hybrid.fill_profile(work, work[8:], n, out)
-    return float(share)
+def rank_shared_rows(x: Factor, y: Factor, wanted: Mask, budget: int, out: Floats) -> None:
+    """Write Spearman's correlation of the wanted pairs, each ranked afresh on its shared rows."""
+    for pairs, left, right, codes in _whole_columns(x, y, wanted, budget, 2**12):
+        out[*pairs.T] = _spearman(*codes, max(left.table.shape[1], right.table.shape[1]))
 
 
-_SIDE = "Tuple((i8[::1], i8[::1], f4[:, ::1], f8[:, ::1], f8[:, ::1], f8[::1], f8[::1]))"
-_OUT = "f8[:, ::1], f8[:, ::1], f8[:, ::1]"
+def _whole_columns(
+    x: Factor, y: Factor, wanted: Mask, budget: int, most: int
+) -> Iterator[tuple[Indices, Coded, Coded, tuple[Codes, Codes]]]:
+    pairs, size = np.argwhere(wanted), max(1, min(most, budget // (32 * x.nuisance.m)))
+    for some in cut(len(pairs), size):
+        assert isinstance(x.features, Coded) and isinstance(y.features, Coded)
+        left, right = x.features.take(pairs[some, 0]), y.features.take(pairs[some, 1])
+        yield pairs[some], left, right, (left.fetch(), right.fetch())
 
 
-@compiled(f"void(f4[:, ::1], f8[:, ::1], {_SIDE}, {_SIDE}, b1[:, ::1], {_OUT}, b1[:, ::1])")
-def _estimate(
-    cross: Singles,
-    rows: Floats,
-    x: Any,
-    y: Any,
-    wanted: Mask,
-    t: Floats,
-    score: Floats,
-    log_p: Floats,
-    unsure: Mask,
-) -> None:
-    starts_x, first_x, moments_x, sums_x, spectrum_x, rest_x, rows_x = x
-    starts_y, first_y, moments_y, sums_y, spectrum_y, rest_y, rows_y = y
-    left, right, work = np.empty(PROFILE), np.empty(PROFILE), np.empty(PROFILE)
-    for a in range(rows.shape[0]):
-        for b in range(rows.shape[1]):
-            if not wanted[a, b]:
-                continue
-            n, p, q = rows[a, b], starts_x[a + 1] - starts_x[a], starts_y[b + 1] - starts_y[b]
-            mx, my = moments_x[b, first_x[a] :], moments_y[a, first_y[b] :]
-            share_x = _shared_profile(mx, p, n, sums_x[a], spectrum_x[a], rest_x[a], work, left)
-            share_y = _shared_profile(my, q, n, sums_y[b], spectrum_y[b], rest_y[b], work, right)
-            typical = 0.8 < share_x * rows_x[a] / n < 1.25 and 0.8 < share_y * rows_y[b] / n < 1.25
-            if n < _FEW_ROWS or not typical:
-                unsure[a, b] = True
-                continue
-            total = 0.0
-            for k in range(p):
-                for j in range(q):
-                    c = cross[starts_x[a] + k, starts_y[b] + j] - mx[1 + k] / n * my[1 + j]
-                    total += c * c
-            t[a, b], score[a, b] = total, total / (left[NORM] * right[NORM])
-            log_p[a, b] = hybrid.log_hybrid(score[a, b], n, left, right, hybrid.third_form(n, left))
-            unsure[a, b] = log_p[a, b] < _MATTERS
+def _has_many_levels(factor: Factor) -> Mask:
+    spectrum, rank = factor.side.summary.spectrum[KERNEL], factor.features.rank[KERNEL]
+    return np.asarray((rank > SQUARED_AXES) & (spectrum[:, -1] > 0.2 * spectrum[:, 0]))
 
 
-_CODED = (
-    "Tuple((f4[::1], i8[::1], i8[::1], i8[::1], f4[:, ::1], i8[::1], f8[:, ::1], u2[:, ::1], i8))"
-)
+def _describe(factor: Factor, sums: SharedSums, n: Singles) -> OnSharedRows:
+    rank, emphasis = factor.features.rank, factor.features.emphasis
+    (left, right), owner = squared_axes(rank), owners(rank)
+    covariances = sums.second - sums.first[left] * (sums.first / n[owner])[right]
+    traces = run_sums(covariances[: len(owner)], rank.ravel()).reshape(len(rank), *n.shape)
+    own = factor.side.summary.sums[..., T1] / np.maximum(factor.rows - 1, 1)
+    spreads = np.where(own[..., None] > 0, traces / (n - 1) / (own[..., None] + 1e-300), 1.0)
+    covariances *= covariances
+    covariances *= singles(emphasis[left] * emphasis[right])[:, None]
+    mixed = np.bincount(owner[left[len(owner) :]], minlength=len(factor))
+    squares = run_sums(covariances[: rank[KERNEL].sum()], rank[KERNEL])
+    norms = np.sqrt(squares + 2 * run_sums(covariances[len(owner) :], mixed))
+    growth = norms / (n - 1) * (np.maximum(factor.rows - 1, 1) / (factor.norms + 1e-300))[:, None]
+    high, low = np.maximum(spreads.max(axis=0), growth), np.minimum(spreads.min(axis=0), growth)
+    return OnSharedRows(spreads, norms, np.maximum(high, 1 / np.maximum(low, 1e-9)))
 
 
-@compiled(f"void(f4[:, ::1], i8[:, ::1], {_CODED}, {_CODED}, i4[::1], i8[::1], {_OUT})")
-def _refine(
-    cross: Singles,
-    pairs: Indices,
-    x: Any,
-    y: Any,
-    order: Any,
-    bounds: Indices,
-    t: Floats,
-    score: Floats,
-    log_p: Floats,
-) -> None:
-    tables_x, offset_x, size_x, starts_x, means_x, axis_x, own_x, codes_x, first_x = x
-    tables_y, offset_y, size_y, starts_y, means_y, axis_y, own_y, codes_y, first_y = y
-    scratch = np.empty(summary.SCRATCH)
-    for pair in range(len(pairs)):
-        a, b = pairs[pair, 0], pairs[pair, 1]
-        p, q = starts_x[a + 1] - starts_x[a], starts_y[b + 1] - starts_y[b]
-        cx, cy = codes_x[a - first_x], codes_y[b - first_y]
-        sums_x, spectrum_x, rows, mx, traces_x, covs_x = summary.summarise(
-            tables_x[offset_x[a] :], p, size_x[a], cx, cy, order, bounds
-        )
-        sums_y, spectrum_y, _, my, traces_y, covs_y = summary.summarise(
-            tables_y[offset_y[b] :], q, size_y[b], cy, cx, order, bounds
-        )
-        t[a, b] = score[a, b] = log_p[a, b] = 0.0
-        if min(sums_x[T1] / own_x[a, T1], sums_y[T1] / own_y[b, T1]) < _VANISHED / len(cx):
-            continue
-        block = np.empty((p, q))
-        for k in range(p):
-            for j in range(q):
-                c = np.float64(cross[starts_x[a] + k, starts_y[b] + j])
-                for g in range(len(rows)):
-                    moved_x = mx[g, k] - means_x[axis_x[a] + k, g]
-                    c -= rows[g] * moved_x * (my[g, j] - means_y[axis_y[b] + j, g])
-                block[k, j] = c
-                t[a, b] += c * c
-        score[a, b] = t[a, b] / math.sqrt(sums_x[T2] * sums_y[T2])
-        left, right = (sums_x, spectrum_x, traces_x, covs_x), (sums_y, spectrum_y, traces_y, covs_y)
-        log_p[a, b] = summary.log_within(block, rows, left, right, scratch)
-
-
-@compiled("f8[::1](i8[:, ::1], u2[:, ::1], u2[:, ::1], i8)")
-def spearman(pairs: Indices, codes_x: Codes, codes_y: Codes, size: int) -> Floats:
-    """Spearman's correlation, with each pair ranked afresh on its shared rows."""
-    out, ranks = np.empty(len(pairs)), np.empty((2, size))
-    for pair in range(len(pairs)):
-        cx, cy, n = codes_x[pairs[pair, 0]], codes_y[pairs[pair, 1]], 0.0
+@compiled("f8[::1](u2[:, ::1], u2[:, ::1], i8)")
+def _spearman(codes_x: Codes, codes_y: Codes, size: int) -> Floats:
+    out, ranks = np.empty(len(codes_x)), np.empty((2, size))
+    for pair in range(len(out)):
+        cx, cy, n = codes_x[pair], codes_y[pair], 0.0
         ranks[:] = 0.0
         for i in range(len(cx)):
             shared = 1.0 if cx[i] and cy[i] else 0.0
@@ -196,5 +132,5 @@ def spearman(pairs: Indices, codes_x: Codes, codes_y: Codes, size: int) -> Float
         total = 0.0
         for i in range(len(cx)):
             total += ranks[0, cx[i]] * ranks[1, cy[i]]
-        out[pair] = total / math.sqrt(norms)
+        out[pair] = total / np.sqrt(norms)
     return out

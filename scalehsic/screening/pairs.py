@@ -1,46 +1,59 @@
-"""A screen's second pass: every block of features against every other."""
+"""A screen's second pass: every block of columns against every other."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from scalehsic.arrays import Groups
-from scalehsic.data.source import Source
+from scalehsic.arrays import Indices, singles
 from scalehsic.engine.blockstore import BlockStore
 from scalehsic.engine.job import Job, State
+from scalehsic.features import aspects
 from scalehsic.features.blocks import BlockPairs
-from scalehsic.nulls import order
-from scalehsic.nulls.combine import log_combined
-from scalehsic.screening import block, columns, fdr
-from scalehsic.screening.block import Frame, Scores
+from scalehsic.features.design import Design
+from scalehsic.nulls.mixture import CURVED, MONOTONE
+from scalehsic.nulls.order import Kinds, needs_series
+from scalehsic.screening import columns, correlation, fdr
 from scalehsic.screening.columns import Columns, Plan
-from scalehsic.screening.seasons import adjust
+from scalehsic.screening.compare import Comparison, Scores, Variables
 from scalehsic.specs import AnyKernel
 
 Tile = tuple[int, int]
 
 # A pair that may turn out to be a discovery, once all the p-values have been counted.
 CANDIDATE = np.dtype([
-    ("grade", "u4"), ("a", "i4"), ("b", "i4"), ("normalized", "f4"),
-    ("statistic", "f8"), ("spearman", "f4"), ("n", "u4"),
+    ("bin", "u4"), ("a", "i4"), ("b", "i4"), ("normalized", "f4"),
+    ("statistic", "f8"), ("spearman", "f4"), ("n", "u4"), ("kind", "i1"),
 ])  # fmt: skip
+_DEFINED = columns.KEPT, columns.CONSTANT, columns.CONSTANT_WITHIN  # a constant's statistic is 0
+
+
+@dataclass(frozen=True)
+class Table:
+    """One table's columns in every aspect, of which the first is the data as they are."""
+
+    aspects: Sequence[Columns]
+    kinds: Kinds
+
+    @property
+    def columns(self) -> Columns:
+        return self.aspects[0]
+
+    def variables(self, block: int) -> Variables:
+        return Variables(
+            lambda k: self.aspects[k].factor(block), self.kinds[self.columns.span(block)]
+        )
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """Two prepared tables, or one against itself, with what is known of the rows."""
+    """Two prepared tables, or one against itself."""
 
-    x: Columns
-    y: Columns
-    m: int
-    groups: Any
-    scales: int
-    budget: int
-    device: str
-    reason: str  # why the rows are taken as they are
+    x: Table
+    y: Table
+    comparison: Comparison
 
     @property
     def symmetric(self) -> bool:
@@ -48,107 +61,78 @@ class Pairing:
 
     @property
     def tiles(self) -> BlockPairs:
-        return BlockPairs(self.x.blocks, None if self.symmetric else self.y.blocks)
+        return BlockPairs(self.x.columns.blocks, None if self.symmetric else self.y.columns.blocks)
 
-    def score(self, tile: Tile, level: float) -> Scores:
+    def spans(self, tile: Tile) -> tuple[slice, slice]:
+        return self.x.columns.span(tile[0]), self.y.columns.span(tile[1])
+
+    def is_series(self, a: Indices, b: Indices) -> Any:
+        """Whether pairs of columns take a null for series."""
+        return needs_series(self.x.kinds[a], self.y.kinds[b]) & (not self.comparison.by_units)
+
+    def score(self, tile: Tile, level: float = -math.inf) -> Scores:
         """One tile, with NaN where a pair is not tested. A diagonal tile has its upper triangle."""
-        spans = self.x.span(tile[0]), self.y.span(tile[1])
-        facts = [
-            {name: values[span] for name, values in table.facts.items()}
-            for table, span in zip((self.x, self.y), spans, strict=True)
-        ]
-        kept = [fact["reason"] == 0 for fact in facts]
-        found = self._score_kept(tile, level) if all(k.any() for k in kept) else None
-        if found is None or not all(k.all() for k in kept):
-            whole = Scores(*np.full((5, len(kept[0]), len(kept[1])), np.nan))
-            whole.n[:] = 0
-            usable = np.logical_and.outer(*(np.isin(f["reason"], columns.DEFINED) for f in facts))
-            whole.statistic[usable] = whole.normalized[usable] = 0
-            for target, values in zip(whole, found or (), strict=False):
-                target[np.ix_(*kept)] = values
-            found = whole
-        found.spearman[~facts[0]["numeric"]] = found.spearman[:, ~facts[1]["numeric"]] = np.nan
-        return found
-
-    def _score_kept(self, tile: Tile, level: float) -> Scores:
-        rows = Frame(
-            self.m, None if self.groups is None else self.groups[:], self.budget, self.device
+        (a, b), x, y = self.spans(tile), self.x.columns.facts, self.y.columns.facts
+        left, diagonal = self.x.variables(tile[0]), self.symmetric and tile[0] == tile[1]
+        wanted = np.outer(x.reason[a] == columns.KEPT, y.reason[b] == columns.KEPT)
+        right = left if diagonal else self.y.variables(tile[1])
+        found = self.comparison.score(
+            left, right, np.triu(wanted, 1) if diagonal else wanted, level
         )
-        diagonal, by_scale = self.symmetric and tile[0] == tile[1], []
-        for scale in range(self.scales):
-            left = self.x.side(tile[0], scale)
-            right = left if diagonal else self.y.side(tile[1], scale)
-            wanted = np.ones((len(left.places), len(right.places)), bool)
-            wanted = np.triu(wanted, 1) if diagonal else wanted
-            by_scale.append(block.score(left, right, wanted, rows, 0 if self.scales > 1 else level))
-        if self.scales == 1:
-            return by_scale[0]
-        log_p = np.array([scores.log_p for scores in by_scale])
-        combined = log_combined(np.nan_to_num(log_p))
-        return by_scale[0]._replace(log_p=np.where(np.isnan(log_p[0]), np.nan, combined))
+        found.statistic[:] *= np.outer(x.unit[a], y.unit[b]) / np.maximum(found.n - 1, 1) ** 2
+        if not wanted.all():
+            defined = np.outer(np.isin(x.reason[a], _DEFINED), np.isin(y.reason[b], _DEFINED))
+            for values in (found.statistic, found.normalized):
+                values[~wanted] = np.where(defined, 0, np.nan)[~wanted]
+            found.n[~wanted] = 0
+        if not self.comparison.aspects[0].mixture.extremes:
+            found.kind[correlation.accounts_for(found.spearman, found.n, found.log_p)] = MONOTONE
+        if not (x.numeric[a].all() and y.numeric[b].all()):
+            found.spearman[~x.numeric[a]] = found.spearman[:, ~y.numeric[b]] = np.nan
+            # Three or more categories have no order in which anything could be monotone.
+            unordered = [~f.numeric[span] & (f.rank[span] > 1) for f, span in ((x, a), (y, b))]
+            found.kind[np.logical_or.outer(*unordered) & (found.kind == MONOTONE)] = CURVED
+        return found
 
 
 def pair_up(
-    job: Job,
-    sources: Sequence[Source],
-    kernels: Sequence[Sequence[AnyKernel]],
-    rows: str,
-    labels: Groups,
-    plan: Plan,
+    job: Job, design: Design, kernels: Sequence[Sequence[AnyKernel]], plan: Plan
 ) -> Pairing:
-    """Run the first pass on one table or two, and judge the order of their rows."""
-    m, groups = sources[0].shape[0], None
-    if labels is not None:
-        groups = job.array("groups", (m,), np.int32, (min(m, 2**22),))
-        groups[:] = labels
-    tables = [
-        columns.prepare(job, source, name, side, plan, groups)
-        for source, name, side in zip(sources, "xy", kernels, strict=False)
-    ]
-    kinds, reason = _judge(tables, rows, any(source.timed for source in sources))
-    parts = np.split(kinds, [len(tables[0].kinds)])
-    tables = [replace(table, kinds=part) for table, part in zip(tables, parts, strict=False)]
-    if order.needs_series(np.unique(tables[0].kinds), np.unique(tables[-1].kinds)).any():
-        tables = [
-            adjust(job, table, name, groups) for table, name in zip(tables, "xy", strict=False)
+    """Run the first pass on the design's tables, in each aspect that its rows call for."""
+    kinds = np.split(design.verdict.kinds, [design.sources[0].shape[1]])
+    forms = aspects.of(job, design, plan.mixture)
+    tables = []
+    for side, name in enumerate("xy"[: len(design.sources)]):
+        prepared = [
+            columns.prepare(
+                job,
+                form.sources[side],
+                f"{name}{form.label}",
+                kernels[side],
+                plan,
+                form.nuisance,
+                design.determined[side],
+            )
+            for form in forms
         ]
-    return Pairing(
-        tables[0], tables[-1], m, groups, len(plan.zooms), job.budget, job.device, reason
-    )
-
-
-def single_pair(
-    job: Job, x: Source, y: Source, kernels: Sequence[AnyKernel], rows: str, groups: Any
-) -> float | None:
-    """A screen's log p for two single columns, or None if it would leave the pair out."""
-    plan = Plan.of(job, x.shape, set(kernels), 1e-3, 0, rows != "independent", groups)
-    pairing = pair_up(job, [x, y], [[k] for k in kernels], rows, groups, plan)
-    log_p = float(pairing.score((0, 0), -math.inf).log_p[0, 0])
-    return None if math.isnan(log_p) else log_p
-
-
-def _judge(tables: Sequence[Columns], rows: str, timed: bool) -> order.Verdict:
-    kept = np.concatenate([table.facts["reason"] == 0 for table in tables])
-    found = np.concatenate([table.facts["evidence"] for table in tables])[kept]
-    kinds = np.zeros(len(kept), np.int8)
-    if rows == "independent" or not kept.any():
-        return order.Verdict(kinds, "as asked")
-    if rows == "series":
-        kinds[kept] = np.where(found[:, order.IS_CLOCK] > 0, order.CLOCK, order.SERIAL)
-        return order.Verdict(kinds, "as asked")
-    asked, split = np.flatnonzero(kept)[order.witnesses(found)], len(tables[0].kinds)
-    outlines = tables[0].outlines(asked[asked < split])
-    outlines += tables[-1].outlines(asked[asked >= split] - split)
-    pooled: Any = sum(table.pooled for table in tables)
-    kinds[kept], reason = order.judge(
-        found, pooled, np.array(outlines, float) if outlines else None, timed
-    )
-    return order.Verdict(kinds, reason)
+        if design.units is not None:
+            reason = prepared[0].facts.reason
+            untested = np.all(
+                [reason == columns.KEPT, *(c.facts.reason for c in prepared[1:])], axis=0
+            )
+            reason[untested] = columns.FEW_UNITS
+        tables.append(Table(prepared, kinds[side]))
+    light = [form._replace(sources=[]) for form in forms]  # tasks need the codes, not the values
+    comparison = Comparison(light, design.units is not None, job.budget, job.device)
+    return Pairing(tables[0], tables[-1], comparison)
 
 
 @dataclass(frozen=True)
 class ScoreTile:
-    """Scores a tile, shelves its candidates and cells, and returns the count at each grade."""
+    """Scores a tile and stores its candidates and cells.
+
+    It returns the count of pairs in each p-value bin, and the same for their correlations.
+    """
 
     pairing: Pairing
     level: float  # the p-value above which no pair can be a discovery
@@ -157,26 +141,34 @@ class ScoreTile:
 
     def __call__(self, tile: Tile) -> State:
         found = self.pairing.score(tile, math.log(self.level))
-        grades = fdr.grade(found.log_p)
-        flat = grades.ravel()
-        places = np.flatnonzero(flat >= fdr.grade(np.log([self.level]))[0])
+        bins = fdr.to_bins(found.log_p)
+        flat, spans = bins.ravel(), self.pairing.spans(tile)
+        places = np.flatnonzero(flat >= fdr.to_bins(np.log([self.level]))[0])
         places = places[np.argsort(flat[places])]
         records = np.empty(len(places), CANDIDATE)
-        a, b = np.divmod(places, grades.shape[1])
-        records["grade"] = flat[places]
-        records["a"] = a + self.pairing.x.span(tile[0]).start
-        records["b"] = b + self.pairing.y.span(tile[1]).start
-        for name in ("normalized", "statistic", "spearman", "n"):
-            records[name] = getattr(found, name)[a, b]
+        a, b = np.divmod(places, bins.shape[1])
+        records["bin"], records["a"], records["b"] = (
+            flat[places],
+            a + spans[0].start,
+            b + spans[1].start,
+        )
+        for name in ("normalized", "statistic", "spearman", "n", "kind"):
+            records[name] = getattr(found, name).take(places)
         self.candidates.put_sorted(tile, records)
         if self.cells is not None:
-            cells: dict[str, Any] = {"grade": grades, "statistic": found.statistic.copy()}
-            cells["normalized"] = found.normalized.astype(np.float32)
+            cells: dict[str, Any] = {"bin": bins, "statistic": found.statistic}
+            cells |= {name: singles(getattr(found, name)) for name in ("normalized", "spearman")}
             self.cells.put(tile, cells | {"n": np.nan_to_num(found.n).astype(np.uint32)})
-        return {"counts": np.bincount(flat)}
+        return {
+            "counts": np.bincount(flat),
+            "correlations": correlation.histogram(found.spearman, found.n, bins > 0),
+        }
 
 
 def add_counts(total: State, part: State) -> State:
-    longer, shorter = sorted((total["counts"], part["counts"]), key=len, reverse=True)
-    longer[: len(shorter)] += shorter
-    return {"counts": longer}
+    """Add histograms that end at their last bin in use."""
+    for name, counts in part.items():
+        longer, shorter = sorted((total[name], counts), key=len, reverse=True)
+        total[name] = longer = longer.copy()
+        longer[: len(shorter)] += shorter
+    return total

@@ -13,7 +13,7 @@ from upath import UPath
 
 from scalehsic.data.labels import Grid
 from scalehsic.data.tables import write_csv
-from scalehsic.report.wording import pvalue_text
+from scalehsic.report.wording import conditions, given_clause, pvalue_text
 from scalehsic.results.base import Result
 from scalehsic.results.exports import export_graphml, export_parquet
 from scalehsic.screening.store import Coordinates, Store, missed_by_correlation
@@ -47,6 +47,11 @@ class ScreenResult(Result):
     _grid: tuple[str, dict[str, Any]] | None
     _samples: dict[str, Any]
     _store: Store = field(metadata={"stored": False})
+    # The defaults are for results in which these were not stored.
+    given: list[str] = field(default_factory=list)  # the names of what was conditioned on
+    units: int | None = None
+    copies: int = 0  # rows that were left out as copies of others
+    _correlation_threshold: float = 1.96
 
     @cached_property
     def pairs(self) -> "pd.DataFrame":
@@ -54,17 +59,22 @@ class ScreenResult(Result):
         return _frame(pa.concat_tables(self._store.batches()))
 
     def top_pairs(self, n: int = 10, missed: bool = False) -> "pd.DataFrame":
-        """The first n rows of `pairs`, reading no more. With `missed`, of those with |ρ| < 0.2."""
+        """The first n rows of `pairs`, reading no more.
+
+        With `missed`, of those that a screen by Spearman's correlation at the same false discovery
+        rate does not find.
+        """
         found = []
         for table in self._store.batches():
-            found.append((missed_by_correlation(table) if missed else table).slice(0, n))
+            table = missed_by_correlation(table, self._correlation_threshold) if missed else table
+            found.append(table.slice(0, n))
             if (n := n - len(found[-1])) == 0:
                 break
         return _frame(pa.concat_tables(found))
 
     @cached_property
     def matrix(self) -> "xr.Dataset | None":
-        """statistic, normalized, pvalue and qvalue (and n, if values are missing) over (a, b)."""
+        """statistic, normalized, pvalue, qvalue and spearman (and n, with gaps) over (a, b)."""
         dataset: xr.Dataset | None = self._store.matrix(self._coordinates)
         return dataset
 
@@ -146,9 +156,11 @@ class ScreenResult(Result):
         verb = "is" if self.discoveries == 1 else "are"
         lines: list[Any] = [
             f"{self.discoveries:,} of {self.tests:,} pair{'s' * (self.tests != 1)} {verb} "
-            f"dependent, at a false discovery rate of {100 * self.fdr:g}%.",
+            f"dependent{given_clause(self.given)}, "
+            f"at a false discovery rate of {100 * self.fdr:g}%.",
             ("screened", " against ".join(self.inputs)),
             ("rows", f"{self.m:,}" + (f", in {self.groups:,} groups" if self.groups else "")),
+            *conditions(self.given, self.units, self.copies),
             ("features", f"{len(self._features['name']):,}"),
             *([("left out", "; ".join(left_out))] if left_out else []),
             ("null", f"{self.rows} ({self.reason})"),
@@ -156,7 +168,10 @@ class ScreenResult(Result):
         if self.discoveries:
             lines += ["The strongest evidence:", _shown(self.top_pairs(10))]
         if self.discoveries > 10 and any(pair["missed"] for pair in self._samples["pairs"]):
-            lines += ["Among those with little correlation:", _shown(self.top_pairs(5, True))]
+            lines += [
+                "Among those that a correlation screen misses:",
+                _shown(self.top_pairs(5, True)),
+            ]
         return lines
 
     def write(self, folder: UPath) -> None:
@@ -174,7 +189,7 @@ class ScreenResult(Result):
 
 def _shown(pairs: "pd.DataFrame") -> "pd.DataFrame":
     """The p-value is spelled from its logarithm, which goes on where a double runs out."""
-    shown = pairs[["a", "b", "normalized", "spearman", "pvalue", "n"]]
+    shown = pairs.filter(["a", "b", "kind", "normalized", "spearman", "pvalue", "n"])
     return shown.assign(pvalue=pairs["log10_pvalue"].map(pvalue_text))
 
 

@@ -10,74 +10,82 @@ import numpy as np
 from upath import UPath
 
 from scalehsic.arrays import Floats
+from scalehsic.data.gaps import telling_gaps
 from scalehsic.data.source import Source
 from scalehsic.engine.blockstore import BlockStore
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.features.blocks import BlockPairs
-from scalehsic.features.groups import read_groups
-from scalehsic.nulls import hybrid
+from scalehsic.features.design import Known, describe
+from scalehsic.nulls.invariants import MIN_ROWS
 from scalehsic.results.base import load
-from scalehsic.screening import account, columns, discoveries
-from scalehsic.screening import fdr as grading
+from scalehsic.screening import account, columns, correlation, discoveries
 from scalehsic.screening import store as screen_store
+from scalehsic.screening.fdr import qvalues as qvalues_of
 from scalehsic.screening.pairs import CANDIDATE, Pairing, ScoreTile, add_counts, pair_up
 from scalehsic.screening.result import ScreenResult
 from scalehsic.specs import AnyKernel, Delta, Gaussian, Kernel
 
 _KEPT_CELLS = 10_000**2
+# For the estimate of time: a pair, a term of its products, and reading and coding a value.
+_PAIR_SECONDS, _TERM_SECONDS, _CELL_SECONDS = 2e-7, 5e-12, 4e-8
+_DEFAULT_TERMS = 31  # in the products of the default test, for each row
 
 
 def screen(
     job: Job,
-    x: Source,
-    y: Source | None,
-    within: Source | None,
+    sources: Sequence[Source],
+    known: Known,
     *,
     kernel: Any,
     fdr: float,
-    rows: str,
     tolerance: float,
     keep: str,
     top: int | None,
     out: Any,
     seed: int,
 ) -> ScreenResult:
-    sources, labels = [x] if y is None else [x, y], None
-    if within is not None:
-        sources, labels = read_groups(within, sources)
-    m, shape = sources[0].shape[0], (x.shape[1], sources[-1].shape[1])
+    """Screen the pairs of one table, or those between two. The rest is as `tasks.screen` says."""
+    shape, symmetric = (sources[0].shape[1], sources[-1].shape[1]), len(sources) == 1
     _check_shapes(sources)
-    kernels = _column_kernels(kernel, sources)
+    kernels = column_kernels(kernel, sources)
+    named = set(chain(*kernels)) if is_named(kernel) else None
     cells = shape[0] * shape[1]
-    pairs = cells if y is not None else (cells - shape[0]) // 2
+    pairs = (cells - shape[0]) // 2 if symmetric else cells
     dense = keep == "all" or (keep == "auto" and cells <= _KEPT_CELLS)
 
     with ExitStack() as outputs:
         folder = None if out is None else outputs.enter_context(job.output(out))
-        every, ordered = set(chain(*kernels)), rows != "independent"
-        plan = columns.Plan.of(job, (m, max(shape)), every, tolerance, seed, ordered, labels)
+        m = sources[0].shape[0]
+        plan = columns.Plan.of(job, (m, max(shape)), named, tolerance, seed)
         down, across = (-(-count // plan.size) for count in shape)
-        each = 2e-7 + 5e-12 * m * min(plan.rank**2, 2 * m)
+        terms = min(plan.rank**2, 2 * m) if named else _DEFAULT_TERMS
         job.expect(
-            pairs * each + 3e-8 * m * sum(s.shape[1] for s in sources),
+            pairs * (_PAIR_SECONDS + _TERM_SECONDS * m * terms)
+            + _CELL_SECONDS * m * sum(source.shape[1] for source in sources),
             method=f"{pairs:,} pairs of factors",
-            blocks=len(BlockPairs(down, None if y is None else across)),
+            blocks=len(BlockPairs(down, None if symmetric else across)),
             memory=plan.memory,
-            disk=2 * m * sum(shape) + (48 * dense + 2) * pairs,
+            disk=2 * m * sum(shape) + (56 * dense + 2) * pairs,
         )
-        pairing = pair_up(job, sources, kernels, rows, labels, plan)
+        design = describe(job, [columns.by_columns(job, s) for s in sources], known, by_column=True)
+        plan = columns.Plan.of(job, (design.m, max(shape)), named, tolerance, seed, design)
+        pairing = pair_up(job, design, kernels, plan)
         candidates = BlockStore(job, "candidates", CANDIDATE.itemsize * pairs / 4)
-        tiles = BlockStore(job, "cells", 20 * pairs) if dense else None
+        tiles = BlockStore(job, "cells", 24 * pairs) if dense else None
         task = ScoreTile(pairing, fdr, candidates, tiles)
-        counts = job.fold("Testing pairs", task, pairing.tiles, add_counts)["counts"]
+        histograms = job.fold("Testing pairs", task, pairing.tiles, add_counts)
 
-        qvalues = grading.qvalues(counts)
+        counts = histograms["counts"]
+        qvalues, threshold = (
+            qvalues_of(counts),
+            correlation.threshold(histograms["correlations"], fdr),
+        )
         passed = np.flatnonzero(qvalues <= fdr)
         least = int(passed[0]) if len(passed) else len(counts)
         found = int(counts[least:].sum())
         listed = min(found, top or found)
-        small = job.fits_in_memory(28 * cells * dense + 300 * listed, share=0.5)
+        small = job.fits_in_memory(32 * cells * dense + 300 * listed, share=0.5)
         if folder is None and not (small and (tiles is None or tiles.in_memory)):
             folder = outputs.enter_context(job.output(None))
         names = list(sources[0].columns), list(sources[-1].columns)
@@ -95,23 +103,31 @@ def screen(
         elif tiles is not None:
             _matrix(job, folder, pairing, tiles, qvalues, coordinates)
 
+        if not _is_complete(pairing):
+            job.call.remarks += telling_gaps(sources)
         store = screen_store.Store(folder, tables, fill)
         result = ScreenResult(
             inputs=[source.name for source in sources],
-            m=m,
+            m=design.m,
             shape=shape,
             tests=int(counts[1:].sum()),
             discoveries=found,
             fdr=fdr,
             top=top,
             rows=account.null_used(pairing),
-            reason=pairing.reason + account.window_note(pairing),
-            groups=None if labels is None else int(labels.max()) + 1,
+            reason=design.reason,
+            groups=design.groups,
+            given=design.given,
+            units=design.unit_count,
+            copies=design.copies,
+            _correlation_threshold=threshold,
             pvalue_histogram=account.histogram(counts),
             _features=account.features(pairing, sources, kernels),
             _coordinates=coordinates,
             _grid=account.grid(sources),
-            _samples=account.samples(store, sources, names, seed),
+            _samples=account.samples(
+                job, design, screen_store.showcase(store, threshold), names, seed
+            ),
             _store=store,
         )
         if out is not None and folder is not None:
@@ -128,9 +144,8 @@ def _matrix(
     coordinates: screen_store.Coordinates,
 ) -> dict[str, Any]:
     """Have the job write the matrix to `folder`; or, with neither, make it here in memory."""
-    complete = all((t.facts["rows"] == pairing.m).all() for t in (pairing.x, pairing.y))
-    dtypes = {k: v for k, v in discoveries.MATRIX.items() if k != "n" or not complete}
-    matrix = screen_store.new_matrix(folder, dtypes, coordinates, pairing.x.size)
+    dtypes = {k: v for k, v in discoveries.MATRIX.items() if k != "n" or not _is_complete(pairing)}
+    matrix = screen_store.new_matrix(folder, dtypes, coordinates, pairing.x.columns.size)
     filling = discoveries.FillMatrix(pairing, cells, qvalues, matrix)
     if job is None:
         for tile in pairing.tiles:
@@ -140,11 +155,21 @@ def _matrix(
     return matrix
 
 
+def _is_complete(pairing: Pairing) -> bool:
+    tables = pairing.x.columns, pairing.y.columns
+    return all((table.facts.rows == table.nuisance.m).all() for table in tables)
+
+
+def is_named(kernel: Any) -> bool:
+    """Whether a task's argument names any kernel, which is then tested alone."""
+    return any(kernel) if isinstance(kernel, Sequence) else bool(kernel)
+
+
 def _check_shapes(sources: Sequence[Source]) -> None:
     first = sources[0]
-    if first.shape[0] < hybrid.MIN_ROWS:
+    if first.shape[0] < MIN_ROWS:
         raise InputError(
-            f"A screen needs at least {hybrid.MIN_ROWS} rows, and {first.name} has "
+            f"A screen needs at least {MIN_ROWS} rows, and {first.name} has "
             f"{first.shape[0]}. Rows are samples: if yours are columns, transpose the table."
         )
     if len(sources) == 1 and first.shape[1] < 2:
@@ -154,7 +179,7 @@ def _check_shapes(sources: Sequence[Source]) -> None:
         )
 
 
-def _column_kernels(kernel: Any, sources: Sequence[Source]) -> list[list[AnyKernel]]:
+def column_kernels(kernel: Any, sources: Sequence[Source]) -> list[list[AnyKernel]]:
     """A kernel for every column. Categories always take Delta."""
     by_name = {str(k): v for k, v in kernel.items()} if isinstance(kernel, Mapping) else {}
     by_side = [None] * len(sources) if isinstance(kernel, Mapping) else kernel

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from upath import UPath
 
 from scalehsic.data.store import create_array, location, open_array
 from scalehsic.files import files_under, make_folder, names_in
+from scalehsic.screening import correlation
 
 Coordinates = Mapping[str, tuple[str, NDArray[Any]]]
 
 PAIRS, MATRIX = "pairs.parquet", "matrix.zarr"
-WEAK_CORRELATION = 0.2
 _SHOWN = 6
 
 
@@ -115,17 +114,19 @@ def _write_coordinates(path: UPath, coordinates: Coordinates) -> None:
         create_array(path / dim, names.shape, str, names.shape, dimension_names=[dim])[:] = names
 
 
-def missed_by_correlation(table: pa.Table) -> pa.Table:
-    return table.filter(pc.less(pc.abs(table["spearman"]), WEAK_CORRELATION))
+def missed_by_correlation(table: pa.Table, threshold: float) -> pa.Table:
+    """The pairs that a correlation screen with this `correlation.threshold` does not find."""
+    spearman, n = (table[name].to_numpy() for name in ("spearman", "n"))
+    return table.filter(correlation.is_missed(spearman, n, threshold))
 
 
-def showcase(store: Store) -> list[dict[str, Any]]:
-    """The best few pairs, and the best few whose correlation is weak."""
+def showcase(store: Store, threshold: float) -> list[dict[str, Any]]:
+    """The best few pairs, and the best few that a correlation screen does not find."""
     best: list[dict[str, Any]] = []
     missed: list[dict[str, Any]] = []
     for table in store.batches():
         best += table.slice(0, _SHOWN - len(best)).to_pylist()
-        missed += missed_by_correlation(table).slice(0, _SHOWN - len(missed)).to_pylist()
+        missed += missed_by_correlation(table, threshold).slice(0, _SHOWN - len(missed)).to_pylist()
         if len(missed) == _SHOWN:
             break
     return [p | {"missed": False} for p in best] + [p | {"missed": True} for p in missed]

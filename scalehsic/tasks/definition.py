@@ -63,6 +63,8 @@ SHARED_HELP = {
     "method": "Exact, an approximation, or auto to choose from the data.",
     "rows": "Whether rows are independent samples or a series in order. auto finds out.",
     "within": "Group labels, such as batch or month, to test inside of.",
+    "given": "Covariates, of numbers or categories. Only dependence beyond them counts.",
+    "units": "Labels of rows that are not independent of each other, such as donors.",
     "seed": "Seeds every random choice.",
     "align": "How to match rows whose labels differ.",
     "out": "The folder to write the result to.",

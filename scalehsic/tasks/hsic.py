@@ -62,6 +62,8 @@ def independence_test(
     rows: Rows = "auto",
     within: Data | None = None,
     *,
+    given: Data | None = "auto",
+    units: Data | None = None,
     permutations: Count | None = None,
     seed: Seed = 0,
     align: Align = None,
@@ -78,10 +80,11 @@ def independence_test(
     """
     from scalehsic.engine.job import start
     from scalehsic.independence.test import test
+    from scalehsic.tasks.known import open_with_known
 
     with start(runtime) as job:
-        sources = job.open({"x": x, "y": y} | ({} if within is None else {"within": within}), align)
-        return test(job, sources, kernel, method, calibration, permutations, rows, seed)
+        sources, known = open_with_known(job, {"x": x, "y": y}, align, rows, within, given, units)
+        return test(job, sources, known, kernel, method, calibration, permutations, seed)
 
 
 @task("joint")

@@ -32,20 +32,23 @@ def screen(
     top: Count | None = None,
     out: Folder | None = None,
     *,
+    given: Data | None = "auto",
+    units: Data | None = None,
     seed: Seed = 0,
     align: Align = None,
     runtime: Runtime | None = None,
 ) -> "ScreenResult":
     """Test every pair of columns for dependence, linear or not.
 
-    With y, every column of x is tested against every column of y. A pair costs about 50 float32
+    With y, every column of x is tested against every column of y. A pair costs about 60
     operations a row, and is tested on the rows where both of its columns have a value.
 
     Args:
         x: The table. Rows are samples.
         y: A second table, to screen x against.
-        kernel: One kernel, one for each table, or a mapping from columns to kernels. Unset:
-            Gaussian on each column's ranks. Categories always take Delta.
+        kernel: One kernel, one for each table, or a mapping from columns to kernels. Unset: a
+            test for monotone, curved and joint-extreme dependence together, and the statistic of a
+            Gaussian kernel on ranks. Categories always take Delta.
         fdr: The false discovery rate, by Benjamini and Hochberg's procedure.
         tolerance: The relative error of each column's Gram matrix. `normalized` is within twice
             this of its exact value.
@@ -56,18 +59,14 @@ def screen(
     """
     from scalehsic.engine.job import start
     from scalehsic.screening import screen as analysis
+    from scalehsic.tasks.known import open_with_known
 
-    given = {k: v for k, v in {"x": x, "y": y, "within": within}.items() if v is not None}
     with start(runtime) as job:
-        opened = dict(zip(given, job.open(given, align), strict=True))
         return analysis.screen(
             job,
-            opened["x"],
-            opened.get("y"),
-            opened.get("within"),
+            *open_with_known(job, {"x": x, "y": y}, align, rows, within, given, units),
             kernel=kernel,
             fdr=fdr,
-            rows=rows,
             tolerance=tolerance,
             keep=keep,
             top=top,

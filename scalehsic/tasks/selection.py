@@ -16,6 +16,7 @@ def select_features(
     strategy: Literal["lasso", "forward", "backward", "marginal"] = "lasso",
     kernel: Kernels = None,
     *,
+    given: Data | None = "auto",
     seed: Seed = 0,
     align: Align = None,
     runtime: Runtime | None = None,
@@ -27,11 +28,13 @@ def select_features(
         y: The target: numbers, categories, or several columns.
         k: How many features.
         strategy: lasso and forward avoid redundant features. backward also finds those that matter
-            only together. marginal ranks each on its own.
+            only together. marginal ranks each on its own, by a screen's p-value.
         kernel: One kernel for each column of x and for y, or a pair. Unset: Gaussian on ranks.
     """
     from scalehsic.engine.job import start
     from scalehsic.models.selection.select import select
+    from scalehsic.tasks.known import open_with_known
 
     with start(runtime) as job:
-        return select(job, job.open({"x": x, "y": y}, align), k, strategy, kernel, seed)
+        sources, known = open_with_known(job, {"x": x, "y": y}, align, given=given)
+        return select(job, sources, known, k, strategy, kernel, seed)

@@ -86,7 +86,7 @@ def test_mixed_tables_and_targets(strategy, tmp_path):
     x.loc[5, "c"] = y.loc[6, "size"] = np.nan
     sh.select_features(x, y, 2, strategy).save(tmp_path / "out")
     found = sh.load(tmp_path / "out")
-    assert (found.selected, found.m, found.dropped) == (["kind", "=a"], 298, 2)
+    assert (found.selected, found.m, found.dropped) == (["kind", "=a"], 299, 1)  # only y's gap
     assert "1 empty; 1 constant" in str(found)
     np.testing.assert_array_equal(found.data.read()[:, 1], x["=a"])
     assert list(found.data.levels(0)) == list("pqr")

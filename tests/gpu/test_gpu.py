@@ -47,10 +47,7 @@ def test_asking_for_a_missing_gpu_is_an_error(task):
         ((sh.Polynomial(3), sh.Linear()), 500, 5),
     ],
 )
-def test_exact_hsic(kernel, m, d, estimator, monkeypatch):
-    monkeypatch.setattr(
-        "scalehsic.independence.dense.MOST_ROWS", 0
-    )  # or few rows would stay on the CPU
+def test_exact_hsic(kernel, m, d, estimator):
     gpu, cpu = both(sh.hsic, *related(m, d), kernel=kernel, method="exact", estimator=estimator)
     assert gpu.statistic == pytest.approx(cpu.statistic, rel=1e-9)
     assert gpu.normalized == pytest.approx(cpu.normalized, rel=1e-9)

@@ -67,13 +67,6 @@ def dense():
     return Dense()
 
 
-@pytest.fixture(params=["held whole", "by tiles"])
-def either_way(request, monkeypatch):
-    """Few rows take both exact passes."""
-    if request.param == "by tiles":
-        monkeypatch.setattr("scalehsic.independence.dense.MOST_ROWS", 0)
-
-
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -6,8 +6,6 @@ from pytest import approx
 import scalehsic as sh
 from scalehsic.kernels.scaling import standard
 
-pytestmark = pytest.mark.usefixtures("either_way")
-
 KERNELS = [sh.Gaussian(), sh.Laplace(), sh.Linear(), sh.Polynomial(3), sh.Distance()]
 SMALL = sh.Runtime(workers=1, memory="440MB")
 

@@ -8,8 +8,6 @@ from pytest import approx
 
 import scalehsic as sh
 
-pytestmark = pytest.mark.usefixtures("either_way")
-
 
 @pytest.fixture(scope="module")
 def entries(shared):

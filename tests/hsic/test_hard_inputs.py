@@ -5,8 +5,6 @@ from pytest import approx
 
 import scalehsic as sh
 
-pytestmark = pytest.mark.usefixtures("either_way")
-
 METHODS = ["auto", "exact", sh.Nystrom(30), sh.Cholesky(), sh.RandomFourier(64)]
 KERNELS = [sh.Gaussian(), sh.Laplace(), sh.Linear(), sh.Polynomial(), sh.Distance()]
 

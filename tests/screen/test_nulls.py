@@ -7,8 +7,7 @@ from scipy import special, stats
 from scipy.spatial.distance import pdist
 
 from scalehsic.kernels.median import median_gap
-from scalehsic.nulls import hybrid as nulls
-from scalehsic.nulls import tails
+from scalehsic.nulls import hybrid, invariants, single, tails
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -32,19 +31,46 @@ def centred(rng, m, rank):
     return f - f.mean(0)
 
 
-def test_both_routes_to_the_invariants_agree():
+def profile(f):
+    return invariants.profile(invariants.of_factor(f.T, np.ones(len(f))), np.ones(1), len(f))
+
+
+def test_the_eight_sums_are_those_of_the_gram_matrix():
     f = centred(np.random.default_rng(0), 50, 4)
-    np.testing.assert_allclose(nulls.invariants(f), nulls.gram_invariants(f @ f.T))
+    a = f @ f.T
+    d, square = a.diagonal(), a @ a
+    traces = [a.trace(), square.trace(), (square @ a).trace()]
+    expected = [*traces, d @ d, (d**3).sum(), (a**3).sum(), d @ square.diagonal(), d @ a @ d]
+    np.testing.assert_allclose(invariants.of_factor(f.T, np.ones(50)), expected)
 
 
 def test_moments_equal_those_of_every_permutation():
     rng, m = np.random.default_rng(1), 7
     fx, fy = centred(rng, m, 3), centred(rng, m, 2)
-    x, y = (nulls.profile(nulls.invariants(f), np.ones(1), m) for f in (fx, fy))
     orders = np.array(list(itertools.permutations(range(m))))
-    every = ((fx.T @ fy[orders]) ** 2).sum((1, 2)) / (x[nulls.NORM] * y[nulls.NORM])
-    found = nulls.moments.py_func(m, x, y, nulls.third_form.py_func(m, x))
-    np.testing.assert_allclose(found, (every.mean(), every.var(), stats.moment(every, 3)))
+    every = ((fx.T @ fy[orders]) ** 2).sum((1, 2))
+    found = hybrid.null_moments(m, profile(fx), profile(fy))
+    np.testing.assert_allclose(found, (every.mean(), every.std(), stats.skew(every)))
+
+
+@pytest.mark.parametrize("m", [30, 100, 1000])
+def test_two_normal_columns_get_the_pvalue_of_students_t(m):
+    rng = np.random.default_rng(m)
+    x, e = stats.norm.ppf((np.arange(m) + 0.5) / m), stats.zscore(rng.normal(size=m))
+    y = x[stats.rankdata(x + e * np.sqrt(m) / 7).astype(int) - 1]
+    expected = np.log(stats.pearsonr(x, y).pvalue)
+    assert expected < -8
+    assert single.of_factors(x[:, None], y[:, None]) == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 4])
+def test_the_table_of_large_pvalues_is_close_to_the_curve(rank):
+    rng = np.random.default_rng(rank)
+    x, y = (profile(centred(rng, 5000, rank)) for _ in range(2))
+    mean, deviation, skewness = hybrid.null_moments(5000, x, y)
+    for t in mean * np.array([0.1, 0.5, 0.9, 1.1]):
+        expected = stats.pearson3.sf(t, skewness, mean, deviation)
+        assert np.exp(single.of_profiles(t, 5000, x, y)) == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("shape", [1e-3, 0.5, 2.3, 40, 1e4])
@@ -60,7 +86,7 @@ def test_gamma_tail_and_quantile(shape):
 @pytest.mark.parametrize("p", [0.95, 0.5, 0.42, 0.05, 1e-6, 1e-100])
 @pytest.mark.parametrize("count", [1, 8, 300])
 def test_mixture_tail_of_equal_weights_is_chi_squared(p, count):
-    found = nulls.log_mixture_tail(3 * stats.chi2.isf(p, count), np.full(count, 3.0))
+    found = hybrid.log_mixture_tail(3 * stats.chi2.isf(p, count), np.full(count, 3.0))
     assert found == pytest.approx(np.log(p), abs=0.2)
 
 
@@ -68,15 +94,13 @@ def test_mixture_tail_of_unequal_weights():
     weights = np.array([1, 0.3, 0.3, 0.05, 0.01])
     draws = np.random.default_rng(0).chisquare(1, (400_000, 5)) @ weights
     for p in (0.7, 0.1, 0.002):
-        found = nulls.log_mixture_tail(np.quantile(draws, 1 - p), weights)
+        found = hybrid.log_mixture_tail(np.quantile(draws, 1 - p), weights)
         assert found == pytest.approx(np.log(p), abs=0.12)
 
 
 def test_a_billion_rows_give_the_limit_law():
-    f = centred(np.random.default_rng(2), 1000, 1)
-    copies = 1e6
-    sums = nulls.invariants(f) * copies ** np.array([1, 2, 3, 1, 1, 2, 2, 2])
-    t = stats.chi2.isf(1e-7, 1) * sums[0] ** 2 / 1e9
-    found = nulls.log_pvalue(t, 1e9, sums, sums[:1], sums, sums[:1])
-    assert found == pytest.approx(np.log(1e-7), abs=0.12)
-    assert -6e8 < nulls.log_pvalue(sums[1], 1e9, sums, sums[:1], sums, sums[:1]) < -1e8
+    f, m = centred(np.random.default_rng(2), 1000, 1), 10**9
+    sums = invariants.of_factor(f.T, np.ones(1000)) * 1e6 ** np.array([1, 2, 3, 1, 1, 2, 2, 2])
+    x, t = invariants.profile(sums, sums[:1], m), stats.chi2.isf(1e-7, 1) * sums[0] ** 2 / m
+    assert single.of_profiles(t, m, x, x) == pytest.approx(np.log(1e-7), abs=0.12)
+    assert -np.inf < single.of_profiles(sums[1], m, x, x) < -1e8

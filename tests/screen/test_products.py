@@ -3,26 +3,14 @@
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import stats
 
 import scalehsic as sh
-from scalehsic.independence.profiles import null_moments
 from scalehsic.native import multiply
-from scalehsic.nulls import hybrid as nulls
-from scalehsic.screening import scores
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-@pytest.mark.parametrize(("down", "across", "terms"), [(6, 1, 1), (7, 33, 17), (101, 64, 300)])
-def test_doubles(rng, monkeypatch, down, across, terms):
-    monkeypatch.setattr(multiply, "WIDE_REGISTERS", True)
-    a, b = rng.normal(size=(down, terms)), rng.normal(size=(across, terms))
-    found = multiply.doubles(a, b)
-    assert found[:, :across] == approx(a @ b.T, abs=1e-12) and not found[:, across:].any()
 
 
 @pytest.mark.parametrize("terms", [3, 511, 1025, 2048])
@@ -66,20 +54,3 @@ def test_distance_screens_give_distance_correlation_by_either_product(rng):
     by_grams = sh.screen(table, kernel=sh.Distance()).matrix.normalized.values
     by_factors = sh.screen(table, kernel=sh.Distance(), within=np.zeros(300)).matrix.normalized
     assert by_grams == approx(expected, abs=2e-3) and by_grams == approx(by_factors.values, 1e-4)
-
-
-def test_the_table_of_large_pvalues_is_pearsons_curve(rng):
-    factors = [rng.normal(size=(200, rank)) * rng.random(rank) for rank in (1, 1, 2, 3, 5, 8, 20)]
-    factors = [f - f.mean(axis=0) for f in factors]
-    profiles = np.array([nulls.profile(nulls.invariants(f), np.ones(1), 200) for f in factors])
-    wanted, log_p = np.ones((7, 7), bool), np.empty((7, 7))
-    for _ in range(50):
-        traces = profiles[:, nulls.TRACE]
-        score = np.outer(traces, traces) / 199 * rng.uniform(0.05, 1.2, (7, 7))
-        scores._ungrouped(score, 200.0, profiles, profiles, scores._body(), wanted, log_p)
-        for a, b in np.ndindex(7, 7):
-            x, y = profiles[a], profiles[b]
-            mean, deviation, skewness = null_moments(200.0, x, y)
-            z, root = (score[a, b] * x[nulls.NORM] * y[nulls.NORM] - mean) / deviation, 2 / skewness
-            if (exact := stats.gamma.logsf(root * (root + z), root * root)) > np.log(0.11):
-                assert log_p[a, b] == approx(exact, abs=6e-5)

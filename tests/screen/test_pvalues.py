@@ -33,7 +33,8 @@ def test_the_pvalue_is_that_of_permutations():
     a, b = h @ dense.gram(x) @ h, dense.gram(y)
     orders = np.argsort(rng.random((20_000, 40)), axis=1)
     draws = np.array([np.vdot(a, b[order][:, order]) for order in orders])
-    assert pvalue(x, y) == pytest.approx((draws >= np.vdot(a, b)).mean(), rel=0.25)
+    expected = (draws >= np.vdot(a, b)).mean()
+    assert pvalue(x, y, kernel=sh.Gaussian()) == pytest.approx(expected, rel=0.25)
 
 
 def test_two_rare_events_that_meet_once_get_the_exact_pvalue():

@@ -44,7 +44,7 @@ def test_qvalues_are_scipys_and_pairs_are_the_discoveries(table, runtime):
 
 def test_rounding_a_pvalue_is_slight_and_upwards():
     log_p = -np.geomspace(1e-6, 1e9, 10_000)
-    error = (fdr.log_pvalues(fdr.grade(log_p)) - log_p) / (1 - log_p)
+    error = (fdr.log_pvalues(fdr.to_bins(log_p)) - log_p) / (1 - log_p)
     assert -1e-7 < error.min() < error.max() < 7e-5
 
 

@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse, stats
+from scipy import sparse
 
 import scalehsic as sh
 from tests.screen import dense
@@ -63,7 +63,11 @@ def test_shared_rows_and_groups_equal_the_dense_formula(grouped, missing, m):
     for pair in result.pairs.itertuples():
         both = pd.DataFrame(table[:, [int(pair.a), int(pair.b)]]).dropna()
         assert pair.n == len(both)
-        assert pair.spearman == pytest.approx(stats.spearmanr(both)[0], abs=1e-5)
+        ranks = both.rank()
+        if grouped:  # each column is ranked on its own rows, and then centred in the groups
+            ranks = pd.DataFrame(table[:, [int(pair.a), int(pair.b)]]).rank().dropna()
+            ranks -= ranks.groupby(groups[ranks.index]).transform("mean")
+        assert pair.spearman == pytest.approx(ranks.corr().iloc[0, 1], abs=1e-5)
 
 
 def test_many_levels_with_missing_values():

@@ -13,18 +13,20 @@ from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.features import moments
+from scalehsic.features.design import Known, describe
 from scalehsic.features.moments import Folds
 from scalehsic.features.summary import Moments
 from scalehsic.features.variables import one_each, prepare
 from scalehsic.features.views import View
-from scalehsic.independence.calibration import Ordering, as_pvalue, ordering
+from scalehsic.independence.calibration import as_pvalue
 from scalehsic.models.cca import associations, heldout, solvers
 from scalehsic.models.cca.folds import CrossValidation, units, without
 from scalehsic.models.cca.result import CCAResult
 from scalehsic.models.cca.sketch import RowSketch, extended, sample_block
 from scalehsic.models.eigen import signs
-from scalehsic.models.fitting import LARGEST, PLOTTED, filled, fit_views, method_name, variables_of
+from scalehsic.models.fitting import LARGEST, PLOTTED, fit_views, method_name, variables_of
 from scalehsic.models.projection import Projection
+from scalehsic.nulls.order import Kinds
 
 FOLDS = 5
 # "auto" is exact up to so many rows, and has at most this rank beyond. Cross-validation solves
@@ -76,15 +78,16 @@ def fit(
     ridges = None
     if regularization != "auto":
         ridges = np.array(one_each(regularization, len(sources), "regularization"), float)
-    variables = variables_of(job, sources, kernel, seed, 2 * FOLDS)
-    m, ordered = variables[0].m, ordering(filled(sources, variables), rows)
+    design = describe(job, sources, Known(rows), keep_copies=True)
+    variables = variables_of(job, design.sources, kernel, seed, 2 * FOLDS)
+    m = variables[0].m
     views = fit_views(job, variables, method, seed, EXACT_ROWS, RANK)
-    folds = Folds(FOLDS, m, ordered.rows == "series", seed)
-    sums, sketch = _sum(job, sources, views, folds)
+    folds = Folds(FOLDS, m, design.rows == "series", seed)
+    sums, sketch = _sum(job, design.sources, views, folds)
     validation, notes = _validation(sums, [source.name for source in sources], count, ridges)
     parts, weights = _solve(validation, solver, None, seed)
 
-    log_ps = _tests(job, views, validation, folds, ordered)
+    log_ps = _tests(job, views, validation, folds, design.kinds)
     sample = variables[0].sample(associations.ROWS, seed)
     scores = [view.along(w, sample) for view, w in zip(views, weights, strict=True)]
     links = [
@@ -106,8 +109,8 @@ def fit(
         **_evidence(log_ps),
         m=m,
         dropped=sources[0].shape[0] - m,
-        rows=ordered.rows,
-        reason=ordered.reason,
+        rows=design.rows,
+        reason=design.reason,
         method=method_name(views),
         ranks=total.ranks,
         kernels=tuple(variable.form.kernel for variable in variables),
@@ -115,11 +118,11 @@ def fit(
         notes=notes,
         names=[source.name for source in sources],
         sample=[s[shown] * flips - p.origin for s, p in zip(scores, projections, strict=True)],
-        _landmark_rows=[_landmark_rows(view) for view in views],
+        _landmark_rows=[_landmark_rows(view, design.date_order) for view in views],
         _associations=links,
         _folds=sums,
         _tuned=ridges is None,
-        _kinds=ordered.kinds,
+        _kinds=design.kinds,
         _seed=seed,
         _seen=[sketch],
     )
@@ -147,8 +150,7 @@ def update(job: Job, model: CCAResult, views: Any, align: Any) -> CCAResult:
     flips = np.where((old[0] * (validation.total[0, 0] @ weights[0])).sum(axis=0) < 0, -1, 1)
     total, log_ps = sum(sums[1:], sums[0]), model._log_pvalues
     if m >= _TESTED:  # the old model has not seen the new rows
-        ordered = Ordering(model.rows, model._kinds, model.reason)
-        log_ps = [*log_ps, heldout.log_pvalue(job, fresh, old, Folds(1, m, True), 0, ordered)]
+        log_ps = [*log_ps, heldout.log_pvalue(job, fresh, old, Folds(1, m, True), 0, model._kinds)]
     return replace(
         model,
         _projections=[
@@ -239,14 +241,14 @@ def _solve(
 
 
 def _tests(
-    job: Job, views: Sequence[View], validation: CrossValidation, folds: Folds, ordered: Ordering
+    job: Job, views: Sequence[View], validation: CrossValidation, folds: Folds, kinds: Kinds
 ) -> list[float]:
     """Each test's model has seen only the folds before it, so the tests are independent."""
     if folds.m < heldout.FEW:
-        return [heldout.log_pvalue_of_few(views, ordered, folds.seed)]
+        return [heldout.log_pvalue_of_few(job, views, kinds, folds.seed)]
     several = _nested(validation) and not folds.contiguous
     return [
-        heldout.log_pvalue(job, views, validation.fit(tuple(range(fold))), folds, fold, ordered)
+        heldout.log_pvalue(job, views, validation.fit(tuple(range(fold))), folds, fold, kinds)
         for fold in range(2 if several else FOLDS - 1, FOLDS)
     ]
 
@@ -269,9 +271,8 @@ def _orientation(correlations: Floats, scores: Floats) -> Floats:
     return signs(np.vstack([np.nan_to_num(correlations), 1e-6 * skew, 1e-9 * scores[0]]))
 
 
-def _landmark_rows(view: View) -> Indices | None:
-    """Where the view's landmarks lie among all the input's rows, those with gaps included."""
-    kept = view.variable.kept
-    return (
-        view.landmarks if kept is None or view.landmarks is None else kept.positions(view.landmarks)
-    )
+def _landmark_rows(view: View, date_order: Indices | None) -> Indices | None:
+    """Where a view's landmarks lie in the data as it was given."""
+    rows, kept = view.landmarks, view.variable.kept
+    rows = rows if kept is None or rows is None else kept.positions(rows)
+    return rows if date_order is None or rows is None else date_order[rows]

@@ -11,10 +11,11 @@ from scalehsic.arrays import Floats, cut
 from scalehsic.engine.job import Job, State
 from scalehsic.features.moments import Folds
 from scalehsic.features.views import View, flops, row_blocks
-from scalehsic.independence.calibration import Ordering
+from scalehsic.independence import pair
 from scalehsic.kernels.maps import STRIDE
-from scalehsic.nulls import hybrid, order, series
+from scalehsic.nulls import single
 from scalehsic.nulls.combine import log_combined
+from scalehsic.nulls.order import Kinds, needs_series
 from scalehsic.nulls.shuffles import Shuffler, pvalue, strip_products
 
 FEW = 200  # below this, a fold is too small to test
@@ -22,6 +23,7 @@ _RIDGE = 0.03  # of each view's total variance
 _SMOOTH_ROWS = 20  # fewer rows than this are always permuted
 _PERMUTED_ROWS = 2000
 _PERMUTATIONS = 999
+_MOST_ROWS = 2**22  # of a fold, whose scores are held in memory
 
 
 def log_pvalue(
@@ -30,20 +32,20 @@ def log_pvalue(
     weights: Sequence[Floats],
     folds: Folds,
     fold: int,
-    ordered: Ordering,
+    kinds: Kinds,
 ) -> float:
-    """Test the first component's scores on a fold's rows, or on the first `WINDOW` of them."""
+    """Test the first component's scores on a fold's rows, or on the first `_MOST_ROWS` of them."""
     first = fold * folds.m // folds.count if folds.contiguous else 0
     length = -(-folds.m // folds.count) + 1 if folds.contiguous else folds.m
-    last = first + min(length, series.WINDOW * (1 if folds.contiguous else folds.count))
+    last = first + min(length, _MOST_ROWS * (1 if folds.contiguous else folds.count))
     blocks = row_blocks(job, [view.variable for view in views], flops(views) / 16)
     blocks = [rows for rows in blocks if rows.stop > first and rows.start < last]
     task = partial(_scores, views, [w[:, :1] for w in weights], folds, fold, last)
     scores = np.hstack([part["scores"] for part in job.collect("Testing", task, blocks)])
-    return _any_pair([score[:, None] for score in scores], ordered, folds.seed)
+    return _any_pair(job, [score[:, None] for score in scores], kinds, folds.seed)
 
 
-def log_pvalue_of_few(views: Sequence[View], ordered: Ordering, seed: int) -> float:
+def log_pvalue_of_few(job: Job, views: Sequence[View], kinds: Kinds, seed: int) -> float:
     """For rows too few to hold any out: test Σρ² on them all, at a fixed ridge."""
     factors = []
     for view in views:
@@ -51,7 +53,7 @@ def log_pvalue_of_few(views: Sequence[View], ordered: Ordering, seed: int) -> fl
         factor = factor - factor.mean(axis=0)
         spectrum, axes = np.linalg.eigh(factor.T @ factor)
         factors.append((factor @ axes / np.sqrt(spectrum + _RIDGE * spectrum.sum()))[:, ::-1])
-    return _any_pair(factors, ordered, seed)
+    return _any_pair(job, factors, kinds, seed)
 
 
 def log_fisher(log_ps: Sequence[float]) -> float:
@@ -74,23 +76,22 @@ def _scores(
     return {"scores": np.array(found)}
 
 
-def _any_pair(factors: Sequence[Floats], ordered: Ordering, seed: int) -> float:
-    serial = order.needs_series(ordered.kinds, ordered.kinds)
-    log_ps = [
-        _pair(factors[a], factors[b], ordered.kinds[[a, b]] if serial[a, b] else None, seed)
+def _any_pair(job: Job, factors: Sequence[Floats], kinds: Kinds, seed: int) -> float:
+    return log_combined([
+        pair.of_series(job, [factors[a], factors[b]], kinds[[a, b]], seed)
+        if needs_series(kinds[a], kinds[b]) and len(factors[a]) >= _SMOOTH_ROWS
+        else _on_independent_rows(factors[a], factors[b], seed)
         for a, b in combinations(range(len(factors)), 2)
-    ]
-    return log_ps[0] if len(log_ps) == 1 else float(log_combined(np.array(log_ps)))
+    ])  # fmt: skip
 
 
-def _pair(f: Floats, g: Floats, kinds: order.Kinds | None, seed: int) -> float:
+def _on_independent_rows(f: Floats, g: Floats, seed: int) -> float:
     """Squared covariances are HSIC with linear kernels, and so have its nulls."""
     m, f, g = len(f), f - f.mean(axis=0), g - g.mean(axis=0)
     squares = [np.einsum("ij,ij->j", factor, factor) for factor in (f, g)]
     if min(each.max() for each in squares) < 1e-18:  # scores are of order 1, unless constant
         return 0.0
-    t, (x, y) = float(np.square(f.T @ g).sum()), map(hybrid.invariants, (f, g))
-    log_p = hybrid.log_pvalue(t, m, x, squares[0], y, squares[1])
+    log_p = single.of_factors(f, g)
     # Scores fitted to noise can rest on a few rows, and a smooth curve misses their null's body.
     if m < _SMOOTH_ROWS or (m <= _PERMUTED_ROWS and log_p > math.log(5 / _PERMUTATIONS)):
         orders = Shuffler(m, [seed])(range(_PERMUTATIONS + 1))
@@ -99,4 +100,4 @@ def _pair(f: Floats, g: Floats, kinds: order.Kinds | None, seed: int) -> float:
         else:
             draws = strip_products(f @ f.T, 0, g @ g.T, 0, orders)
         log_p = math.log(pvalue(draws, 1e-10 * squares[0].max() * squares[1].max()))
-    return log_p if kinds is None else series.log_pvalue(f, g, kinds, log_p)
+    return log_p

@@ -12,19 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, pack
+from scalehsic.arrays import Floats, Indices, pack, starts_of
 from scalehsic.engine.job import Job, State
+from scalehsic.features.coded import values_at
 from scalehsic.independence.statistic import normalized
 from scalehsic.models.selection import subsets
-from scalehsic.models.selection.relevance import sides
-from scalehsic.nulls import hybrid
-from scalehsic.screening.block import Side
+from scalehsic.models.selection.relevance import factors_of
+from scalehsic.nulls.invariants import T1
+from scalehsic.nulls.mixture import KERNEL
 from scalehsic.screening.columns import Columns
 
 ROWS = 2**14  # a longer table is searched on a sample of this many
 BATCH = 512
 _SHED = 0.2  # the share of a long list that one round of elimination drops
-_ONE_BY_ONE = 30
+_ONE_BY_ONE = 30  # from this many columns down, a round drops one
+_AXES = 2048  # held at once
 
 
 class Search(NamedTuple):
@@ -43,21 +45,24 @@ class Batches:
         order = np.random.default_rng(seed).permutation(len(target))
         return cls(table, target, np.array_split(order, -(-len(order) // BATCH)))
 
-    def factors(self, features: Indices, batch: int) -> Iterator[tuple[Side, Floats]]:
-        """The features' factors on a batch, each of unit variance, a few features at a time."""
-        for whole in sides(self.table, features):
-            codes = whole.codes().take(self.rows[batch], axis=1)
-            for some in pack(whole.panel.rank, 2048):
-                side = whole[some]
-                units = (len(self.target) / side.panel.sums[:, hybrid.T1]) ** 0.5
-                yield (
-                    side,
-                    side.panel.factors(codes[some]) * np.repeat(units, side.panel.rank)[:, None],
+    def factors(self, features: Indices, batch: int) -> Iterator[tuple[Indices, Indices, Floats]]:
+        """A few features at a time: their places, their ranks, and their factors on a batch.
+
+        Each factor has unit variance, and is axes × rows.
+        """
+        for places, whole in factors_of(self.table, features):
+            for some in pack(whole.features.rank[KERNEL], _AXES):
+                factor = whole.take(np.arange(some.start, some.stop))
+                rank, squares = (
+                    factor.features.rank[KERNEL],
+                    factor.side.summary.sums[KERNEL, :, T1],
                 )
+                scales = np.repeat(np.sqrt(len(self.target) / squares), rank)[:, None]
+                yield places[some], rank, values_at(factor, self.rows[batch])[: rank.sum()] * scales
 
     def distances(self, features: Indices, batch: int) -> Floats:
         n = len(self.rows[batch])
-        parts = (subsets.distances(factor) for _, factor in self.factors(features, batch))
+        parts = (subsets.distances(factor) for *_, factor in self.factors(features, batch))
         return sum(parts, np.zeros((n, n)))
 
 
@@ -112,9 +117,9 @@ def _trial(
         subsets.weights(target @ target.T),
         -rate if adding else rate,
     )
-    for side, factor in batches.factors(some, batch):
-        found = subsets.with_each(base, weights, factor, side.panel.starts, change)
-        scores[np.searchsorted(tried, side.places)] = found
+    for places, rank, factor in batches.factors(some, batch):
+        found = subsets.with_each(base, weights, factor, starts_of(rank), change)
+        scores[np.searchsorted(tried, places)] = found
     return {"hsic": scores}
 
 

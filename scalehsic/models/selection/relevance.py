@@ -1,7 +1,8 @@
 """Normalized HSIC of every column with a target or with some of the columns, out of core.
 
 Each score is less its mean over all permutations, so that columns with many levels get no head
-start. The scores are then cosines between trace-free Gram matrices.
+start. The scores are then cosines between trace-free Gram matrices. A column's factor is 0 where
+its value is missing, so a column with few values scores little, and costs the others no rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,109 +12,96 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, cut, pack
+from scalehsic.arrays import Floats, Indices, Singles, cut, run_sums
 from scalehsic.engine.job import Job, State
-from scalehsic.features.moments import moments
+from scalehsic.features.factor import PRODUCT_ROWS, Factor, condition
+from scalehsic.features.mapped import Mapped
+from scalehsic.features.nuisance import READ_ROWS, Nuisance
 from scalehsic.features.views import View
-from scalehsic.nulls import hybrid
-from scalehsic.screening.block import READ_ROWS, Side
+from scalehsic.nulls.invariants import NORM, TRACE
+from scalehsic.nulls.mixture import KERNEL
 from scalehsic.screening.columns import Columns
-from scalehsic.screening.products import ROWS
-
-_TOLERANCE = 1e-3  # of the target's factor, as for a screen's
-_AXES = 512  # multiplied at once
 
 
 @dataclass(frozen=True)
 class Target:
-    """The leading axes of y's centred factor, scaled so that FFᵀ has unit norm."""
+    """The leading axes of y's factor, stored because every block of columns needs them."""
 
-    factor: Any  # axes × rows
-    trace: float
+    values: Any  # axes × rows
+    profile: Floats  # as `nulls.invariants` describes it
+
+    def blocks(self) -> Iterator[Singles]:
+        for rows in cut(self.values.shape[1], READ_ROWS):
+            values = self.values[:, rows]
+            yield from (values[:, run] for run in cut(values.shape[1], PRODUCT_ROWS))
 
 
-def target_of(job: Job, view: View) -> Target | None:
-    """None if y does not vary."""
-    total = moments(job, [view])[0]
-    spectrum, axes = np.linalg.eigh(total.cross(0, 0))
-    if not spectrum[-1] > 1e-10 * total.products[-1, -2]:
+def target_of(job: Job, view: View, model: Nuisance) -> Target | None:
+    """y's factor less the nuisance model's fit, or None if nothing of it is left."""
+    features = Mapped.of(view, None, None, view.rank)
+    shape = len(features.origin), model.m
+    if not shape[0]:
         return None
-    left_out = np.sqrt(np.cumsum(spectrum**2))
-    kept = left_out > _TOLERANCE * left_out[-1]
-    norm = np.linalg.norm(spectrum[kept])
-    axes = axes[:, kept][:, ::-1] / np.sqrt(norm)
-    step = READ_ROWS * max(1, 16 // axes.shape[1])
-    blocks = cut(total.m, step)
-    factor = job.array(
-        "target", (axes.shape[1], total.m), np.float32, (axes.shape[1], blocks[0].stop)
-    )
-    job.run("Factoring y", partial(_store, view, axes, total.mean(0) @ axes, factor), blocks)
-    return Target(factor, float(spectrum[kept].sum() / norm))
+    values = job.array("target", shape, np.float32, (shape[0], min(model.m, READ_ROWS)))
+    profile = job.fold("Factoring y", partial(_store, features, model, values), [0])["profile"]
+    return Target(values, profile) if profile[NORM] > 0 else None
 
 
-def sides(table: Columns, features: Sequence[int] | Indices) -> Iterator[Side]:
-    """Some features in ascending order, in runs that each lie in one block."""
-    wanted = np.sort(features)
+def factors_of(
+    table: Columns, columns: Sequence[int] | Indices
+) -> Iterator[tuple[Indices, Factor]]:
+    """Some columns and their factor, in ascending runs that each lie in one block."""
+    wanted = np.sort(columns)
     for block in np.unique(wanted // table.size).tolist():
-        side = table.side(block, 0)
-        yield side[np.flatnonzero(np.isin(side.places, wanted))]
+        places = wanted[wanted // table.size == block]
+        yield places, table.factor(block).take(places % table.size)
 
 
-def with_target(job: Job, table: Columns, target: Target, m: int) -> Floats:
+def with_target(job: Job, table: Columns, target: Target) -> Floats:
     """A score for each column, and 0 for those that were left out."""
-    return _scores(job, "Scoring columns", table, target, m).ravel().astype(np.float64)
+    return _scores(job, "Scoring columns", table, target).ravel().astype(np.float64)
 
 
-def with_columns(job: Job, table: Columns, features: Sequence[int], m: int) -> dict[int, Floats]:
-    """For each of `features`, its score with every column."""
-    # One feature at a time reads only its own codes, however far apart they lie.
-    each = [side[k : k + 1] for side in sides(table, features) for k in range(len(side.places))]
-    rows = _scores(job, "Comparing columns", table, each, m)
-    return dict(zip(sorted(features), rows, strict=True))
+def with_columns(job: Job, table: Columns, columns: Sequence[int]) -> dict[int, Floats]:
+    """For each of `columns`, its score with every column."""
+    others = [factor for _, factor in factors_of(table, columns)]
+    return dict(zip(sorted(columns), _scores(job, "Comparing columns", table, others), strict=True))
 
 
-def _store(view: View, axes: Floats, origin: Floats, factor: Any, rows: slice) -> None:
-    factor[:, rows] = (view.along(axes, rows) - origin).T
+def _store(features: Mapped, model: Nuisance, values: Any, _: int) -> State:
+    factor = condition(features, model)
+    for rows, block in zip(cut(model.m, READ_ROWS), factor.blocks(READ_ROWS), strict=True):
+        values[:, rows] = block.values
+    return {"profile": factor.side.summary.profile[KERNEL, 0]}
 
 
-def _scores(job: Job, label: str, table: Columns, others: Target | list[Side], m: int) -> Floats:
-    parts = job.collect(label, partial(_block, table, others, m), range(table.blocks))
+def _scores(job: Job, label: str, table: Columns, others: Target | list[Factor]) -> Floats:
+    parts = job.collect(label, partial(_block, table, others), range(table.blocks))
     return np.hstack([part["scores"] for part in parts])
 
 
-def _block(table: Columns, others: Target | list[Side], m: int, block: int) -> State:
-    span, side = table.span(block), table.side(block, 0)
-    if isinstance(others, Target):
-        starts, norms, traces = np.array([0]), np.ones(1), np.array([others.trace])
-    else:
-        starts = np.cumsum([0, *(other.panel.rank[0] for other in others)])[:-1]
-        profiles = np.vstack([other.panel.profile for other in others])
-        norms, traces = profiles[:, hybrid.NORM], profiles[:, hybrid.TRACE]
-    scores = np.zeros((len(starts), span.stop - span.start), np.float32)
-    if len(side.places):
-        cross = sum(_cross(side, others, rows) for rows in cut(m, READ_ROWS))
-        t = np.add.reduceat(
-            np.add.reduceat(np.square(cross), side.panel.starts[:-1]), starts, axis=1
-        )
-        own = side.panel.profile[:, hybrid.TRACE]
-        t = t.T / np.outer(norms, side.panel.profile[:, hybrid.NORM]) - np.outer(traces, own) / (
-            m - 1
-        )
-        lengths = [np.sqrt((1 - trace**2 / (m - 1)).clip(1e-6)) for trace in (traces, own)]
-        scores[:, side.places - span.start] = (t / np.outer(*lengths)).clip(-1, 1)
-    return {"scores": scores}
+def _kernel_blocks(factor: Factor) -> Iterator[Singles]:
+    return (block.values[factor.part(KERNEL)] for block in factor.blocks())
 
 
-def _cross(side: Side, others: Target | list[Side], rows: slice) -> Floats:
-    codes = side.codes(rows)
+def _block(table: Columns, others: Target | list[Factor], block: int) -> State:
+    factor, m = table.factor(block), table.nuisance.m
     if isinstance(others, Target):
-        right = others.factor[:, rows]
+        rights, ranks, profiles = (
+            others.blocks(),
+            np.array([len(others.values[:, :1])]),
+            others.profile[None],
+        )
     else:
-        right = np.vstack([other.panel.factors(other.codes(rows)) for other in others])
-    total, starts = np.zeros((side.panel.starts[-1], len(right))), side.panel.starts
-    for some in pack(side.panel.rank, _AXES):
-        panel, out = side.panel[some], total[starts[some.start] : starts[some.stop]]
-        for first in range(0, codes.shape[1], ROWS):
-            left = panel.factors(np.ascontiguousarray(codes[some, first : first + ROWS]))
-            out += left @ right[:, first : first + ROWS].T
-    return total
+        rights = map(np.vstack, zip(*map(_kernel_blocks, others), strict=True))
+        ranks = np.concatenate([other.features.rank[KERNEL] for other in others])
+        profiles = np.vstack([other.side.summary.profile[KERNEL] for other in others])
+    cross = np.zeros(())
+    for left, right in zip(_kernel_blocks(factor), rights, strict=True):
+        cross = cross + np.float64(right @ left.T)
+    own = factor.side.summary.profile[KERNEL]
+    t = run_sums(run_sums(np.square(cross), ranks).T, factor.features.rank[KERNEL]).T
+    t /= np.outer(profiles[:, NORM], own[:, NORM]) + 1e-300
+    t -= np.outer(profiles[:, TRACE], own[:, TRACE]) / (m - 1)
+    lengths = [np.sqrt((1 - each[:, TRACE] ** 2 / (m - 1)).clip(1e-6)) for each in (profiles, own)]
+    return {"scores": np.float32((t / np.outer(*lengths)).clip(-1, 1) * (own[:, NORM] > 0))}

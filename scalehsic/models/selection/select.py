@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -9,14 +10,15 @@ import pandas as pd
 from upath import UPath
 
 from scalehsic import specs
-from scalehsic.arrays import Floats
+from scalehsic.arrays import Floats, Indices
 from scalehsic.data.saved import save_source
 from scalehsic.data.source import Source
 from scalehsic.data.tables import write_csv
-from scalehsic.engine.job import Job
+from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
 from scalehsic.features import fitting
 from scalehsic.features.complete import complete_rows
+from scalehsic.features.design import Design, Known, describe
 from scalehsic.features.empty import filled_columns
 from scalehsic.features.variables import one_each
 from scalehsic.independence.estimate import refuse_multiscale
@@ -24,10 +26,12 @@ from scalehsic.kernels.scaling import sample_rows
 from scalehsic.models.fitting import variables_of
 from scalehsic.models.selection import greedy, relevance
 from scalehsic.models.selection.lasso import lasso_path
-from scalehsic.nulls import hybrid
+from scalehsic.nulls.invariants import MIN_ROWS, TRACE
 from scalehsic.report import wording
 from scalehsic.screening import columns
 from scalehsic.screening.columns import Columns
+from scalehsic.screening.pairs import Pairing, Tile, pair_up
+from scalehsic.screening.screen import column_kernels
 from scalehsic.tables.stored import StoredTable
 
 # Half the median distance between ranks, at which a curve scores nearly as well as a line.
@@ -58,6 +62,9 @@ class Selection(StoredTable):
     relevance: pd.Series = field(repr=False)
     neighbours: pd.DataFrame = field(repr=False)
     path: pd.DataFrame | None = field(repr=False)
+    # The defaults are for results in which these were not stored.
+    given: list[str] = field(default_factory=list)  # the names of what was conditioned on
+    log10_pvalues: Floats | None = None  # of the picks, if they were ranked by those
 
     @property
     def table(self) -> pd.DataFrame:
@@ -66,6 +73,7 @@ class Selection(StoredTable):
             "feature": pd.Series(self.selected, dtype=object),
             "score": self.scores,
             "relevance": self.relevance.to_numpy()[self.indices],
+            **({} if self.log10_pvalues is None else {"log10_pvalue": self.log10_pvalues}),
         })  # fmt: skip
 
     def describe(self) -> list[Any]:
@@ -83,6 +91,7 @@ class Selection(StoredTable):
             f"({self.strategy}).{shown}",
             table,
             wording.rows_used(self.m, self.dropped, 0),
+            *wording.conditions(self.given, None, 0),
         ]
 
     def write(self, folder: UPath) -> None:
@@ -98,34 +107,48 @@ class _Choice(NamedTuple):
 
 
 def select(
-    job: Job, sources: Sequence[Source], k: int, strategy: str, kernel: Any, seed: int
+    job: Job, sources: Sequence[Source], known: Known, k: int, strategy: str, kernel: Any, seed: int
 ) -> Selection:
+    """Choose k columns of x for y. The rest is as `tasks.selection` says."""
     whole, p = sources[0], sources[0].shape[1]
     if k > p:
         raise InputError(f"k is {k:,}, and {whole.name} has only {p:,} features. Lower k.")
-    x, y = _complete(job, sources)
-    used, notes = x.shape[0], []
-    searched = strategy in ("forward", "backward")
-    if searched and used > greedy.ROWS:
-        x, y = (source.select(sample_rows(used, greedy.ROWS, seed)) for source in (x, y))
-        notes.append(f"The search ran on a sample of {greedy.ROWS:,} of the {used:,} rows.")
-    m, passes = x.shape[0], {"forward": k, "backward": 5}.get(strategy, 0)
     refuse_multiscale(kernel)
+    rows, notes = _rows_with_target(job, sources[1], known), []
+    used, searched = (
+        len(rows) if rows is not None else whole.shape[0],
+        strategy in ("forward", "backward"),
+    )
+    if searched and used > greedy.ROWS:
+        rows = (np.arange(used) if rows is None else rows)[sample_rows(used, greedy.ROWS, seed)]
+        notes.append(f"The search ran on a sample of {greedy.ROWS:,} of the {used:,} rows.")
+    x, y = (source.select(rows) for source in sources)
+    known = known if rows is None else known.select(rows)
+    m, passes = x.shape[0], {"forward": k, "backward": 5}.get(strategy, 0)
     (of_x, of_y), delta = one_each(kernel, 2, "kernel"), specs.Delta()
     kernels = [delta if category else of_x or KERNEL for category in x.categorical]
     plan = columns.Plan.of(job, x.shape, set(kernels), _TOLERANCE, seed)
     seconds = m * p * (6e-8 + passes * min(m, greedy.BATCH) * 4e-10)
     memory = plan.memory + 4 * p * (k + _FETCHED) + searched * 64 * min(m, greedy.BATCH) ** 2
     job.expect(seconds, method=strategy, memory=memory, disk=2 * m * p)
-    target, table = _target(job, y, of_y, seed), columns.prepare(job, x, "x", kernels, plan)
-    usable = np.flatnonzero(table.facts["reason"] == 0)
+    x = columns.by_columns(job, x)
+    design = describe(job, [x, y], known._replace(rows="independent"))
+    plan = columns.Plan.of(job, x.shape, set(kernels), _TOLERANCE, seed, design)
+    target = _target(job, design, of_y, seed)
+    table = columns.prepare(
+        job, design.sources[0], "x", kernels, plan, design.nuisance, design.determined[0]
+    )
+    usable = np.flatnonzero(table.facts.reason == columns.KEPT)
     if not len(usable):
         raise InputError(f"No column of {whole.name} varies, so there is nothing to select.")
-    scores, names = relevance.with_target(job, table, target, m), np.array(list(x.columns), object)
-    gram, count = _Gram(job, table, m), min(k, len(usable))
+    scores, names = relevance.with_target(job, table, target), np.array(list(x.columns), object)
+    gram, count, log_p = _Gram(job, table), min(k, len(usable)), None
     ranked = usable[np.argsort(-scores[usable], kind="stable")]
+    if strategy == "marginal" and not (of_x or of_y) and y.shape[1] == 1:
+        log_p = _screened(job, [x, y], known, seed)
+        ranked = ranked[np.argsort(log_p[ranked], kind="stable")]
     if searched:
-        batches = greedy.Batches.of(table, target.factor[:, :].T.astype(float), seed)
+        batches = greedy.Batches.of(table, target.values[:, :].T.astype(float), seed)
         order, hsic = getattr(greedy, strategy)(job, batches, usable, count)
         steps = pd.RangeIndex(1, count + 1, name="features")
         choice = _Choice(order, hsic, pd.DataFrame({"hsic": hsic}, steps))
@@ -148,18 +171,20 @@ def select(
         strategy=strategy,
         m=m,
         dropped=whole.shape[0] - used,
-        notes=notes + _shortfall(table, k, len(choice.order)),
+        notes=notes + _shortfall(table, names, k, len(choice.order)),
         relevance=pd.Series(scores, pd.Index(names, name="feature"), name="relevance"),
         neighbours=_neighbours(gram, choice.order, names),
         path=choice.path,
+        given=design.given,
+        log10_pvalues=None if log_p is None else log_p[choice.order] / np.log(10),
     )
 
 
 class _Gram:
     """Columns of the features' matrix of normalized HSIC, each worked out when first needed."""
 
-    def __init__(self, job: Job, table: Columns, m: int) -> None:
-        self.job, self.table, self.m = job, table, m
+    def __init__(self, job: Job, table: Columns) -> None:
+        self.job, self.table = job, table
         self.known: dict[int, Floats] = {}
         self.asked: set[int] = set()
 
@@ -167,7 +192,7 @@ class _Gram:
         wanted = [j for j in features if j not in self.known]
         for first in range(0, len(wanted), _FETCHED):
             some = wanted[first : first + _FETCHED]
-            self.known |= relevance.with_columns(self.job, self.table, some, self.m)
+            self.known |= relevance.with_columns(self.job, self.table, some)
 
     def column(self, feature: int, promise: Floats) -> Floats:
         self.asked.add(feature)
@@ -180,20 +205,36 @@ class _Gram:
         return self.known[feature]
 
 
-def _complete(job: Job, sources: Sequence[Source]) -> list[Source]:
-    """x and y on the rows that have every value. A wholly empty column costs no rows."""
-    filled = [source.select(columns=filled_columns(source)) for source in sources]
-    kept = complete_rows(job, filled, hybrid.MIN_ROWS)[1]
-    rows = None if kept is None else kept.positions(slice(None))
-    return [source.select(rows) for source in sources]
+def _rows_with_target(job: Job, y: Source, known: Known) -> Indices | None:
+    """The rows that have the target and the covariates, if that is not all of them."""
+    kept = complete_rows(job, [y.select(columns=filled_columns(y)), *known.given], MIN_ROWS)[1]
+    return None if kept is None else kept.positions(slice(None))
 
 
-def _target(job: Job, y: Source, kernel: Any, seed: int) -> relevance.Target:
+def _screened(job: Job, sources: list[Source], known: Known, seed: int) -> Floats:
+    """Each column's log p in a default screen against the target."""
+    design = describe(job, sources, known, by_column=True)
+    plan = columns.Plan.of(job, design.sources[0].shape, None, _TOLERANCE / 10, seed, design)
+    pairing = pair_up(job, design, column_kernels(None, sources), plan)
+    parts = job.collect("Testing columns", partial(_log_pvalues, pairing), pairing.tiles)
+    return np.concatenate([part["log_p"] for part in parts])
+
+
+def _log_pvalues(pairing: Pairing, tile: Tile) -> State:
+    return {"log_p": pairing.score(tile).log_p[:, 0]}
+
+
+def _target(job: Job, design: Design, kernel: Any, seed: int) -> relevance.Target:
+    y = design.sources[1]
     (variable,) = variables_of(job, [y], kernel or specs.Gaussian(scale="rank"), seed)
-    target = relevance.target_of(job, fitting.fit(job, variable, _TARGET, seed))
+    target = relevance.target_of(job, fitting.fit(job, variable, _TARGET, seed), design.nuisance)
+    if design.given and (target is None or design.determined[1].all()):
+        raise InputError(
+            f"{y.name} is determined by {' and '.join(design.given)}. Give fewer covariates."
+        )
     if target is None:
         raise InputError(f"{y.name} does not vary, so no feature can be chosen for it.")
-    if target.trace**2 > 0.999 * (y.shape[0] - 1):
+    if target.profile[TRACE] ** 2 > 0.999 * (y.shape[0] - 1):
         raise InputError(
             f"No two rows of {y.name} are alike. Is it an identifier, and not a target?"
         )
@@ -223,11 +264,17 @@ def _neighbours(gram: _Gram, order: list[int], names: Any) -> pd.DataFrame:
     return table.astype({"feature": object, "neighbour": object, "normalized": float})
 
 
-def _shortfall(table: Columns, asked: int, found: int) -> list[str]:
-    counts = np.bincount(table.facts["reason"])
+def _shortfall(table: Columns, names: Any, asked: int, found: int) -> list[str]:
+    counts = np.bincount(table.facts.reason)
     why = "; ".join(f"{n:,} {columns.REASONS[r]}" for r, n in enumerate(counts) if r and n)
     notes = [f"Columns left out: {why}."] if why else []
     if found < asked:
         cause = "no others are usable" if found == counts[0] else "no other adds anything to them"
         notes.append(f"Only {found:,} of the {asked:,} features asked for were selected: {cause}.")
+    thin = np.flatnonzero((table.facts.rows < table.nuisance.m / 2) & (table.facts.reason == 0))
+    if len(thin):
+        listed = ", ".join(map(repr, names[thin[:5]])) + f" and {len(thin) - 5:,} more" * (
+            len(thin) > 5
+        )
+        notes.append(f"These columns lack most of their values, and score less for it: {listed}.")
     return notes

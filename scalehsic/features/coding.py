@@ -9,9 +9,10 @@ from scalehsic.arrays import Codes, Floats, Indices, cut
 from scalehsic.data.source import Source
 from scalehsic.features import bins
 from scalehsic.features.bins import Bins, Levels
-from scalehsic.screening.block import READ_ROWS
+from scalehsic.features.nuisance import READ_ROWS
 
-MAX_CODE = 60_000
+MAX_CODE = 60_000  # the levels of a category past this many share codes with earlier ones
+_FEW_DRAWS = 256  # with more from a block than this, its extremes are drawn too
 
 
 def code_columns(
@@ -42,6 +43,7 @@ def code_columns(
     for rows in blocks:
         block: Codes = np.empty((width, rows.stop - rows.start), np.uint16)
         for f, (cells, places) in enumerate(_columns(source, rows)):
+            cells = cells % MAX_CODE if categories[f] > MAX_CODE else cells
             if places is None:
                 bins.encode(cells, binned[f].edges, block[f], counts[f])
             else:
@@ -73,6 +75,7 @@ def _samples(source: Source, blocks: list[slice], seed: int) -> Iterator[Floats]
                 if len(values) not in picks:
                     draws = np.random.default_rng([seed, rows.start, len(values)])
                     picks[len(values)] = draws.choice(len(values), quota, replace=False)
-                values = values[picks[len(values)]]
+                ends = [values.argmin(), values.argmax()] * (quota > _FEW_DRAWS)
+                values = values[np.union1d(picks[len(values)], ends).astype(int)]
             sample.append(values)
     return map(np.concatenate, samples)

@@ -1,0 +1,172 @@
+"""All that is known of the rows, worked out once for a call."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from scalehsic.arrays import Indices, Mask
+from scalehsic.data.source import Source
+from scalehsic.engine.job import Job
+from scalehsic.features import copies, dates
+from scalehsic.features.complete import complete_rows
+from scalehsic.features.given import labels_of, nuisance_of, numbered
+from scalehsic.features.nuisance import Labels, Nuisance, shared
+from scalehsic.features.order import judge_columns, judge_variables
+from scalehsic.features.residuals import residuals
+from scalehsic.nulls import order
+from scalehsic.nulls.invariants import MIN_ROWS
+from scalehsic.nulls.order import Kinds, Verdict
+
+
+class Known(NamedTuple):
+    """What the user says of the rows. Each table's rows match those of the data."""
+
+    rows: str = "auto"  # or "independent", or "series"
+    within: Source | None = None
+    given: Sequence[Source] = ()
+    units: Source | None = None
+
+    def select(self, rows: Indices) -> "Known":
+        within, units = (source and source.select(rows) for source in (self.within, self.units))
+        return Known(self.rows, within, [source.select(rows) for source in self.given], units)
+
+
+@dataclass(frozen=True)
+class Design:
+    """The rows that count, in the order in which they count, and what is known of them."""
+
+    sources: list[Source]  # the data, less the covariates' fit where `residuals` takes that out
+    known: Known
+    nuisance: Nuisance
+    determined: list[Mask]  # for each table, the columns that the covariates determine
+    verdict: Verdict  # on the order of the rows, for each column or for each table as a whole
+    units: Labels | None
+    groups: int | None  # that `within` makes
+    copies: int  # rows that were left out as copies of others
+    date_order: Indices | None  # the order that the rows were put in, if they had another
+    by_column: bool  # whether each column is a variable of its own
+
+    @property
+    def m(self) -> int:
+        return self.nuisance.m
+
+    @property
+    def given(self) -> list[str]:
+        """The names of what is conditioned on."""
+        tables = [table for table in (*self.known.given, self.known.within) if table is not None]
+        named = [list(t.columns) if t.table.names or t.shape[1] > 1 else [t.name] for t in tables]
+        return [
+            name if table.table.names or table.shape[1] == 1 else f"{table.name}[{name}]"
+            for table, names in zip(tables, named, strict=True)
+            for name in names
+        ]
+
+    @property
+    def unit_count(self) -> int | None:
+        return None if self.units is None else int(self.units.max()) + 1
+
+    @property
+    def kinds(self) -> Kinds:
+        """The kinds that decide each pair's null. Units take the place of a null for series."""
+        return self.verdict.kinds * np.int8(self.units is None)
+
+    @property
+    def rows(self) -> str:
+        """For whole variables: "series" if any two of them need that null, else "independent"."""
+        serial = any(order.needs_series(a, b) for a, b in combinations(self.kinds, 2))
+        return "series" if serial else "independent"
+
+    @property
+    def has_series(self) -> bool:
+        """Whether any two variables are both series, and neither is a clock."""
+        serial = np.sort(self.kinds[self.kinds < order.CLOCK])[-2:]
+        return len(serial) == 2 and bool(order.needs_series(*serial))
+
+    @property
+    def reason(self) -> str:
+        if self.units is not None:
+            return f"only the {self.unit_count:,} units are independent"
+        return self.verdict.reason + "; the rows were put in date order" * (
+            self.date_order is not None
+        )
+
+
+def describe(
+    job: Job,
+    sources: Sequence[Source],
+    known: Known,
+    by_column: bool = False,
+    keep_copies: bool = False,
+) -> Design:
+    """The design of some tables with matching rows. With `by_column`, each column is a variable."""
+    sources, total = list(sources), sources[0].shape[0]
+    if tables := [
+        table for table in (known.within, *known.given, known.units) if table is not None
+    ]:
+        kept = complete_rows(job, tables, min(total, MIN_ROWS))[1]
+        sources, known = _select(sources, known, kept.positions(slice(None)) if kept else None)
+    before, examined = sources[0].shape[0], known.rows != "independent" and not job.call.dry_run
+    if examined and not keep_copies and known.units is None:
+        sources, known = _select(sources, known, copies.originals(job, sources))
+    m, timed = sources[0].shape[0], known.rows == "series" or any(s.timed for s in sources)
+    times, date_order = dates.time_steps(sources) if examined else None, None
+    if times is not None and (np.diff(times) < 0).any():
+        date_order, times = np.argsort(times), np.sort(times)
+        sources, known = _select(sources, known, date_order)
+
+    groups = None if known.within is None else labels_of(known.within, "within")
+    units = None if known.units is None else labels_of(known.units, "units")
+    model = nuisance_of(job, m, groups, known.given)
+    if times is not None and times[-1] >= m:
+        model = replace(model, times=shared(job, "times", times))
+    determined = [np.zeros(source.shape[1], bool) for source in sources]
+    if model.basis is not None:
+        for k, source in enumerate(sources):
+            sources[k], determined[k] = residuals(job, source, model)
+
+    count = sum(source.shape[1] for source in sources) if by_column else len(sources)
+    verdict = Verdict(np.zeros(count, np.int8), order.NO_ORDER)
+    if examined and m >= MIN_ROWS:
+        centring = model if units is None else with_groups(job, model, units)
+        judge = judge_columns if by_column else judge_variables
+        verdict = judge(job, sources, centring, times, timed or times is not None)
+    if known.rows != "auto":
+        least = order.SERIAL if known.rows == "series" and m >= MIN_ROWS else order.UNORDERED
+        verdict = Verdict(np.maximum(verdict.kinds, np.int8(least)), "as asked")
+    group_count = None if groups is None else int(groups.max()) + 1
+    facts = verdict, units, group_count, before - m, date_order, by_column
+    return Design(sources, known, model, determined, *facts)
+
+
+def of_kinds(sources: Sequence[Source], kinds: Kinds) -> Design:
+    """The design of tables made from variables whose order has been judged already."""
+    model, undetermined = (
+        Nuisance(sources[0].shape[0]),
+        [np.zeros(s.shape[1], bool) for s in sources],
+    )
+    facts = Verdict(kinds, ""), None, None, 0, None, False
+    return Design(list(sources), Known(), model, undetermined, *facts)
+
+
+def with_groups(job: Job, model: Nuisance, labels: Labels) -> Nuisance:
+    """The model with its groups split further by some labels."""
+    groups = numbered(None if model.groups is None else model.groups[:], labels)
+    split = replace(model, groups=shared(job, "groups", groups), group_count=int(groups.max()) + 1)
+    if model.basis is None:
+        return split.settled(job, groups)
+    # Curves by group follow the old numbers, so they go. Cells are not split if too small.
+    split = replace(split, basis=replace(model.basis, sloped=model.basis.sloped[:0]))
+    cells = numbered(groups, model.cell_labels[:])
+    return split.settled(job, cells if cells.max() < math.sqrt(10 * model.m) else groups)
+
+
+def _select(
+    sources: list[Source], known: Known, rows: Indices | None
+) -> tuple[list[Source], Known]:
+    if rows is None:
+        return sources, known
+    return [source.select(rows) for source in sources], known.select(rows)

@@ -1,0 +1,215 @@
+"""A factor: some variables' features on every row, less what the nuisance model explains.
+
+The features come from a frozen map. For single columns that is `coded.Coded`, and for a variable
+of several columns `mapped.Mapped`. Nothing that uses a factor needs to know which.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, starts_of
+from scalehsic.features.nuisance import (
+    READ_ROWS,
+    Block,
+    Labels,
+    Nuisance,
+    Regression,
+    Stretch,
+    regress,
+    sum_by_label,
+)
+from scalehsic.nulls import summary
+from scalehsic.nulls.invariants import T1
+from scalehsic.nulls.overlaps import DEPTHS
+from scalehsic.nulls.pvalue import Side
+from scalehsic.nulls.summary import Counts, Totals
+
+PRODUCT_ROWS = 2048  # rows in one product: few enough for float32 sums to keep six digits
+_VANISHED = 1e-9  # a part with this share of its variance left is constant, up to rounding
+_CLUSTER = 5  # rows on each side among which only the most extreme one of a series counts
+
+
+class Features(NamedTuple):
+    """Some variables on consecutive rows. All but `values` are variables × rows."""
+
+    values: Singles  # axes × rows, in the order of `nulls.summary`, and 0 where missing
+    present: Mask | None  # None if no value is missing
+    unusual: Singles | None  # 1 without the dominant value; None if no variable has one
+    depths: Singles | None  # in the tails; None if no variable has tails
+
+
+class FeatureSource(Protocol):
+    @property
+    def rank(self) -> Indices:
+        """Parts × variables: how many axes each has."""
+
+    @property
+    def emphasis(self) -> Floats:
+        """For each axis, the weight of its square in the kernel's own Gram matrix."""
+
+    @property
+    def steps(self) -> Floats:
+        """For each axis, the step of which its values are whole multiples, or 0."""
+
+    @property
+    def log_floor(self) -> Floats:
+        """For each variable, the smallest log p that its distinct permutations allow."""
+
+    def read(self, rows: slice, step: int) -> Iterator[Features]:
+        """The features on each run of `step` among some rows. They may be written to."""
+
+    def take(self, variables: Indices) -> Self:
+        """The map of some of the variables."""
+
+
+@dataclass(frozen=True)
+class Factor:
+    features: FeatureSource
+    nuisance: Nuisance
+    fit: Regression | None  # None if the features are centred, and nothing else is known
+    side: Side  # what the null needs
+    norms: Floats  # ‖HKH‖ of each variable's kernel, in the map's units
+
+    def __len__(self) -> int:
+        return int(self.features.rank.shape[1])
+
+    @property
+    def rows(self) -> Floats:
+        """How many rows each variable has."""
+        return np.asarray(self.side.counts.rows.sum(axis=1))
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any variable that has features lacks some rows."""
+        return bool((self.rows[self.features.rank.any(axis=0)] < self.nuisance.m).any())
+
+    @property
+    def unweighted(self) -> bool:
+        """Whether the kernel's axes are tested as they stand in its Gram matrix."""
+        return bool((self.features.emphasis == 1).all())
+
+    def part(self, number: int) -> slice:
+        """Where one part's axes lie among all."""
+        return slice(*starts_of(self.features.rank.sum(axis=1))[number : number + 2])
+
+    def blocks(self, step: int = PRODUCT_ROWS) -> Iterator[Features]:
+        """The factor on all the rows, `step` at a time."""
+        return (
+            block for block, _ in _residual_blocks(self.features, self.nuisance, self.fit, step)
+        )
+
+    def take(self, variables: Indices) -> "Factor":
+        axes, (summaries, counts, floor) = axes_of(self.features.rank, variables), self.side
+        counts = Counts(*(array[variables] for array in vars(counts).values()))
+        side = Side(summaries.take(variables, axes), counts, floor[variables])
+        fit = self.fit and Regression(*(array[axes] for array in self.fit))
+        return Factor(
+            self.features.take(variables), self.nuisance, fit, side, self.norms[variables]
+        )
+
+
+def axes_of(rank: Indices, variables: Indices) -> Indices:
+    """The axes of some variables, part by part."""
+    wanted = (np.arange(len(rank))[:, None] * rank.shape[1] + variables).ravel()
+    lengths = rank.ravel()[wanted]
+    shifts = starts_of(rank.ravel())[wanted] - starts_of(lengths)[:-1]
+    return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
+
+
+def owners(rank: Indices) -> Indices:
+    """Each axis's variable."""
+    return np.repeat(np.tile(np.arange(rank.shape[1]), len(rank)), rank.ravel())
+
+
+def condition(features: FeatureSource, model: Nuisance) -> Factor:
+    """Regress the features on the model in one sweep of the rows, and summarise them in another."""
+    rank, cells = features.rank, model.cells
+    raw = _residual_blocks(features, model, None, PRODUCT_ROWS)
+    fit = regress(model, (Block(f.values, f.present, stretch) for f, stretch in raw), owners(rank))
+    blocks = _residual_blocks(features, model, fit, cells.band_rows or PRODUCT_ROWS)
+    totals, counts = reduce(
+        lambda total, part: tuple(map(add, total, part)),
+        (_add_up(block, stretch, rank) for block, stretch in blocks),
+    )
+    factor = assemble(features, model, fit, totals, counts)
+    if model.neighbours is not None:
+        first = next(factor.blocks(model.neighbours.rows.stop)).values
+        factor.side.summary.leftover.flat[:] = model.neighbours.leftover(first, rank.ravel())
+    variation = np.diff(np.r_[0, np.cumsum(fit.variation)][starts_of(rank.ravel())])
+    vanished = factor.side.summary.sums[..., T1] <= _VANISHED * variation.reshape(rank.shape)
+    factor.side.summary.profile[vanished] = factor.norms[vanished[0]] = 0
+    return factor
+
+
+def assemble(
+    features: FeatureSource, model: Nuisance, fit: Regression | None, totals: Totals, counts: Counts
+) -> Factor:
+    """The factor whose sums over all the rows are these."""
+    rank = features.rank
+    found = summary.summarise(totals, rank, counts.rows.sum(axis=1))
+    norms, starts, squares = np.empty(rank.shape[1]), starts_of(rank[0]), starts_of(rank[0] ** 2)
+    for v, size in enumerate(rank[0]):
+        covariance = totals.covariances[squares[v] : squares[v + 1]].reshape(size, size)
+        emphasis = features.emphasis[starts[v] : starts[v + 1]]
+        norms[v] = np.sqrt(emphasis @ covariance**2 @ emphasis)
+    return Factor(features, model, fit, Side(found, counts, features.log_floor), norms)
+
+
+def count_rows(block: Features, weights: Floats | None, cells: Labels | None, count: int) -> Counts:
+    """How many rows of each kind lie in each of `count` cells. Rows may have `weights`."""
+    assert block.present is not None
+
+    def total(marks: Singles | Mask) -> Floats:
+        return sum_by_label(marks if weights is None else marks * weights, cells, count)
+
+    rows = total(block.present)
+    unusual = 0 * rows if block.unusual is None else total(block.unusual)
+    tails = np.zeros((len(rows), 2, DEPTHS, count))
+    if block.depths is not None:
+        signed = [
+            [total(sign * block.depths > depth) for depth in range(DEPTHS)] for sign in (-1, 1)
+        ]
+        tails = np.ascontiguousarray(np.moveaxis(np.array(signed), 2, 0))
+    return Counts(rows, unusual, tails)
+
+
+def _residual_blocks(
+    features: FeatureSource, model: Nuisance, fit: Regression | None, step: int
+) -> Iterator[tuple[Features, Stretch]]:
+    owner = owners(features.rank)
+    for rows in cut(model.m, READ_ROWS):
+        whole, runs = model.at(rows), cut(rows.stop - rows.start, step)
+        for run, block in zip(runs, features.read(rows, step), strict=True):
+            stretch = whole[run]
+            if fit is not None:
+                fit.subtract(Block(block.values, block.present, stretch), owner)
+            if fit is not None and model.calendar and block.depths is not None:
+                block = block._replace(depths=_peaks(block.depths))
+            yield block, stretch
+
+
+def _peaks(depths: Singles) -> Singles:
+    """The extremes of a series come in clusters, such as a heat wave. Each cluster counts once."""
+    from scipy.ndimage import maximum_filter1d
+
+    # Clusters are found inside runs of PRODUCT_ROWS, so that every sweep finds the same ones.
+    for run in cut(depths.shape[1], PRODUCT_ROWS):
+        earlier = np.arange(run.stop - run.start, 0, -1, dtype=np.float32) / (2 * PRODUCT_ROWS)
+        size = np.abs(depths[:, run]) + earlier
+        depths[:, run] *= size == maximum_filter1d(size, 2 * _CLUSTER + 1, axis=1)
+    return depths
+
+
+def _add_up(block: Features, stretch: Stretch, rank: Indices) -> tuple[Totals, Counts]:
+    cells, n = stretch.model.cells, block.values.shape[1]
+    totals = summary.add_up(block.values, rank, np.ones((1, n)), stretch.cells, len(cells.sizes))
+    if cells.band_rows:
+        totals = replace(totals, bands=summary.band_power(block.values, cells.band_rows))
+    if block.present is None:
+        block = block._replace(present=np.ones((rank.shape[1], n), bool))
+    return totals, count_rows(block, None, stretch.cells, len(cells.sizes))

@@ -1,0 +1,110 @@
+"""From the tables given as `within`, `given` and `units` to a nuisance model."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scalehsic.arrays import Floats, Indices, cut
+from scalehsic.data.source import Source
+from scalehsic.engine.job import Job
+from scalehsic.errors import InputError
+from scalehsic.features.covariates import ROWS_A_CELL, SAMPLE, Basis, Regions
+from scalehsic.features.nuisance import READ_ROWS, Labels, Nuisance, shared
+from scalehsic.kernels.scaling import sample_rows
+from scalehsic.nulls.invariants import MIN_ROWS
+
+_FEW_VALUES = 6  # a numeric covariate with no more than these is a label
+_ROWS_A_GROUP = 5  # labels are crossed while groups keep this many rows; after that they only add
+_ROWS_A_COVARIATE = 8
+_CONTINUOUS = 20  # a label with more fractional values than this is a measurement
+
+
+def numbered(*labels: Any) -> Labels:
+    """A number from 0 for each combination of the labels' values. A label may be None."""
+    combined: Any = None
+    for label in labels:
+        if label is not None:
+            codes = np.unique(label, return_inverse=True)[1]
+            if combined is not None:
+                codes = np.unique(combined * (codes.max() + 1) + codes, return_inverse=True)[1]
+            combined = codes
+    return np.asarray(combined, np.int32)
+
+
+def labels_of(source: Source, argument: str) -> Labels:
+    """The groups or units that a table of labels names. Each combination of values is one."""
+    columns = [source.read(columns=[j])[:, 0] for j in range(source.shape[1])]
+    labels = numbered(*columns)
+    sizes = np.bincount(labels)
+    fractions = max(len(np.unique(column[column % 1 != 0])) for column in columns)
+    lonely = 2 * (sizes == 1).sum() > len(labels) or len(labels) - len(sizes) < MIN_ROWS - 1
+    if argument == "within" and (lonely or (fractions > _CONTINUOUS and sizes.min() == 1)):
+        raise InputError(
+            f"{source.name} puts {len(labels):,} rows into {len(sizes):,} groups. within takes "
+            "labels that repeat, such as a batch or a month. For a continuous variable, use given."
+        )
+    if argument == "units" and len(sizes) < 2:
+        raise InputError(
+            f"{source.name} names a single unit, so no two rows are independent and nothing can "
+            "be tested. Give data from several units, or leave units out."
+        )
+    return labels
+
+
+def nuisance_of(
+    job: Job, m: int, groups: Labels | None, given: Sequence[Source], cells: Labels | None = None
+) -> Nuisance:
+    """The model of some groups and of covariates with no missing value, on m rows.
+
+    Without either, `cells` may still say which rows vary alike.
+    """
+    rows, numbers, added = sample_rows(m, SAMPLE, 0), [], []
+    for source in given:
+        few = np.array([len(np.unique(column)) <= _FEW_VALUES for column in source.read(rows).T])
+        for j in np.flatnonzero(few | source.categorical).tolist():
+            label = numbered(source.read(columns=[j])[:, 0])
+            crossed = numbered(groups, label)
+            if groups is None or _ROWS_A_GROUP * (crossed.max() + 1) <= m:
+                groups = crossed
+            elif crossed.max() > groups.max():
+                added.append(label)
+        numbers.append(source.select(columns=np.flatnonzero(~few & ~source.categorical)))
+    sizes = np.array([m]) if groups is None else np.bincount(groups)
+    count = sum(source.shape[1] for source in numbers) + sum(int(label.max()) for label in added)
+    if given and m - len(sizes) < MIN_ROWS - 1 + _ROWS_A_COVARIATE * count:
+        raise InputError(
+            f"{m:,} rows cannot bear {count:,} covariates and {len(sizes):,} groups from "
+            f"{' and '.join(source.name for source in given)}. Each covariate needs about "
+            f"{_ROWS_A_COVARIATE} rows, and labels must repeat. Give fewer."
+        )
+    model = Nuisance(m, shared(job, "groups", groups), len(sizes))
+    cells = cells if groups is None else groups
+    if not count:
+        return model.settled(job, cells)
+
+    read = partial(_covariates, numbers, added)
+    covariates = job.array("covariates", (m, count), np.float64, (min(m, READ_ROWS), count))
+    basis = Basis.fit(sample := read(rows), m, sizes)
+    regions, places = Regions.fit(basis, sample, m / len(sizes)), np.empty(m, np.int32)
+    for block in cut(m, READ_ROWS):
+        covariates[block] = values = read(block)
+        places[block] = regions(values)
+    model = Nuisance(m, model.groups, len(sizes), covariates, basis)
+    return model.settled(job, _merge_small(numbered(cells, places), cells))
+
+
+def _covariates(
+    numbers: Sequence[Source], added: Sequence[Labels], rows: slice | Indices
+) -> Floats:
+    indicators = [label[rows, None] == np.arange(1, label.max() + 1) for label in added]
+    return np.hstack([*(source.read(rows) for source in numbers), *indicators], dtype=np.float64)
+
+
+def _merge_small(cells: Labels, groups: Labels | None) -> Labels:
+    """A cell of two or three rows says nothing of their spread, so it joins the one before it."""
+    sizes, owners = np.bincount(cells), np.zeros(cells.max() + 1, np.int32)
+    owners[cells] = 0 if groups is None else groups
+    stays = (sizes >= ROWS_A_CELL / 5) | (np.diff(owners, prepend=-1) != 0)
+    return np.asarray(np.cumsum(stays) - 1, np.int32)[cells]

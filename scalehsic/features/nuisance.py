@@ -1,0 +1,285 @@
+"""What is known to move the data and is of no interest: groups, covariates, trend and seasons.
+
+All of them are taken out of a column or a factor by one least-squares regression, which has a mean
+for each group and a slope for each term. Its normal equations add over ranges of rows.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scalehsic.arrays import Floats, Indices, Mask, cut
+from scalehsic.engine.job import Job, State
+from scalehsic.features.covariates import Basis
+from scalehsic.features.neighbours import Neighbours
+from scalehsic.nulls.pvalue import Cells
+from scalehsic.nulls.seasons import Calendar
+from scalehsic.nulls.summary import Additive
+
+READ_ROWS = 2**16  # rows that are fetched from a store at once
+_TERM_ROWS = 2**12  # rows whose terms are held at once
+_STORED_TERMS = 2**22  # with at most this many values, the terms are worked out once and stored
+_COLLINEAR = 1e-11  # of a term's sum of squares: what is left below this is rounding
+_FEW_GROUPS = 32  # up to here, a dense product sums groups faster than a sparse one
+_CURVED_LAG = 2  # up to this many covariates, `curved_lag` is affordable
+
+Labels = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Equations(Additive):
+    """The left side of the normal equations."""
+
+    counts: Floats  # of each group's rows
+    sums: Floats  # terms × groups
+    gram: Floats  # terms × terms
+
+    def __sub__(self, other: "Equations") -> "Equations":
+        return Equations(self.counts - other.counts, self.sums - other.sums, self.gram - other.gram)
+
+    @property
+    def means(self) -> Floats:
+        means: Floats = self.sums / self.counts.clip(1)
+        return means
+
+    def whitener(self, scale: Floats) -> Floats:
+        """Rank × terms: orthonormal combinations of the terms, once centred inside groups."""
+        centred = (self.gram - self.means @ self.sums.T) / np.outer(scale, scale)
+        spectrum, axes = np.linalg.eigh(centred)
+        kept = spectrum > _COLLINEAR
+        return np.asarray((axes[:, kept] / np.sqrt(spectrum[kept])).T / scale)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A nuisance model's inputs on consecutive rows, in memory."""
+
+    model: "Nuisance"
+    groups: Labels | None
+    cells: Labels | None
+    covariates: Floats | None  # rows × covariates, then their lags if the model has those
+    times: Indices
+    stored_terms: Floats | None
+
+    def __getitem__(self, rows: slice | Indices) -> "Stretch":
+        inputs: list[Any] = [None if a is None else a[rows] for a in list(vars(self).values())[1:]]
+        return Stretch(self.model, *inputs)
+
+    def terms(self) -> Iterator[tuple[slice, Floats]]:
+        """The regressors as terms × rows, a few rows at a time."""
+        basis, calendar = self.model.basis, self.model.calendar
+        for rows in cut(len(self.times), _TERM_ROWS) if basis or calendar else ():
+            some, terms = self[rows], []
+            if some.stored_terms is not None:
+                yield rows, some.stored_terms.T
+                continue
+            if basis is not None and some.covariates is not None:
+                now, *earlier = np.hsplit(some.covariates, 1 + self.model.lags)
+                terms += [
+                    basis.terms(now, some.groups),
+                    *(basis.standardised(z).T for z in earlier),
+                ]
+                if self.model.curved_lag and now.shape[1] <= _CURVED_LAG:
+                    terms.append(basis.terms(earlier[0], None))
+            yield rows, np.vstack([*terms, calendar.terms(some.times)] if calendar else terms)
+
+    def group_sums(self, values: NDArray[Any]) -> Floats:
+        """Each row of `values` (anything × rows), summed in each group."""
+        return sum_by_label(values, self.groups, self.model.group_count)
+
+    def equations(self, weights: Mask | None = None) -> Equations:
+        """The equations of all these rows, or of those that `weights` marks."""
+        weights = np.ones(len(self.times), bool) if weights is None else weights
+        counts, gram = self.group_sums(weights[None])[0], np.zeros((0, 0))
+        sums = np.zeros((0, len(counts)))
+        for rows, terms in self.terms():
+            some, terms = self[rows], terms[:, weights[rows]]
+            groups = None if some.groups is None else some.groups[weights[rows]]
+            part = sum_by_label(terms, groups, len(counts)), terms @ terms.T
+            sums, gram = (sums + part[0], gram + part[1]) if rows.start else part
+        return Equations(counts, sums, gram)
+
+
+@dataclass(frozen=True)
+class Nuisance:
+    """The model, with its inputs in arrays that workers can read. By default it is only a mean."""
+
+    m: int
+    groups: Any = None  # each row's group, numbered from 0
+    group_count: int = 1
+    covariates: Any = None  # rows × covariates
+    basis: Basis | None = None
+    calendar: Calendar | None = None
+    times: Any = None  # each row's time step, if that is not its number
+    lags: int = 0  # earlier rows whose covariates are regressors too
+    curved_lag: bool = False  # whether those of the last row enter by curves, and not only a line
+    cell_labels: Any = None  # each row's cell, as `nulls.summary` describes them
+    # The rest is worked out by `settled`.
+    stored_terms: Any = None
+    equations: Equations | None = None
+    whitener: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    known_cells: Cells | None = None
+    neighbours: Neighbours | None = None
+
+    @property
+    def plain(self) -> bool:
+        """Whether the rows are all alike, so that centring is all there is to do."""
+        return self.cell_labels is None and not (self.basis or self.calendar)
+
+    @property
+    def cells(self) -> Cells:
+        return self.known_cells or Cells(np.array([float(self.m)]), np.array([self.m - 1.0]))
+
+    def at(self, rows: slice) -> Stretch:
+        groups, cells, times, terms = (
+            None if a is None else a[rows]
+            for a in (self.groups, self.cell_labels, self.times, self.stored_terms)
+        )
+        covariates = None if self.covariates is None or terms is not None else self.covariates[rows]
+        if covariates is not None and self.lags:
+            lags = np.arange(len(covariates)) - np.arange(self.lags + 1)[:, None]
+            covariates = np.hstack(covariates[lags.clip(0)])
+        times = np.arange(rows.start, rows.stop) if times is None else times
+        return Stretch(self, groups, cells, covariates, times, terms)
+
+    def settled(self, job: Job, cells: Labels | None) -> "Nuisance":
+        """The model with these cells, and with its equations and degrees of freedom."""
+        model = replace(self, stored_terms=None, cell_labels=shared(job, "cells", cells))
+        if model.plain:
+            return model
+        blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else int(cells.max()) + 1
+        size = sum(len(terms) for _, terms in model.at(slice(0, 1)).terms())
+        if 0 < self.m * size <= _STORED_TERMS:
+            terms = [terms.T for rows in blocks for _, terms in model.at(rows).terms()]
+            model = replace(model, stored_terms=shared(job, "terms", np.vstack(terms)))
+        equations = Equations(**job.fold("Fitting covariates", partial(_equations, model), blocks))
+        model = replace(model, equations=equations)
+        model = replace(model, whitener=equations.whitener(model.scale))
+        found = job.fold("Counting degrees of freedom", partial(_leverage, model, count), blocks)
+        band_rows = min(self.m, READ_ROWS) if self.calendar else 0
+        cells_found = Cells(found["rows"], found["rows"] - found["leverage"], band_rows)
+        return replace(model, known_cells=cells_found, neighbours=_neighbours(model))
+
+    @property
+    def scale(self) -> Floats:
+        assert self.equations is not None
+        return np.sqrt(np.diagonal(self.equations.gram) + 1e-300)
+
+
+class Block(NamedTuple):
+    """Some axes on consecutive rows, with 0 where their variable is missing."""
+
+    values: NDArray[Any]  # axes × rows
+    present: Mask | None  # variables × rows, or None if no value is missing
+    stretch: Stretch
+
+
+class Regression(NamedTuple):
+    """The least-squares fit of some axes. Each array has a row for each axis."""
+
+    means: Floats  # by group
+    slopes: Floats  # by term
+    variation: Floats  # the sum of squares about the mean
+    unexplained: Floats  # and about the fit
+
+    def subtract(self, block: Block, owner: Indices) -> None:
+        """Take the fit out of a block, in place. `owner` gives each axis's variable."""
+        values, groups = block.values, block.stretch.groups
+        means = self.means.astype(values.dtype, copy=False)
+        values -= means if groups is None else means.take(groups, axis=1)
+        for rows, terms in block.stretch.terms():
+            values[:, rows] -= self.slopes @ terms
+        if block.present is not None:
+            values *= block.present[owner]
+
+
+def regress(model: Nuisance, blocks: Iterable[Block], owner: Indices) -> Regression:
+    """Fit each axis on the rows that its variable has. The blocks must cover all the rows."""
+    whole = model.equations or Equations(np.array([model.m]), np.zeros((0, 1)), np.zeros((0, 0)))
+    sums, products = (
+        np.zeros((len(owner), len(whole.counts))),
+        np.zeros((len(owner), len(whole.gram))),
+    )
+    squares = np.zeros(len(owner))
+    absent: dict[int, Equations] = {}  # of the rows that each variable with gaps lacks
+    for values, present, stretch in blocks:
+        sums += stretch.group_sums(values)
+        squares += np.vecdot(values, values)
+        for rows, terms in stretch.terms():
+            products += values[:, rows] @ terms.T
+        for v in () if present is None else np.flatnonzero(~present.all(axis=1)).tolist():
+            missing = stretch.equations(~present[v])  # type: ignore[index]
+            absent[v] = absent[v] + missing if v in absent else missing
+    fit = Regression(np.empty_like(sums), np.empty_like(products), squares.copy(), squares)
+    for variable in (None, *absent):  # the complete variables together, and then each of the others
+        axes = np.flatnonzero(
+            ~np.isin(owner, list(absent)) if variable is None else owner == variable
+        )
+        equations, whitener = whole, model.whitener
+        if variable is not None:
+            equations = whole - absent[variable]
+            whitener = equations.whitener(model.scale) if len(whitener) else whitener
+        means = sums[axes] / equations.counts.clip(1)
+        whitened = (products[axes] - means @ equations.sums.T) @ whitener.T
+        fit.slopes[axes] = whitened @ whitener
+        fit.means[axes] = means - fit.slopes[axes] @ equations.means
+        fit.variation[axes] -= sums[axes].sum(axis=1) ** 2 / max(equations.counts.sum(), 1)
+        fit.unexplained[axes] -= np.vecdot(means, sums[axes]) + np.vecdot(whitened, whitened)
+    return fit
+
+
+def sum_by_label(values: NDArray[Any], labels: NDArray[Any] | None, count: int) -> Floats:
+    """Each row of `values` (anything × rows), summed over the rows that have each label."""
+    if labels is None:
+        return np.asarray(values.sum(axis=1, dtype=np.float64, keepdims=True))
+    dtype, rows = np.promote_types(values.dtype, np.float32), np.arange(len(labels))
+    if count <= _FEW_GROUPS:
+        return np.ascontiguousarray(values @ np.eye(count, dtype=dtype)[labels], np.float64)
+    from scipy.sparse import csr_array
+
+    members = csr_array((np.ones(len(rows), dtype), (labels, rows)), (count, len(rows)))
+    return np.ascontiguousarray((members @ values.T).T, np.float64)
+
+
+def shared(job: Job, name: str, values: NDArray[Any] | None) -> Any:
+    """An array with a row for each row of the data, put where every worker can read it."""
+    if values is None or job.fits_in_memory(values.nbytes):
+        return values
+    chunks = min(len(values), READ_ROWS), *values.shape[1:]
+    stored = job.array(name, values.shape, values.dtype, chunks)
+    stored[:] = values
+    return stored
+
+
+def _neighbours(model: Nuisance) -> Neighbours | None:
+    if model.basis is None or model.equations is None:
+        return None
+    rows = slice(0, min(model.m, Neighbours.ROWS))
+    stretch, points = model.at(rows), model.basis.compressed(model.covariates[rows])
+    groups = np.zeros(rows.stop, np.int32) if stretch.groups is None else stretch.groups
+    terms = np.hstack([part for _, part in stretch.terms()]) - model.equations.means[:, groups]
+    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], model.whitener @ terms)
+
+
+def _equations(model: Nuisance, rows: slice) -> State:
+    return vars(model.at(rows).equations())
+
+
+def _leverage(model: Nuisance, count: int, rows: slice) -> State:
+    """Each cell's rows, and the degrees of freedom that the regression takes from them."""
+    assert model.equations is not None
+    stretch = model.at(rows)
+    groups = np.zeros(len(stretch.times), np.int32) if stretch.groups is None else stretch.groups
+    leverage = 1 / model.equations.counts[groups]
+    if model.m > READ_ROWS:  # the terms take so little from so many rows that where does not matter
+        leverage += len(model.whitener) / model.m
+    else:
+        for some, terms in stretch.terms():
+            centred = terms - model.equations.means.take(groups[some], axis=1)
+            leverage[some] += np.square(model.whitener @ centred).sum(axis=0)
+    found = sum_by_label(np.stack([np.ones(len(leverage)), leverage]), stretch.cells, count)
+    return {"rows": found[0], "leverage": found[1]}

@@ -1,0 +1,99 @@
+"""The p-value of two variables as a screen of one pair, for any design of the rows."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scalehsic import specs
+from scalehsic.arrays import Floats
+from scalehsic.data.source import Source, Table
+from scalehsic.engine.job import Job, State
+from scalehsic.errors import InputError
+from scalehsic.features import aspects, fitting
+from scalehsic.features.aspects import Aspect
+from scalehsic.features.complete import Kept
+from scalehsic.features.design import Design, of_kinds
+from scalehsic.features.factor import condition
+from scalehsic.features.mapped import Mapped, dominant_point
+from scalehsic.features.variables import prepare
+from scalehsic.kernels.scaling import MULTISCALE, is_multiscale
+from scalehsic.nulls.combine import log_combined
+from scalehsic.nulls.mixture import KINDS, ONE_KERNEL
+from scalehsic.nulls.order import Kinds
+from scalehsic.screening import columns
+from scalehsic.screening.compare import Comparison, Variables
+from scalehsic.screening.pairs import pair_up
+
+SKETCH = specs.Cholesky(tolerance=1e-5, max_rank=128)  # enough for a factor's leading axes
+_TOLERANCE = 1e-3  # a screen's default
+
+
+class Finding(NamedTuple):
+    log_p: float  # NaN if the pair cannot be tested
+    kind: str | None = None  # what carried the evidence, under the default test
+
+
+def of_columns(
+    job: Job, design: Design, kernels: Sequence[specs.AnyKernel], named: bool
+) -> Finding:
+    """For two single columns, under kernels that were `named` or else by the default test."""
+    plan = columns.Plan.of(job, (design.m, 1), {*kernels} if named else None, _TOLERANCE, 0, design)
+    scores = pair_up(job, design, [[kernel] for kernel in kernels], plan).score((0, 0))
+    return Finding(float(scores.log_p[0, 0]), None if named else KINDS[scores.kind[0, 0]])
+
+
+def of_variables(job: Job, design: Design, kernels: Sequence[Any], seed: int) -> Finding:
+    """For two variables of any width, on the leading axes of their kernels."""
+    forms = aspects.of(job, design, ONE_KERNEL)
+    light = [form._replace(sources=[]) for form in forms]
+    comparison, log_ps = Comparison(light, design.units is not None, job.budget), []
+    for multiplier in MULTISCALE if any(map(is_multiscale, kernels)) else (1.0,):
+        maps = [_features(job, form, kernels, multiplier, seed) for form in forms]
+        task = partial(_compare, comparison, maps, design.verdict.kinds)
+        log_ps.append(job.fold("Testing", task, [0])["log_p"])
+    return Finding(log_combined(log_ps))
+
+
+def of_series(job: Job, factors: Sequence[Any], kinds: Kinds, seed: int) -> float:
+    """log p for two factors (rows × axes, in memory or not) of variables of those kinds."""
+    design = of_kinds([Source("factor", Table(factor)) for factor in factors], kinds)
+    log_p = of_variables(job, design, [specs.Linear("none")] * 2, seed).log_p
+    return 0.0 if math.isnan(log_p) else log_p
+
+
+def _features(
+    job: Job, aspect: Aspect, kernels: Sequence[Any], multiplier: float, seed: int
+) -> list[Mapped] | None:
+    """Each variable is scaled on its own complete rows, as a screen's columns are."""
+    try:
+        variables = [
+            prepare(job, [s], [k], seed)[0] for s, k in zip(aspect.sources, kernels, strict=True)
+        ]
+    except InputError:
+        if not aspect.label:
+            raise
+        return None  # too few units have values
+    bits = [variable.kept.bits for variable in variables if variable.kept is not None]
+    shared, found = Kept.of(np.bitwise_and.reduce(bits)) if bits else None, []
+    for side, (variable, kernel) in enumerate(zip(variables, kernels, strict=True)):
+        view = fitting.fit(job, variable.narrowed(kernel, multiplier), SKETCH, seed, side)
+        found.append(Mapped.of(view, dominant_point(variable), shared))
+    return found
+
+
+def _compare(
+    comparison: Comparison, maps: list[list[Mapped] | None], kinds: Kinds, _: int
+) -> State:
+    forms, sides = [a for a, pair in zip(comparison.aspects, maps, strict=True) if pair], []
+    for side in (0, 1):
+        own = [pair[side] for pair in maps if pair]
+        if not all(len(features.origin) for features in own[:1]):
+            return {"log_p": math.nan}
+        factors = [condition(f, form.nuisance) for f, form in zip(own, forms, strict=True)]
+        sides.append(Variables(factors.__getitem__, kinds[side : side + 1]))
+    comparison = Comparison(forms, comparison.by_units, comparison.budget)
+    log_p: Floats = comparison.score(sides[0], sides[1], np.ones((1, 1), bool)).log_p
+    return {"log_p": log_p[0, 0]}

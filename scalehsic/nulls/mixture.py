@@ -1,0 +1,50 @@
+"""What a test looks at: which parts of two factors it multiplies, and with what weights."""
+
+from typing import NamedTuple
+
+KINDS = ("monotone", "curved", "extremes")
+MONOTONE, CURVED, EXTREMES = range(3)
+
+# The parts of a single column's factor. Under a named kernel there are only the first two, and
+# "multiscale" adds one for each narrower bandwidth.
+KERNEL, RANKS, SCORES, WAVES = range(4)
+
+
+class Component(NamedTuple):
+    """The statistic ‖FₓFᵧᵀ‖² of one part of each factor."""
+
+    x: int
+    y: int
+    weight: float
+    kind: int = CURVED
+
+
+class Mixture(NamedTuple):
+    """The components whose p-values a test combines."""
+
+    components: tuple[Component, ...]
+    extremes: float = 0.0  # the weight of rows that are in the tails of both variables
+    independence: float = 0.0  # of the components from each other, as `combine.corrected` takes it
+
+
+# The first two components are nearly the same test, so together they act as one of weight 0.9.
+# With less, Spearman's correlation would find more lines. The kernel's axes have nearly equal
+# weights here, which finds curves so much better that 0.07 is enough for them.
+DEFAULT = Mixture(
+    (
+        Component(RANKS, RANKS, 0.5, MONOTONE),
+        Component(SCORES, SCORES, 0.4, MONOTONE),
+        Component(KERNEL, KERNEL, 0.07),
+        Component(WAVES, RANKS, 0.005),
+        Component(RANKS, WAVES, 0.005),
+    ),
+    extremes=0.02,
+    independence=0.2,
+)
+ONE_KERNEL = Mixture((Component(KERNEL, KERNEL, 1.0),))
+
+
+def multiscale(count: int) -> Mixture:
+    """The kernel at `count` bandwidths."""
+    parts = KERNEL, *range(RANKS + 1, RANKS + count)
+    return Mixture(tuple(Component(part, part, 1.0) for part in parts), independence=1.0)
