@@ -1,23 +1,57 @@
 """The few file operations that must behave alike on a disk, on NFS and in an object store."""
 
 import atexit
+import errno
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from glob import has_magic
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from upath import UPath
 
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, log
 
 # NFS does not delete a file that is still open. It gives it such a name until it is closed.
 DELETED_ON_NFS = ".nfs"
+PAUSES = (0.5, 2.0, 8.0, 30.0)  # seconds before each new attempt after a passing error
+# From a network file system, or from s3fs for a server that is busy or failing.
+_PASSING_ERRORS = {"EAGAIN", "EBUSY", "EHOSTUNREACH", "EIO", "ENETUNREACH", "EREMOTEIO", "ESTALE"}
+_PASSING_STATUSES = (429, 500, 502, 503, 504)  # of HTTP
+
+T = TypeVar("T")
+
+
+def retrying(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function that is safe to repeat, and again after a storage error that may pass.
+
+    Dask's own `retries` would repeat any error, without a pause, and only on a cluster.
+    """
+    for pause in PAUSES:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            if not _may_pass(error):
+                raise
+            log.warning("Trying again in %g s after a storage error: %s", pause, error)
+        time.sleep(pause)
+    return function(*arguments)
+
+
+def _may_pass(error: BaseException | None, depth: int = 10) -> bool:
+    """Readers and their libraries wrap an error in their own, so its causes count too."""
+    return error is not None and (
+        isinstance(error, ConnectionError | TimeoutError)
+        or errno.errorcode.get(getattr(error, "errno", 0)) in _PASSING_ERRORS
+        or getattr(error, "status", None) in _PASSING_STATUSES
+        or (depth > 0 and _may_pass(error.__cause__ or error.__context__, depth - 1))
+    )
 
 
 def locate(path: Any) -> UPath:
@@ -76,7 +110,7 @@ def _walk(folder: str) -> Iterator[str]:
             if entry.is_dir(follow_symlinks=False):
                 yield from _walk(entry.path)
             elif not entry.name.startswith(DELETED_ON_NFS):
-                yield entry.path
+                yield entry.path.replace(os.sep, "/")
 
 
 @contextmanager
@@ -106,7 +140,9 @@ def write_whole(path: UPath, content: bytes) -> None:
 
 def sync(path: Path) -> None:
     """Have a file or a folder's entries on the disk, in case the power fails."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if os.name == "nt" and path.is_dir():  # Windows opens no folder, and syncs only for a writer
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -19,6 +19,8 @@ from scalehsic.errors import BusyError, InputError, explain, log, redact
 
 FAILED, BAD_INPUT, TRY_AGAIN = 1, 2, 75
 RUNTIME_KEYS = ("workers", "memory", "cluster", "workdir", "device")
+_TIME_LIMIT = getattr(signal, "SIGUSR1", None)  # Slurm's warning, where there is such a signal
+_STOPS = [number for number in (signal.SIGTERM, _TIME_LIMIT) if number]
 
 
 class Stopped(BaseException):
@@ -75,7 +77,7 @@ class _Lines(logging.Handler):
 
 
 def _stop(number: int, _: object) -> None:
-    for each in (signal.SIGTERM, signal.SIGUSR1):  # Slurm may send both: finish cleaning up
+    for each in _STOPS:  # Slurm may send both: finish cleaning up
         signal.signal(each, signal.SIG_IGN)
     raise Stopped(number)
 
@@ -91,12 +93,12 @@ def as_process(options: dict[str, Any]) -> Iterator[None]:
     logging.captureWarnings(True)
     log.setLevel(logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO)
     progress.bars = not (quiet or as_json)
-    previous = {number: signal.signal(number, _stop) for number in (signal.SIGTERM, signal.SIGUSR1)}
+    previous = {number: signal.signal(number, _stop) for number in _STOPS}
     try:
         yield
     except (Stopped, KeyboardInterrupt) as stop:
         log.warning("Stopped. Run the same command again to carry on.")
-        if stop.args == (signal.SIGUSR1,):
+        if stop.args == (_TIME_LIMIT,):
             from scalehsic.engine.clusters.slurm import requeue
 
             requeue()

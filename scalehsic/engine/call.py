@@ -124,6 +124,10 @@ def peak_memory() -> int:
     if sys.platform == "linux":  # getrusage would include the peak of the parent before exec
         status = Path("/proc/self/status").read_text()
         return 1024 * int(status.split("VmHWM:")[1].split()[0])
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,10 +1,10 @@
-"""A job: pure functions over keyed blocks, merged in key order and checkpointed on the way."""
+"""A job: pure functions over keyed blocks, merged in a fixed order and checkpointed on the way."""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any, Self
@@ -17,20 +17,21 @@ from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source, opened
 from scalehsic.data.source import Source, remarks_on
 from scalehsic.data.store import resumable_array
-from scalehsic.engine.call import Call, Cost, Planned, Tally, current, digest
-from scalehsic.engine.dispatch import Dispatcher
+from scalehsic.engine.call import Call, Cost, Planned, Tally, current
+from scalehsic.engine.dispatch import Dispatcher, Pass
 from scalehsic.engine.guards import refuse_loss, refuse_overlap
-from scalehsic.engine.journal import Journal
-from scalehsic.engine.journal import State as State
 from scalehsic.engine.output import Output
 from scalehsic.engine.progress import Progress, duration
-from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, budget, parse_memory
+from scalehsic.engine.runtime import Runtime, budget
 from scalehsic.engine.scratch import Scratch
 from scalehsic.engine.threads import one_blas_thread
+from scalehsic.engine.tree import Merge, Node, Tree
+from scalehsic.engine.tree import State as State
 from scalehsic.errors import InputError, log
 
 _SENT = 2**20  # cells. Workers are sent data up to this size, and read larger data from a store.
 _LONG = 60.0  # seconds that are worth announcing
+_WAITING = 1 / 16  # of the budget may be taken by results that wait to be merged
 
 
 def add(total: State, part: State) -> State:
@@ -43,6 +44,11 @@ def add(total: State, part: State) -> State:
 def _quietly(function: Callable[[Any], object], key: Any) -> State:
     function(key)
     return {}
+
+
+def _numbered(function: Callable[[Any], State], item: tuple[int, Any]) -> State:
+    """A block's result under names that no other block has, so that adding keeps them all."""
+    return {f"{item[0]}:{name}": value for name, value in function(item[1]).items()}
 
 
 class Job:
@@ -58,8 +64,7 @@ class Job:
         self.dispatcher = Dispatcher(runtime, self.call)
         self.remote = self.dispatcher.remote
         self.device = runtime.device
-        memory = runtime.memory or (self.dispatcher.client and self.dispatcher.cluster.memory())
-        self.budget = budget(parse_memory(memory or DEFAULT_MEMORY))
+        self.budget = budget(self.dispatcher.memory)
         self._exits = ExitStack()
         self._scratch = Scratch(self.dispatcher, self.budget, self._exits)
         self.local = not self.remote and not self._scratch.checkpointing
@@ -134,41 +139,46 @@ class Job:
         label: str,
         function: Callable[[Any], State],
         keys: Sequence[Any],
-        merge: Callable[[State, State], State] = add,
+        merge: Merge = add,
         start: State | None = None,
     ) -> State:
-        """One pass: `function` of each key, merged in key order so that timing changes no bit.
+        """One pass: the total of `function` over the keys. Neither timing nor workers change a bit.
 
         `label` names the pass in logs and in the provenance. Workers are sent `function` pickled.
-        The total begins as `start`, or as the first result, and `merge` may change it in place.
+        `merge` is given the totals of two neighbouring runs of keys, and may change them in place.
+
+        With a `start`, it is instead given the running total and one key's result. Every result
+        must then pass through the one worker that holds the total, so they should be small.
         """
-        total, done = start, 0
-        name, journal = self._begin(label, keys)
-        if journal and (counts := journal.counts(name)):
-            done = counts[-1]
-            total = journal.read(name, done)
-        with closing(self._map(label, function, keys, done)) as parts:
-            for part in parts:
-                total = part if total is None else merge(total, part)
-                done += 1
-                if journal:
-                    (journal.keep if done == len(keys) else journal.offer)(name, done, total)
-        return total or {}
+        nodes = [] if start is None else [Node(-1, 0, start)]
+        tree = Tree(len(keys), merge, start is not None, nodes)
+        began, count = time.perf_counter(), len(keys)
+        checkpoints = self._scratch.checkpoints(
+            label, not self._unresumable, self.budget * _WAITING
+        )
+        checkpoints.restore(tree)
+        if 0 < (done := tree.done) < count:
+            log.info("%s: carrying on from block %s of %s", label, f"{done:,}", f"{count:,}")
+        with Progress(label, count, done) as progress:
+            self.dispatcher.run(work := Pass(function, keys, tree, checkpoints, progress))
+        total = checkpoints.finish(work.tree) if done < count else tree.total()
+        tally = self.call.passes.setdefault(label, Tally())
+        tally.blocks += count
+        tally.resumed += done
+        tally.seconds += time.perf_counter() - began
+        if checkpoints.journal:
+            self.call.checkpoint_seconds = checkpoints.journal.seconds
+        return total
 
     def collect(
         self, label: str, function: Callable[[Any], State], keys: Sequence[Any]
     ) -> list[State]:
         """A pass like `fold` that keeps each key's result, in order. They must be small."""
-        states: list[State] = []
-        name, journal = self._begin(label, keys)
-        if journal:
-            counts = enumerate(journal.counts(name), 1)
-            states = [journal.read(name, done) for place, done in counts if place == done]
-        with closing(self._map(label, function, keys, len(states))) as parts:
-            for part in parts:
-                states.append(part)
-                if journal:
-                    journal.keep(name, len(states), part)
+        states: list[State] = [{} for _ in keys]
+        total = self.fold(label, partial(_numbered, function), list(enumerate(keys)))
+        for entry, value in total.items():
+            number, _, name = entry.partition(":")
+            states[int(number)][name] = value
         return states
 
     def run(self, label: str, function: Callable[[Any], object], keys: Sequence[Any]) -> None:
@@ -192,8 +202,7 @@ class Job:
 
     def folder(self, name: str) -> UPath:
         """A new scratch folder, which a resumed job finds as it was left."""
-        word = "".join(filter(str.isalnum, name))[-30:]
-        return files.make_folder(self._scratch.home / self._scratch.name(word))
+        return files.make_folder(self._scratch.home / self._scratch.name(name))
 
     @contextmanager
     def output(self, out: Any, kind: str = "") -> Iterator[UPath]:
@@ -218,7 +227,11 @@ class Job:
                 raise Planned(None)
             return
         with Output(out, self._scratch.key) as output:
-            if self._scratch.checkpointing and not output.resumed and self._scratch.journal.stored:
+            if (
+                self._scratch.checkpointing
+                and not output.resumed
+                and self._scratch.journal.inherited
+            ):
                 self._scratch.journal.forget()
             try:
                 yield self.dispatcher.visible(output.staging)
@@ -252,31 +265,6 @@ class Job:
                     f"{source.name} changed while it was being read, so the result was thrown "
                     "away. Run again once nothing is writing to it."
                 )
-
-    def _begin(self, label: str, keys: Sequence[Any]) -> tuple[str, Journal | None]:
-        """The next pass's name in the journal, and the journal if the pass is checkpointed."""
-        if not self._scratch.checkpointing or self._unresumable:
-            return "", None
-        return self._scratch.name(f"{len(keys)}-{digest(label)[:6]}"), self._scratch.journal
-
-    def _map(
-        self, label: str, function: Callable[[Any], State], keys: Sequence[Any], done: int
-    ) -> Generator[State]:
-        """The results of all but the first `done` keys. Every block of every pass runs here."""
-        began, count = time.perf_counter(), len(keys)
-        if 0 < done < count:
-            log.info("%s: carrying on from block %s of %s", label, f"{done:,}", f"{count:,}")
-        parts = self.dispatcher.map(function, keys, done)
-        with closing(parts), Progress(label, count, done) as progress:
-            for part in parts:
-                yield part
-                progress.advance()
-        tally = self.call.passes.setdefault(label, Tally())
-        tally.blocks += count
-        tally.resumed += done
-        tally.seconds += time.perf_counter() - began
-        if self._scratch.journaled:
-            self.call.checkpoint_seconds = self._scratch.journal.seconds
 
 
 def start(runtime: Runtime | None) -> Job:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -150,7 +151,7 @@ def _swap(new: Path, out: Path) -> bool:
     with suppress(OSError):
         new.rename(out)  # works unless `out` has files
         return True
-    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     here, flag = -100, 2  # AT_FDCWD, RENAME_EXCHANGE
     return exchange is not None and exchange(here, bytes(new), here, bytes(out), flag) == 0
 

@@ -43,8 +43,8 @@ class Progress:
         if self.bar:
             self.bar.stop()
 
-    def advance(self) -> None:
-        self.done += 1
+    def advance(self, blocks: int = 1) -> None:
+        self.done += blocks
         log.debug("%s: block %s of %s", self.label, self.done, self.total)
         now = time.monotonic()
         if now < self.due or self.done == self.total:

@@ -1,5 +1,6 @@
 """A job's own folder, with its checkpoints, and what becomes of it when the job ends."""
 
+import hashlib
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from upath import UPath
 from scalehsic import files
 from scalehsic.engine.call import algorithm, digest
 from scalehsic.engine.dispatch import Dispatcher
-from scalehsic.engine.journal import Journal
+from scalehsic.engine.journal import Checkpoints, Journal
 from scalehsic.engine.locks import Lock
 from scalehsic.errors import InputError
 
@@ -54,10 +55,15 @@ class Scratch:
         """Whether the journal has been opened."""
         return "journal" in vars(self)
 
-    def name(self, word: str) -> str:
+    def name(self, label: str) -> str:
         """A name for the job's next pass or folder, which a resumed job gives it again."""
         self._numbered += 1
-        return f"{self._numbered}-{word}"
+        return f"{self._numbered}-{hashlib.sha256(label.encode(errors='replace')).hexdigest()[:6]}"
+
+    def checkpoints(self, label: str, resumable: bool, room: float) -> Checkpoints:
+        """Those of the job's next pass."""
+        journal = self.journal if self.checkpointing and resumable else None
+        return Checkpoints(self.name(label), lambda: self.home / "journal", journal, room)
 
     def worth_keeping(self, error: BaseException | None) -> bool:
         """Bad input found at once leaves nothing; a chunk that fails hours in keeps the work."""

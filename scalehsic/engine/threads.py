@@ -1,19 +1,13 @@
 """Running blocks in this process, with one BLAS thread each."""
 
-import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-from scalehsic.engine.runtime import DEFAULT_MEMORY
 
 
 class _OneBlasThread:
@@ -55,31 +49,23 @@ class _OneBlasThread:
 one_blas_thread = _OneBlasThread()
 
 
-@cache
-def default_threads() -> int:
-    """A thread a core, or fewer if this machine or container lacks the memory for them."""
-    from dask.system import CPU_COUNT  # which heeds affinity and a container's quota
-
-    # distributed.system knows the memory too, but takes a quarter of a second to import.
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and (limit := container.read_text().strip()).isdigit():
-        memory = min(memory, int(limit))
-    return max(1, min(CPU_COUNT, memory // DEFAULT_MEMORY))
-
-
-def ordered_map(
+def unordered_map(
     function: Callable[[Any], Any], keys: Iterable[Any], threads: int
 ) -> Generator[Any]:
-    """`map` on several threads, with few results held at a time."""
+    """`map` on several threads. Results come as they finish, and few are held at a time."""
     keys = iter(keys)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="scalehsic")
-    window: deque[Future[Any]] = deque()
+    window: list[Future[Any]] = []
     try:
         while True:
-            window.extend(pool.submit(function, k) for k in islice(keys, 2 * threads - len(window)))
+            window += [pool.submit(function, k) for k in islice(keys, 2 * threads - len(window))]
             if not window:
                 return
-            yield window.popleft().result()
+            future = wait(window, return_when=FIRST_COMPLETED).done.pop()
+            if future.exception():
+                for each in window:  # the error of the first key that has one, as with one thread
+                    each.result()
+            window.remove(future)
+            yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)

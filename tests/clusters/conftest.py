@@ -1,17 +1,17 @@
 """Real servers, on loopback. `.ci/run` installs their programs, some of them in .servers/."""
 
+import hashlib
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-
-from scalehsic.engine.call import digest
 
 ROOT = Path(__file__).parents[2]
 
@@ -60,10 +60,10 @@ class Machine:
             time.sleep(0.25)
         return value
 
-    def has_checkpoint(self, files):
+    def has_checkpoint(self, paths):
         """Whether one of these files holds part of the exact statistic's heavy pass."""
-        with suppress(FileNotFoundError):
-            return any(digest("Summing tiles")[:6].encode() in file.read_bytes() for file in files)
+        label = hashlib.sha256(b"Summing tiles").hexdigest()[:6]
+        return any(re.search(rf"-{label}@-?\d+_[1-9]", str(path)) for path in paths)
 
     def ports(self, count):
         with ExitStack() as held:

@@ -30,17 +30,17 @@ def dying_once(function, flag, driver, key):
 
 @pytest.mark.slow
 def test_a_worker_killed_in_every_pass_of_a_screen_changes_no_bit(tmp_path, monkeypatch, caplog):
-    def run_pass(job, label, function, keys, done, real=Job._map):
+    def run_pass(job, label, function, keys, *more, real=Job.fold):
         assert job.dispatcher.cluster  # a short job would not start its workers
         if len(keys) > 1:
             flag = tmp_path / f"killed in {label}"
             function = partial(dying_once, function, flag, os.getpid())
-        return real(job, label, function, keys, done)
+        return real(job, label, function, keys, *more)
 
     table = np.random.default_rng(0).normal(size=(300, 1500))
     table[:, 1:200:2] += table[:, :200:2] ** 2
     calm = sh.screen(table, out=tmp_path / "calm", runtime=sh.Runtime(workers=1, memory="500MB"))
-    monkeypatch.setattr(Job, "_map", run_pass)
+    monkeypatch.setattr(Job, "fold", run_pass)
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     sh.screen(table, out=tmp_path / "struck", runtime=sh.Runtime(workers=2, memory="500MB"))
     kills = [flag.name for flag in tmp_path.glob("killed in *")]

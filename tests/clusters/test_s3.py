@@ -139,11 +139,7 @@ def test_a_workflow_reads_checkpoints_and_writes_in_s3(machine, s3, monkeypatch)
         return [step["status"] for step in json.loads(done.stdout)["steps"].values()]
 
     driver = machine.start("driver", *command)
-    machine.until(
-        lambda: machine.has_checkpoint(
-            locate(f"s3://{name}") for name in s3.find("study/results") if "running.v1" in name
-        )
-    )
+    machine.until(lambda: machine.has_checkpoint(s3.find("study/results")))
     driver.send_signal(signal.SIGSTOP)
     assert "Another run" in machine.run(*command, status=75).stderr
     driver.kill()

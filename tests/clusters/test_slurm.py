@@ -105,7 +105,7 @@ def test_a_submitted_workflow_survives_a_lost_worker_and_a_requeue(machine, queu
     submitted = json.loads(machine.run(*machine.scalehsic, "submit", *arguments, "--json").stdout)
     driver, log = submitted["job"], Path(submitted["log"])
     state = folder / "results" / ".scalehsic"
-    machine.until(lambda: machine.has_checkpoint(state.glob("jobs/*/journal/running*")))
+    machine.until(lambda: machine.has_checkpoint(state.glob("jobs/*/journal/*")))
 
     logs = "".join(path.read_text() for path in state.glob("workers/*.log"))
     assert "tls://127.0.0.1" in logs and "tcp://" not in logs

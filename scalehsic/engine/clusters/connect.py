@@ -20,17 +20,16 @@ _CONFIG = {
     "distributed.scheduler.allowed-failures": 10,
     "distributed.deploy.lost-worker-timeout": "2s",
     "distributed.scheduler.work-stealing-interval": "100ms",
-    "distributed.admin.large-graph-warning-threshold": "1GB",
 }
 
 
-def connect(runtime: Runtime, client: Any = None) -> "Cluster":
-    """The `client`'s cluster, or else a new one as the runtime's profile says, by default local."""
+def connect(runtime: Runtime, workers: int = 1, client: Any = None) -> "Cluster":
+    """The `client`'s cluster, or else a new one as the profile says, or else local `workers`."""
     profile: Any = runtime.cluster
     with ExitStack() as exits:
         if client is None and profile is None:
             # First, so that they import Dask while this process does.
-            processes = Processes(runtime.workers or 1, runtime.device == "gpu")
+            processes = Processes(workers, runtime.device == "gpu")
             exits.callback(processes.stop)
 
         import dask

@@ -1,6 +1,7 @@
-"""The worker's side: running a block, and the process that a local cluster starts."""
+"""The worker's side: the tasks that it runs, and the process that a local cluster starts."""
 
 import asyncio
+import copy
 import logging
 import os
 import pickle
@@ -8,32 +9,66 @@ import signal
 import sys
 import threading
 import time
-from functools import lru_cache
+from dataclasses import replace
 from typing import Any
 
 import distributed
-from distributed.utils import sync
+import numpy as np
+from upath import UPath
 
 from scalehsic.engine.call import peak_memory
 from scalehsic.engine.threads import one_blas_thread
+from scalehsic.engine.tree import Node, Tree, bytes_of
+from scalehsic.files import retrying
 
 LOOPBACK = "127.0.0.1"
+_unpickled: dict[str, Any] = {}  # the function of the latest pass, by that pass's name
 
 
-@lru_cache(maxsize=1)
-def _function(name: str, pickled: bytes | None) -> Any:
-    if pickled is None:  # too large to come with every block, so it waits on the scheduler
-        worker: Any = distributed.get_worker()
-        pickled = sync(worker.loop, worker.scheduler.get_metadata, keys=[name], default=None)
-    return pickle.loads(pickled or b"")
+class Partial:
+    """What a task gives: part of a pass's tree, and what is known of its cost."""
+
+    def __init__(self, tree: Tree, peak: int = 0, seconds: float = 0.0) -> None:
+        self.tree = tree
+        self.peak = peak  # the most memory that any of its workers has had
+        self.seconds = seconds  # spent on storing it
+
+    def __sizeof__(self) -> int:
+        """Dask asks this, to run each merge where most of its bytes already are."""
+        return bytes_of(self.tree.nodes)
 
 
-def run_blocks(keys: bytes, name: str, pickled: bytes | None) -> tuple[list[Any], float, int]:
-    """The results for some keys, the seconds that each took, and this worker's peak memory."""
-    function, began = _function(name, pickled), time.perf_counter()
+def hold(value: Any) -> Any:
+    return value
+
+
+def run_blocks(
+    name: str, empty: Tree, first: int, keys: bytes, pickled: Any, *arrays: Any
+) -> Partial:
+    """Run the function that `Cluster.share` sent on some keys, from block number `first`."""
+    if (function := _unpickled.get(name)) is None:
+        _unpickled.clear()
+        writable = [np.require(array, requirements="W") for array in arrays]  # as numba wants
+        function = _unpickled[name] = pickle.loads(pickled, buffers=writable)
+    tree = replace(empty, nodes=[])
     with one_blas_thread:
-        results = [function(key) for key in pickle.loads(keys)]
-    return results, (time.perf_counter() - began) / len(results), peak_memory()
+        for block, key in enumerate(pickle.loads(keys), first):
+            tree.add(Node(block, block + 1, retrying(function, key)))
+    return Partial(tree, peak_memory())
+
+
+def merge_partials(stem: UPath | None, *partials: Partial) -> Partial:
+    """Merge parts of a tree, and with a `stem` store the outcome."""
+    tree = replace(partials[0].tree, nodes=[])
+    with one_blas_thread:
+        for partial in partials:
+            for node in partial.tree.nodes:
+                tree.add(copy.deepcopy(node))  # a merge may change it, and a task may run twice
+    began = time.monotonic()
+    if stem is not None:
+        tree.store(stem)
+    peak = max(peak_memory(), *(partial.peak for partial in partials))
+    return Partial(tree, peak, time.monotonic() - began)
 
 
 def _follow_driver() -> None:
