@@ -18,11 +18,15 @@ spec:
             - --port=8786
             - --tls-ca-file=/tls/cluster.pem
             - --tls-cert=/tls/cluster.pem
-            - --dashboard-address=127.0.0.1:8787
+            - --no-dashboard
+            - --dashboard-address=:8787
           env:
+            # The operator cannot scale down unless this port answers. It serves only /health.
+            - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: '["distributed.http.health"]'}
             - {name: DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES, value: "10"}
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+            - {name: http-dashboard, containerPort: 8787, protocol: TCP}
           readinessProbe:
             tcpSocket: {port: tcp-comm}
           resources:
@@ -39,6 +43,7 @@ spec:
         dask.org/component: scheduler
       ports:
         - {name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP}
+        - {name: http-dashboard, port: 8787, targetPort: http-dashboard, protocol: TCP}
   worker:
     replicas: 16
     spec:

@@ -99,7 +99,7 @@ def as_process(options: dict[str, Any]) -> Iterator[None]:
     except (Stopped, KeyboardInterrupt) as stop:
         log.warning("Stopped. Run the same command again to carry on.")
         if stop.args == (_TIME_LIMIT,):
-            from scalehsic.engine.clusters.slurm import requeue
+            from scalehsic.engine.clusters.batch import requeue
 
             requeue()
         sys.exit(TRY_AGAIN)

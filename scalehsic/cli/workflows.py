@@ -120,7 +120,7 @@ def submit(**options: Any) -> None:
     """Send a workflow's driver to Slurm, to be requeued at its time limit."""
     with as_process(options):
         from scalehsic import files
-        from scalehsic.engine.clusters import slurm
+        from scalehsic.engine.clusters import batch
         from scalehsic.engine.clusters.profile import read_profile
         from scalehsic.workflow.load import missing_inputs
         from scalehsic.workflow.record import STATE
@@ -142,7 +142,7 @@ def submit(**options: Any) -> None:
         home = runner.output.path if files.is_local(runner.output) else Path.cwd()
         logs = Path(home, STATE, "logs")
         logs.mkdir(parents=True, exist_ok=True)
-        job = slurm.submit(command, f"scalehsic-{workflow.path.stem}", logs, profile.driver)
+        job = batch.submit_driver(command, f"scalehsic-{workflow.path.stem}", logs, profile.driver)
         if options["as_json"]:
             print_json({"job": job, "log": logs / f"{job}.log"})
         else:

@@ -39,6 +39,14 @@ if sys.argv[2]:
 plain = socket.create_connection((sys.argv[1], 8786))
 assert context.wrap_socket(plain, suppress_ragged_eofs=False).recv(1)
 """
+ASK = """
+import http.client, sys
+
+for request in sys.argv[3:]:
+    connection = http.client.HTTPConnection(sys.argv[1], int(sys.argv[2]))
+    connection.request(*request.split())
+    print(connection.getresponse().status)
+"""
 
 
 @pytest.fixture
@@ -69,9 +77,9 @@ def test_a_workflow_crosses_a_network_that_only_certificate_holders_can_use(mach
         (container,) = spec["worker" if n else "scheduler"]["spec"]["containers"]
         words = " ".join(container["command"] + container["args"]).replace("/tls/", "")
         words = words.replace("scalehsic-scheduler", ADDRESS).replace("$(DASK_WORKER_NAME)", str(n))
-        machine.start(
-            f"host{n}", *host, sys.executable, "-m", *words.split(), f"--host=10.77.0.{n + 1}"
-        )
+        variables = [f"{each['name']}={each['value']}" for each in container.get("env", [])]
+        command = [sys.executable, "-m", *words.split(), f"--host=10.77.0.{n + 1}"]
+        machine.start(f"host{n}", *host, "env", *variables, *command)
     connect = [*hosts[1], sys.executable, "-c", CONNECT, f"tls://{ADDRESS}:8786"]
     machine.run(*connect)
 
@@ -97,6 +105,12 @@ def test_a_workflow_crosses_a_network_that_only_certificate_holders_can_use(mach
     for certificate in ("", "other.pem"):
         machine.run(*greet, certificate, status=1)
     machine.until(lambda: "not return a certificate" in (machine.folder / "host0.log").read_text())
-    for host in hosts:  # nothing else listens beyond loopback
+    for n, host in enumerate(hosts):  # nothing else listens beyond loopback
         listening = machine.run(*host, machine.program("ss"), "-Hltn").stdout.splitlines()
-        assert sum("127.0.0.1:" not in line for line in listening) == 1, listening
+        assert sum("127.0.0.1:" not in line for line in listening) == (1 if n else 2), listening
+
+    # The operator needs an answer on this port, and on a refusal removes the newest workers.
+    ports = {port["name"]: port["port"] for port in spec["scheduler"]["service"]["ports"]}
+    ask = [*hosts[1], sys.executable, "-c", ASK, ADDRESS, ports["http-dashboard"]]
+    paths = ["POST /api/v1/retire_workers", "GET /json/identity.json", "GET /info/main/logs.html"]
+    assert machine.run(*ask, "GET /health", *paths).stdout.split() == ["200", "404", "404", "404"]

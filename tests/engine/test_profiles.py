@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import scalehsic as sh
-from scalehsic.engine.clusters import queues, slurm
+from scalehsic.engine.clusters import batch, queues
 from scalehsic.engine.clusters.profile import read_profile
 
 CLUSTER = Path(__file__).parents[2] / "cluster"
@@ -24,7 +24,7 @@ def test_every_profile_gives_a_runtime(path):
 )
 def test_job_scripts_use_tls_and_quote_paths(kind, directive, tmp_path, monkeypatch):
     monkeypatch.setattr("dask_jobqueue.core.JobQueueCluster.scale", lambda *_, **__: None)
-    monkeypatch.setattr(slurm, "_run", lambda *_, **__: subprocess.CompletedProcess([], 0, "", ""))
+    monkeypatch.setattr(batch, "_run", lambda *_, **__: subprocess.CompletedProcess([], 0, "", ""))
     profile = read_profile(CLUSTER / f"{kind}.yaml")
     profile = replace(
         profile, options=profile.options | {"scheduler_options": {"host": "127.0.0.1"}}
@@ -36,6 +36,7 @@ def test_job_scripts_use_tls_and_quote_paths(kind, directive, tmp_path, monkeypa
         assert key.stat().st_mode & 0o777 == 0o600
     assert directive in script and " tls://127.0.0.1:" in script
     assert f"CA_FILE={shlex.quote(str(key))}\n" in script and "--tls-key" not in script
+    assert (f"{directive} -S /bin/bash\n" in script) == (kind in ("pbs", "sge"))
     assert not key.exists()
 
 

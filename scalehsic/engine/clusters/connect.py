@@ -18,6 +18,8 @@ _CONNECT = 60  # seconds for a running scheduler to answer
 _CONFIG = {
     # On a pre-emptible queue, a block that loses its worker is seldom to blame.
     "distributed.scheduler.allowed-failures": 10,
+    "distributed.worker.profile.enabled": False,  # which the scheduler heeds too
+    "distributed.admin.tick.interval": "1s",
     "distributed.deploy.lost-worker-timeout": "2s",
     "distributed.scheduler.work-stealing-interval": "100ms",
 }

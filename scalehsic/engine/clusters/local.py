@@ -15,9 +15,15 @@ from pathlib import Path
 from scalehsic.errors import log
 from scalehsic.files import temporary
 
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# Without it, glibc keeps freed blocks and a worker's memory creeps past its plan.
-TRIM = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+ENVIRONMENT = {  # of every worker that we start
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    # Without these, glibc keeps freed blocks and a worker's memory creeps past its plan.
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    # Dask samples every thread a hundred times a second, for a dashboard that is off.
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+}
 # Collecting garbage while importing finds none, and takes a tenth of the time.
 _START = (
     "import gc, sys; gc.disable(); sys.path[0] = sys.argv[1]; import scalehsic.kernels.gram;"
@@ -34,7 +40,7 @@ class Processes:
         self.greeting = b""
 
     def _spawn(self, number: int) -> "subprocess.Popen[bytes]":
-        environment = TRIM | os.environ | ONE_THREAD
+        environment = os.environ | ENVIRONMENT
         if self.gpu:  # each worker's first card is another one
             cards = _cards()
             environment["CUDA_VISIBLE_DEVICES"] = cards[number % len(cards)]

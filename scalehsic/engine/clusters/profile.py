@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from scalehsic.engine import document
+from scalehsic.engine.clusters.batch import SYSTEMS
 from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import suggest
 
-QUEUES = ("slurm", "pbs", "sge", "lsf")
 SETTINGS = ("workers", "memory", "workdir", "device")
 _KEYS = {
     "local": (),
     "scheduler": ("address", "certificate"),
-    **dict.fromkeys(QUEUES, ("options", "driver")),
+    **dict.fromkeys(SYSTEMS, ("options", "driver")),
 }
 _TYPES: dict[str, Any] = {
     "wait": (int | float, "a number of seconds"),
