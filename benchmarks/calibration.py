@@ -67,14 +67,18 @@ def main():
     for name, make in cases(options).items():
         if options.names and not any(part in name for part in options.names):
             continue
-        table, known = make(np.random.default_rng(options.seed), options.columns)
-        result = sh.screen(table, **known, keep="all", runtime=sh.Runtime(device=options.device))
-        p = result.matrix.pvalue.values
+        rng, found, tests, discoveries = np.random.default_rng(options.seed), [], 0, 0
+        while not found or ("panels" in name and tests < options.columns**2 / 2):
+            table, known = make(rng, options.columns)
+            runtime = sh.Runtime(device=options.device)
+            result = sh.screen(table, **known, keep="all", runtime=runtime)
+            found.append(result.matrix.pvalue.values.ravel())
+            tests, discoveries = tests + result.tests, discoveries + result.discoveries
+        p = np.concatenate(found)
         p = p[~np.isnan(p)]
         ratios = " | ".join(f"{(p <= level).mean() / level:.2f}" for level in LEVELS)
         print(
-            f"| {name} | {result.tests / 1e6:.1f}M | {result.rows} | {ratios} |"
-            f" {result.discoveries} |",
+            f"| {name} | {tests / 1e6:.1f}M | {result.rows} | {ratios} | {discoveries} |",
             flush=True,
         )
 

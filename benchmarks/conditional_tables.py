@@ -66,6 +66,21 @@ def batches_and_depth(rng, m, p):
     return thinned, {"given": z, "within": batch}
 
 
+def panels(genes, step=None, recorded=False):
+    """Small panels, each its own AnnData. With `recorded`, obs has the total of far more genes."""
+
+    def make(rng, m, p):
+        import anndata
+
+        table, z = counts(rng, m, genes)
+        totals = table.sum(axis=1, keepdims=True) + recorded * rng.poisson(3000 * np.exp(0.7 * z))
+        values = step(table, totals.clip(1)) if step else table
+        obs = {"total_counts": totals[:, 0]} if recorded else None
+        return anndata.AnnData(values.astype(np.float32), obs), {}
+
+    return make
+
+
 def shared_series(drives):
     def make(rng, m, p):
         z = autoregressive(rng, 0.8, m, 1)
@@ -109,6 +124,10 @@ TABLES = {
     "Pearson residuals": processed(pearson_residuals),
     "regressed and scaled": processed(regressed_and_scaled),
     "counts, depth and batches": batches_and_depth,
+    "panels of 30 genes": panels(30),
+    "panels of 100 genes": panels(100),
+    "panels of 100 genes, normalised": panels(100, normalised),
+    "panels of 100 genes, with a total in obs": panels(100, recorded=True),
     "AR(0.8) series that share a third": shared_series(False),
     "AR(0.8) series driven by a third": shared_series(True),
 }

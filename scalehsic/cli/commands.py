@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
+from pathlib import Path
 from typing import Any
 
 import click
@@ -58,6 +59,8 @@ def _option(parameter: Parameter, name: str, hidden: bool = False) -> click.Opti
         return click.Option([flags], default=None, help=text, hidden=hidden)
     if rule.role in ("data", "folder"):
         return click.Option([_flag(name)], type=click.Path(), help=text)
+    if rule.role == "known":
+        return click.Option([_flag(name)], metavar="A,B|FILE", multiple=True, help=parameter.help)
     listed, number = rule.role in _SETTINGS, rule.takes("number", "integer")
     words = "|".join([*rule.words, "N"] if rule.words and number else rule.words)
     metavar = "A,B" if rule.takes("array") else "N" if number else "TEXT"
@@ -88,7 +91,8 @@ def command_for(task: Task) -> click.Command:
         parameters.append(click.Option(["--out"], type=click.Path(), help="Save the result here."))
     roles = [p.rule.role for p in task.parameters.values() if _is_positional(p)]
     inputs = roles.count("data") + 3 * roles.count("views")
-    prefixes = [*_PREFIXES[:inputs], *["within_"] * ("within" in task.parameters)]
+    known = [name for name, p in task.parameters.items() if p.rule.role == "known"]
+    prefixes = [*_PREFIXES[:inputs], *(f"{name}_" for name in known)]
     for prefix in prefixes:
         parameters += [_option(p, prefix + n, bool(prefix)) for n, p in OPEN_OPTIONS.items()]
     epilog = "FILE:a,b picks columns. " * bool(prefixes)
@@ -140,7 +144,7 @@ def _spec(role: str, options: dict[str, Any], task: Task) -> Any:
     return each or fields
 
 
-def _opener(options: dict[str, Any]) -> Callable[[str, str], Any]:
+def _opener(options: dict[str, Any]) -> Callable[..., Any]:
     """A function that opens an input, given its argument and the prefix of its options."""
     from scalehsic.data.open import open_data, parse_argument
 
@@ -166,6 +170,20 @@ def _opener(options: dict[str, Any]) -> Callable[[str, str], Any]:
     return open_input
 
 
+def _known(texts: tuple[str, ...], open_input: Callable[[str], Any]) -> list[Any] | None:
+    """The files and the names of columns that a repeated option such as --given lists."""
+    from scalehsic.data.open import parse_argument
+
+    if [text.lower() for text in texts] == ["none"]:
+        return None
+    items = []
+    for text in texts:
+        path = Path(parse_argument(text)[0])
+        is_file = len(path.parts) > 1 or (path.suffix and path.exists()) or ":" in text
+        items += [open_input(text)] if is_file else text.split(",")
+    return items
+
+
 def _run(task: Task, /, **options: Any) -> None:
     with as_process(options):
         runtime = take_runtime(options).settled()
@@ -173,7 +191,7 @@ def _run(task: Task, /, **options: Any) -> None:
         for name, parameter in task.parameters.items():
             role = parameter.rule.role
             value = _spec(role, options, task) if role in _SETTINGS else options.get(name)
-            if value is not None:
+            if value is not None and value != ():
                 value = _value(value) if not role and isinstance(value, str) else value
                 values[name] = parameter.rule.check(_flag(name), value)
 
@@ -182,6 +200,9 @@ def _run(task: Task, /, **options: Any) -> None:
             if task.parameters[name].rule.role == "data":
                 values[name] = open_input(value, "" if name == "x" else f"{name}_")
                 sources.append(values[name])
+            elif task.parameters[name].rule.role == "known":
+                values[name] = _known(value, partial(open_input, prefix=f"{name}_"))
+                sources += [item for item in values[name] or () if not isinstance(item, str)]
             elif task.parameters[name].rule.role == "views":
                 prefixes = chain(_PREFIXES, repeat("none_"))
                 values[name] = list(map(open_input, value, prefixes))

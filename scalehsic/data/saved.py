@@ -36,6 +36,7 @@ from scalehsic.files import remove, remove_drafts
 FORMAT = 1
 CHUNK = 2**18  # cells in a chunk, which is 2 MB as float64
 DIMS = ("row", "column")
+_ANNOTATIONS = "annotations"
 _LABELS_CHUNK = 2**16  # labels, which is about 1 MB of text
 _BYTES_AN_ENTRY = 64  # for a sparse entry, with its copies while it is sorted by column
 _BAND_ENTRIES = 2**25  # the most in one band of a sparse table, however large the budget
@@ -75,6 +76,8 @@ class Record(TypedDict, total=False):
     faults: Mapping[str, str]
     notes: Sequence[str]
     default_index: bool
+    annotated: bool  # whether the group `annotations` holds another table, about the rows
+    expression: bool
 
 
 def chunks_for(m: int, d: int, tallest: int = CHUNK) -> tuple[int, int]:
@@ -112,6 +115,8 @@ def save_source(source: Source, path: UPath, budget: int) -> Source:
         found = np.flatnonzero(np.isin(source.positions, list(entries))) if entries else ()
         return {int(j): entries[int(source.positions[j])] for j in found}
 
+    if source.annotations is not None:
+        save_source(source.annotations, path / _ANNOTATIONS, budget)
     labels, grid = source.labels, source.grid
     names = None if table.names is None or (grid and len(grid.dims) > 1) else source.columns
     levels, aside, faults = map(moved, (table.levels, table.aside, table.faults))
@@ -154,6 +159,8 @@ def finish(
         faults={str(j): fault for j, fault in known.faults.items()},
         notes=known.notes,
         default_index=known.default_index,
+        annotated=record_of(path / _ANNOTATIONS) is not None,
+        expression=known.expression,
     )
     remove_drafts(path)
     record["files"] = len(_chunk_sizes(path))
@@ -193,6 +200,7 @@ def open_saved(path: UPath, name: str | None = None) -> Source:
         values = Flattened(array, 0, array.chunks, name)
     grid = _read_grid(path, stored) if (stored := record.get("grid")) else None
     names = _read(path / "column").tolist() if record["named"] else None
+    facts = {key for key, value in record.items() if value is True}
     table = Table(
         values,
         Names(grid.spell, grid.cells) if grid and len(grid.dims) > 1 else names,
@@ -205,7 +213,11 @@ def open_saved(path: UPath, name: str | None = None) -> Source:
         aside={int(j): why for j, why in record.get("aside", {}).items()},
         faults={int(j): fault for j, fault in record.get("faults", {}).items()},
         notes=tuple(record.get("notes", ())),
-        default_index=record.get("default_index", False),
+        default_index="default_index" in facts,
+        annotations=partial(open_saved, path / _ANNOTATIONS, name)
+        if "annotated" in facts
+        else None,
+        expression="expression" in facts,
     )
     return Source(name, table)
 

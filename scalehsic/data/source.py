@@ -18,6 +18,7 @@ from scalehsic.errors import InputError
 
 PIECE = 2**20  # cells asked of a store at a time, unless one of its chunks is larger: 8 MB
 EXACT = 2**52  # integers beyond this lose their differences as float64
+_CACHED = "row_labels", "annotations"  # which are not sent to workers
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class Table:
     notes: tuple[str, ...] = ()  # how the input was read, where that was a choice
     picked: bool = False  # whether the user named the columns, so that the rest need no remark
     default_index: bool = False  # whether it is a pandas object whose index counts from 0
+    annotations: Callable[[], Source] | None = None  # opens a table about its rows, such as obs
+    expression: bool = False  # whether the values measure genes, so that sequencing depth matters
 
 
 class Source:
@@ -64,7 +67,7 @@ class Source:
         return np.array(self.read(), dtype=dtype, copy=copy)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "row_labels"}
+        return {key: value for key, value in vars(self).items() if key not in _CACHED}
 
     @property
     def chunks(self) -> tuple[int, int]:
@@ -113,6 +116,12 @@ class Source:
         """The row labels as text, (rows,)."""
         labels = self.labels
         return None if labels is None else labels.load()
+
+    @cached_property
+    def annotations(self) -> Source | None:
+        """What the input says of these rows outside its matrix, with every column."""
+        opener = self.table.annotations
+        return None if opener is None else opener().widened().select(self._rows)
 
     @property
     def timed(self) -> bool:

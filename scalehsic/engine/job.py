@@ -101,6 +101,10 @@ class Job:
         self.call.remarks += [r for r in remarks_on(sources) if r not in self.call.remarks]
         return [self._shared(source) for source in sources] if self.remote else sources
 
+    def peek(self, given: Source, name: str) -> Source:
+        """An input as `open` will find it, before its rows are matched with any other's."""
+        return as_source(given, name, self._scratch.workdir, self.budget)
+
     def expect(self, seconds: float, **details: Any) -> None:
         """Announce the heavy pass, in core-seconds and the other fields of `Cost`."""
         cost = Cost(seconds, **details)

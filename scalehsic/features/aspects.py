@@ -105,7 +105,7 @@ def _of_units(job: Job, design: Design, mixture: Mixture) -> list[Aspect]:
 
 def _between(job: Job, design: Design, units: Labels, mixture: Mixture) -> list[Aspect]:
     sizes, stored = np.bincount(units), shared(job, "units", units)
-    tables = [table for table in (design.known.within, *design.known.given) if table is not None]
+    tables = [*design.known.within, *design.known.given]
     # What varies inside units is taken out row by row, and what does not, unit by unit.
     columns = [table.select(columns=[j]) for table in tables for j in range(table.shape[1])]
     constant = [numbered(units, column.read()[:, 0]).max() < len(sizes) for column in columns]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalehsic.arrays import Indices, Mask
+from scalehsic.arrays import Floats, Indices, Mask
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.features import copies, dates
@@ -26,13 +26,18 @@ class Known(NamedTuple):
     """What the user says of the rows. Each table's rows match those of the data."""
 
     rows: str = "auto"  # or "independent", or "series"
-    within: Source | None = None
+    within: Sequence[Source] = ()
     given: Sequence[Source] = ()
-    units: Source | None = None
+    units: Sequence[Source] = ()
+    # If depth is given: for each table of data, its columns' `depth.Depth.shares` or None.
+    shares: Sequence[Floats | None] = ()
 
     def select(self, rows: Indices) -> "Known":
-        within, units = (source and source.select(rows) for source in (self.within, self.units))
-        return Known(self.rows, within, [source.select(rows) for source in self.given], units)
+        within, given, units = ([table.select(rows) for table in each] for each in self[1:4])
+        return self._replace(within=within, given=given, units=units)
+
+    def shares_of(self, side: int) -> Floats | None:
+        return self.shares[side] if self.shares else None
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Design:
     @property
     def given(self) -> list[str]:
         """The names of what is conditioned on."""
-        tables = [table for table in (*self.known.given, self.known.within) if table is not None]
+        tables = [*self.known.given, *self.known.within]
         named = [list(t.columns) if t.table.names or t.shape[1] > 1 else [t.name] for t in tables]
         return [
             name if table.table.names or table.shape[1] == 1 else f"{table.name}[{name}]"
@@ -104,13 +109,11 @@ def describe(
 ) -> Design:
     """The design of some tables with matching rows. With `by_column`, each column is a variable."""
     sources, total = list(sources), sources[0].shape[0]
-    if tables := [
-        table for table in (known.within, *known.given, known.units) if table is not None
-    ]:
+    if tables := [*known.within, *known.given, *known.units]:
         kept = complete_rows(job, tables, min(total, MIN_ROWS))[1]
         sources, known = _select(sources, known, kept.positions(slice(None)) if kept else None)
     before, examined = sources[0].shape[0], known.rows != "independent" and not job.call.dry_run
-    if examined and not keep_copies and known.units is None:
+    if examined and not keep_copies and not known.units:
         sources, known = _select(sources, known, copies.originals(job, sources))
     m, timed = sources[0].shape[0], known.rows == "series" or any(s.timed for s in sources)
     times, date_order = dates.time_steps(sources) if examined else None, None
@@ -118,8 +121,8 @@ def describe(
         date_order, times = np.argsort(times), np.sort(times)
         sources, known = _select(sources, known, date_order)
 
-    groups = None if known.within is None else labels_of(known.within, "within")
-    units = None if known.units is None else labels_of(known.units, "units")
+    groups = labels_of(known.within, "within") if known.within else None
+    units = labels_of(known.units, "units") if known.units else None
     model = nuisance_of(job, m, groups, known.given)
     if times is not None and times[-1] >= m:
         model = replace(model, times=shared(job, "times", times))

@@ -33,21 +33,21 @@ def numbered(*labels: Any) -> Labels:
     return np.asarray(combined, np.int32)
 
 
-def labels_of(source: Source, argument: str) -> Labels:
-    """The groups or units that a table of labels names. Each combination of values is one."""
-    columns = [source.read(columns=[j])[:, 0] for j in range(source.shape[1])]
-    labels = numbered(*columns)
+def labels_of(tables: Sequence[Source], argument: str) -> Labels:
+    """The groups or units that some tables of labels name. Each combination of values is one."""
+    columns = [table.read(columns=[j])[:, 0] for table in tables for j in range(table.shape[1])]
+    labels, name = numbered(*columns), " and ".join(table.name for table in tables)
     sizes = np.bincount(labels)
     fractions = max(len(np.unique(column[column % 1 != 0])) for column in columns)
     lonely = 2 * (sizes == 1).sum() > len(labels) or len(labels) - len(sizes) < MIN_ROWS - 1
     if argument == "within" and (lonely or (fractions > _CONTINUOUS and sizes.min() == 1)):
         raise InputError(
-            f"{source.name} puts {len(labels):,} rows into {len(sizes):,} groups. within takes "
+            f"{name} puts {len(labels):,} rows into {len(sizes):,} groups. within takes "
             "labels that repeat, such as a batch or a month. For a continuous variable, use given."
         )
     if argument == "units" and len(sizes) < 2:
         raise InputError(
-            f"{source.name} names a single unit, so no two rows are independent and nothing can "
+            f"{name} names a single unit, so no two rows are independent and nothing can "
             "be tested. Give data from several units, or leave units out."
         )
     return labels

@@ -69,6 +69,7 @@ def choose_calibration(asked: str, count: int | None, design: Design) -> str:
         unknown = "covariates or units" if conditional else "groups"
         raise InputError(
             f"The {asked} null knows nothing of {unknown}. Leave out calibration and permutations."
+            + " Or pass given=None, to ignore sequencing depth." * ("depth" in design.given)
         )
     return "analytic" if conditional or design.rows == "series" else asked
 

@@ -50,9 +50,10 @@ def of_variables(job: Job, design: Design, kernels: Sequence[Any], seed: int) ->
     forms = aspects.of(job, design, ONE_KERNEL)
     light = [form._replace(sources=[]) for form in forms]
     comparison, log_ps = Comparison(light, design.units is not None, job.budget), []
+    shares = [0.0 if own is None else own.sum() for own in map(design.known.shares_of, (0, 1))]
     for multiplier in MULTISCALE if any(map(is_multiscale, kernels)) else (1.0,):
         maps = [_features(job, form, kernels, multiplier, seed) for form in forms]
-        task = partial(_compare, comparison, maps, design.verdict.kinds)
+        task = partial(_compare, comparison, maps, design.verdict.kinds, shares)
         log_ps.append(job.fold("Testing", task, [0])["log_p"])
     return Finding(log_combined(log_ps))
 
@@ -85,7 +86,11 @@ def _features(
 
 
 def _compare(
-    comparison: Comparison, maps: list[list[Mapped] | None], kinds: Kinds, _: int
+    comparison: Comparison,
+    maps: list[list[Mapped] | None],
+    kinds: Kinds,
+    shares: list[float],
+    _: int,
 ) -> State:
     forms, sides = [a for a, pair in zip(comparison.aspects, maps, strict=True) if pair], []
     for side in (0, 1):
@@ -93,6 +98,8 @@ def _compare(
         if not all(len(features.origin) for features in own[:1]):
             return {"log_p": math.nan}
         factors = [condition(f, form.nuisance) for f, form in zip(own, forms, strict=True)]
+        for factor in factors:
+            factor.side.summary.leftover[:] += shares[side]
         sides.append(Variables(factors.__getitem__, kinds[side : side + 1]))
     comparison = Comparison(forms, comparison.by_units, comparison.budget)
     log_p: Floats = comparison.score(sides[0], sides[1], np.ones((1, 1), bool)).log_p

@@ -197,7 +197,11 @@ def _without_determined(design: Design) -> Design:
     sources = [
         source.select(columns=np.flatnonzero(~d)) if d.any() else source for source, d in sides
     ]
-    return replace(design, sources=sources, determined=[d[~d] for d in design.determined])
+    shares = zip(design.known.shares, design.determined, strict=False)
+    known = design.known._replace(shares=[s if s is None else s[~d] for s, d in shares])
+    return replace(
+        design, sources=sources, known=known, determined=[d[~d] for d in design.determined]
+    )
 
 
 def _refuse_explained(design: Design, before: Mask, after: Mask) -> None:

@@ -181,9 +181,13 @@ def prepare(
     kernels: Sequence[AnyKernel],
     plan: Plan,
     model: Nuisance,
-    determined: Mask | None = None,
+    determined: Mask,
+    shares: Floats | None = None,
 ) -> Columns:
-    """Code and factor every column, but for those that the covariates have `determined`."""
+    """Code and factor every column, but for those that the covariates have `determined`.
+
+    `shares` are the columns' shares of a depth that is among the covariates.
+    """
     (m, p), size = source.shape, plan.size
     categories = np.zeros(p, np.int64)
     categories[source.categorical] = [
@@ -192,8 +196,8 @@ def prepare(
     chunks = size if size % 16 or size * m <= 2**22 else 16, min(m, READ_ROWS)
     codes = job.array(f"{name}-codes", (p, m), np.uint16, chunks, compress=source.sparse)
     store = BlockStore(job, f"{name}-factors", 4 * p * min(m, bins.EXACT_ROWS) * (plan.rank + 4))
-    determined = np.zeros(p, bool) if determined is None else determined
-    task = _Task(source, categories, kernels, determined, plan, model, codes, store)
+    shares = np.zeros(p) if shares is None else shares
+    task = _Task(source, categories, kernels, determined, shares, plan, model, codes, store)
     parts = job.collect(f"Factoring {name}", task, range(-(-p // size)))
     facts = Facts(*(np.concatenate([part[key] for part in parts]) for key in Facts._fields))
     return Columns(size, codes, store, model, facts)
@@ -205,6 +209,7 @@ class _Task:
     categories: Indices  # each column's number of levels, or 0 for numbers
     kernels: Sequence[AnyKernel]
     determined: Mask
+    shares: Floats
     plan: Plan
     model: Nuisance
     codes: Any
@@ -238,6 +243,7 @@ class _Task:
         patterns = Coded.of(tables, counts, len(plan.multipliers or range(3)) + 1)
         places = np.arange(span.start, span.stop)
         factor = coded_factor(patterns, counts, which, self.codes, places, self.model)
+        factor.side.summary.leftover[:] += self.shares[span]
         self.store.put((block, "factor"), _arrays(factor))
 
         reason = np.array([why for why, _ in found])[which]

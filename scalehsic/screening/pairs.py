@@ -112,6 +112,7 @@ def pair_up(
                 plan,
                 form.nuisance,
                 design.determined[side],
+                design.known.shares_of(side),
             )
             for form in forms
         ]

@@ -16,7 +16,7 @@ from scalehsic.errors import InputError, suggest
 
 Schema = dict[str, Any]
 # The arguments that the command line and workflows spell in a way of their own.
-Role = Literal["", "data", "views", "model", "kernel", "method", "folder"]
+Role = Literal["", "data", "known", "views", "model", "kernel", "method", "folder"]
 
 DEFINITIONS: dict[str, Schema] = {}  # the long schemas, which others refer to by name
 
@@ -170,6 +170,8 @@ def _path(value: Any) -> Any:
 
 NOTHING = _is(NoneType, "None", {"type": "null"})
 DATA = _is(object, "data", {"type": "string"}, role="data")
+_NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
+KNOWN = _is(object, "data or the names of columns", _NAMES, role="known")
 MODEL = _is(object, "a model", {"type": "string"}, role="model")
 FOLDER = Rule("a path or URL", _path, {"type": "string"}, role="folder")
 _PLAIN = {

@@ -37,6 +37,7 @@ _METHODS = either(
 _PROBABILITY = number("a number above 0 and at most 1", exclusiveMinimum=0, maximum=1)
 
 Data = Annotated[Any, arguments.DATA]
+Covariates = Annotated[Any, arguments.KNOWN]  # data, names of columns, or a list of those
 Views = Annotated[Sequence[Any], several(arguments.DATA, list)]
 Kernels = Annotated[AnyKernel | Sequence[AnyKernel | None] | None, _KERNELS]
 ColumnKernels = Annotated[
@@ -62,9 +63,12 @@ SHARED_HELP = {
     "Delta on the categories.",
     "method": "Exact, an approximation, or auto to choose from the data.",
     "rows": "Whether rows are independent samples or a series in order. auto finds out.",
-    "within": "Group labels, such as batch or month, to test inside of.",
-    "given": "Covariates, of numbers or categories. Only dependence beyond them counts.",
-    "units": "Labels of rows that are not independent of each other, such as donors.",
+    "within": "Group labels, such as batch or month, to test inside of: data, or names of columns.",
+    "given": "Covariates, of numbers or categories: data, or names of columns. Only dependence "
+    "beyond them counts. AnnData and 10x input are also conditioned on sequencing depth, unless "
+    "this is none.",
+    "units": "Labels of rows that are not independent of each other, such as donors: data, or "
+    "names of columns.",
     "seed": "Seeds every random choice.",
     "align": "How to match rows whose labels differ.",
     "out": "The folder to write the result to.",
@@ -137,7 +141,7 @@ class Task:
         self._defaults = {
             name: parameter.default
             for name, parameter in self.parameters.items()
-            if name != "runtime" and parameter.rule.role not in ("data", "views", "model", "folder")
+            if name != "runtime" and parameter.rule.role in ("", "kernel", "method")
         }
 
     def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:

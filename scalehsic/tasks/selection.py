@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from scalehsic.tasks.definition import Align, Count, Data, Kernels, Runtime, Seed, task
+from scalehsic.tasks.definition import Align, Count, Covariates, Data, Kernels, Runtime, Seed, task
 
 if TYPE_CHECKING:
     from scalehsic.models.selection.select import Selection
@@ -16,7 +16,7 @@ def select_features(
     strategy: Literal["lasso", "forward", "backward", "marginal"] = "lasso",
     kernel: Kernels = None,
     *,
-    given: Data | None = "auto",
+    given: Covariates | None = "auto",
     seed: Seed = 0,
     align: Align = None,
     runtime: Runtime | None = None,

@@ -45,7 +45,7 @@ class Keys:
     def of(self, step: Step) -> str:
         if step.name not in self.known:
             data = [(key, self._reference(r), r.columns) for key, r in step.references()]
-            settings = step.task.settings(step.settings)
+            settings = step.settings | step.task.settings(step.settings)
             self.known[step.name] = digest(step.task.name, settings, data, algorithm())
         return self.known[step.name]
 

@@ -59,7 +59,7 @@ def refuse_circular_tests(workflow: Workflow) -> None:
         return _Lineage(frozenset({_Columns(table, only, _names(options.get("drop") or []))}))
 
     for name, step in workflow.steps.items():
-        sides = [(k, r, trace(r)) for k, r in step.references() if k not in ("model", "within")]
+        sides = [(k, r, trace(r)) for k, r in step.references() if k in ("x", "y", "views")]
         chosen = frozenset(entry for _, _, lineage in sides for entry in lineage.chosen)
         # `rows` is the mark of whatever gives a p-value or an interval.
         if chosen and "rows" in step.task.parameters:

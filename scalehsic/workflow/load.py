@@ -159,7 +159,7 @@ def _step(
     settings: dict[str, Any] = {"seed": seed} if "seed" in parameters else {}
     data: dict[str, Any] = {}
     for key, parameter in parameters.items():
-        if section.get(key) is None:
+        if section.get(key) is None and not (key in section and parameter.rule.role == "known"):
             if parameter.default is REQUIRED:
                 raise section.error(None, f"step {name!r} needs {key}. {parameter.help}")
             continue
@@ -167,13 +167,25 @@ def _step(
             value = parameter.rule.check(key, section[key])
             if parameter.rule.role == "data":
                 data[key] = _reference(value, sections, inputs)
+            elif parameter.rule.role == "known" and _refers(value, sections, inputs):
+                each = value if isinstance(value, list) else [value]
+                data[key] = [_reference(item, sections, inputs) for item in each]
             elif parameter.rule.role == "views":
                 data[key] = [_reference(view, sections, inputs) for view in value]
             elif parameter.rule.role == "model":
                 data[key] = _model(_TEXT.check(key, value), sections, file)
             else:
-                settings[key] = value
+                settings[key] = None if (key, value) == ("given", "none") else value
     return Step(name, task, settings, data, section)
+
+
+def _refers(value: Any, steps: dict[str, Section], inputs: dict[str, Input]) -> bool:
+    """Whether covariates are inputs or steps' data. If not, they are the names of columns."""
+    items = [] if value is None else value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise InputError("name an input, or columns. Put a name that is a number in quotes.")
+    names = [item.partition(":")[0] for item in items]
+    return any(n in inputs or n.removesuffix(".data") in steps or "/" in n for n in names)
 
 
 def _reference(text: Any, steps: dict[str, Section], inputs: dict[str, Input]) -> Reference:

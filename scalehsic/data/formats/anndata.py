@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from upath import UPath
@@ -66,15 +67,15 @@ def from_slots(root: Any, name: str, request: Request, key: str | None) -> Opene
         keys = root[slot].keys() if slot in root else ()
         matrices |= {prefix + key: root[slot][key] for key in keys if key}  # None stands for X
 
-    annotations = {f"obs.{column}": column for column in obs} | {str(c): c for c in obs}
+    of_obs = {f"obs.{column}": column for column in obs} | {str(c): c for c in obs}
     asked = [str(column) for column in request.columns or ()]
     genes = set(var.index) if asked else set()
-    if variable in annotations and variable not in matrices:
+    if variable in of_obs and variable not in matrices:
         asked, variable = [variable], "obs"
     if variable == "obs" or (
-        asked and not variable and all(c in annotations and c not in genes for c in asked)
+        asked and not variable and all(c in of_obs and c not in genes for c in asked)
     ):
-        columns = tuple(str(annotations.get(column, column)) for column in asked) or None
+        columns = tuple(str(of_obs.get(column, column)) for column in asked) or None
         rest = replace(request, columns=columns, variable=None, layer=None)
         return from_pandas(obs, name, rest)
 
@@ -95,7 +96,13 @@ def from_slots(root: Any, name: str, request: Request, key: str | None) -> Opene
     others = ", ".join(other for other in matrices if other != part)
     notes = (f"The matrix read is {part}; there is also {others}.",) if others else ()
     source = source.described(names=names, labels=labels_of(obs.index), notes=notes)
+    annotations = partial(_annotations, obs, name) if len(obs.columns) else None
+    source = source.described(annotations=annotations, expression=not part.startswith("obsm."))
     return Opened(settle(source, key), request)
+
+
+def _annotations(obs: Any, name: str) -> Source:
+    return from_pandas(obs.reset_index(drop=True), name, Request()).source
 
 
 def _frame(element: Any) -> Any:
