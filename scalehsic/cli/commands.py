@@ -176,7 +176,7 @@ def _known(texts: tuple[str, ...], open_input: Callable[[str], Any]) -> list[Any
 
     if [text.lower() for text in texts] == ["none"]:
         return None
-    items = []
+    items: list[Any] = []
     for text in texts:
         path = Path(parse_argument(text)[0])
         is_file = len(path.parts) > 1 or (path.suffix and path.exists()) or ":" in text

@@ -91,18 +91,22 @@ class Job:
 
     def open(self, data: Mapping[str, Any], align: Any = None) -> list[Source]:
         """The inputs as sources with matching rows, which every worker can read."""
+        return [self.shared(source) for source in self.match(data, align)]
+
+    def match(self, data: Mapping[str, Any], align: Any = None) -> list[Source]:
+        """The inputs as sources with matching rows, each still a view of its whole table."""
         sources = []
         for name, value in data.items():
             self.call.inputs[name] = given = opened(value, name)
-            sources.append(source := as_source(given, name, self._scratch.workdir, self.budget))
+            sources.append(source := self.peek(given, name))
             if source.origin and not source.in_memory:
                 self._stamps.append((source, source.fingerprint()))
         sources = match_rows(sources, align)
         self.call.remarks += [r for r in remarks_on(sources) if r not in self.call.remarks]
-        return [self._shared(source) for source in sources] if self.remote else sources
+        return sources
 
     def peek(self, given: Source, name: str) -> Source:
-        """An input as `open` will find it, before its rows are matched with any other's."""
+        """An input, copied if it needs to be, before its rows are matched with any other's."""
         return as_source(given, name, self._scratch.workdir, self.budget)
 
     def expect(self, seconds: float, **details: Any) -> None:
@@ -247,9 +251,9 @@ class Job:
                         output.discard()
                 raise
 
-    def _shared(self, source: Source) -> Source:
+    def shared(self, source: Source) -> Source:
         """The source in a form that is cheap to send to workers."""
-        if not source.in_memory:
+        if not (self.remote and source.in_memory):
             return source
         if source.table.values.size <= _SENT:  # a view is sent with its whole table
             return source

@@ -45,7 +45,7 @@ def _exp_less_one(base: float, values: Floats) -> Floats:
     return np.asarray(np.expm1(np.minimum(values * math.log(base), 700)))
 
 
-_UNDOING = _as_is, *(partial(_exp_less_one, base) for base in (math.e, 2, 10)), np.square
+_UNDOING: list[Any] = [_as_is, *(partial(_exp_less_one, b) for b in (math.e, 2, 10)), np.square]
 
 
 class Depth(NamedTuple):
@@ -67,7 +67,7 @@ class _Scale:
         counts.eliminate_zeros()
         counts.data, lengths = self.undo(counts.data), np.diff(counts.indptr)
         if self.target is None:
-            return counts, counts.sum(axis=1)
+            return counts, counts.sum(axis=1).astype(float)
         one = np.full(len(lengths), np.inf)
         one[lengths > 0] = np.minimum.reduceat(counts.data, counts.indptr[:-1][lengths > 0])
         counts.data /= np.repeat(one, lengths)
@@ -80,7 +80,7 @@ def find(job: Job, source: Source, asked: bool) -> Depth | None:
     If depth was `asked` for, the sum of any values that are not negative will do.
     """
     whole = source.widened()
-    numbers = [j for j in np.flatnonzero(~whole.categorical) if j not in whole.table.aside]
+    numbers = [j for j in np.flatnonzero(~whole.categorical).tolist() if j not in whole.table.aside]
     whole, recorded = whole.select(columns=numbers), _recorded(source)
     head = whole.read(slice(0, max(20, min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, len(numbers))))))
     scale = _scale_of(np.nan_to_num(head), asked) if len(numbers) >= _FEW_GENES else None
@@ -93,7 +93,8 @@ def find(job: Job, source: Source, asked: bool) -> Depth | None:
     m, totals = whole.shape[0], recorded and shared(job, "totals", recorded[1])
     stored = whole.nonzeros().sum() / whole.table.values.shape[0] if whole.sparse else len(numbers)
     blocks = cut(m, max(1, int(min(job.budget / _BYTES_A_VALUE, 2**23) // max(stored, 1))))
-    found = job.fold("Finding depth", partial(_add_up, whole, scale, totals), blocks, _merge)
+    task = partial(_add_up, job.shared(whole.described(annotations=None)), scale, totals)
+    found = job.fold("Finding depth", task, blocks, _merge)
     if not np.ptp(found["totals"]) > 1e-3 * found["totals"].max():
         return None
     shares = np.zeros(source.widened().shape[1])

@@ -50,7 +50,7 @@ def open_with_known(
     if not with_depth and any(table.table.expression for table in tables):
         job.call.arguments["given"] = None
 
-    matched = job.open(inputs | others, align)
+    matched = job.match(inputs | others, align)
     sources, outside = (
         matched[: len(inputs)],
         dict(zip(others, matched[len(inputs) :], strict=True)),
@@ -61,10 +61,16 @@ def open_with_known(
         columns = [_column(name, sources) for name in dict.fromkeys(picks)]
         found[argument] = [column for column in columns if column is not None]
         found[argument] += [table for key, table in outside.items() if key.startswith(argument)]
-    sources = [_without(source, {*sum(names.values(), [])}) for source in sources]
+    picked = {name for picks in names.values() for name in picks}
+    sources = [_without(source, picked) for source in sources]
     depths, shares = _depths(job, sources, wants_depth) if with_depth else ([], [])
-    known = Known(rows, found["within"], [*depths, *found["given"]], found["units"], shares)
-    return [source.described(annotations=None) for source in sources], known
+
+    def ready(tables: list[Source]) -> list[Source]:
+        return [job.shared(t.described(annotations=None, expression=False)) for t in tables]
+
+    covariates = ready(depths + found["given"])
+    known = Known(rows, ready(found["within"]), covariates, ready(found["units"]), shares)
+    return ready(sources), known
 
 
 def _is(value: Any, word: str) -> bool:
@@ -75,7 +81,9 @@ def _items(value: Any, m: int) -> list[Any]:
     """An argument as a list of names and tables. A list with an entry for each row is one table."""
     if not isinstance(value, list | tuple):
         return [] if value is None else [value]
-    several = all(isinstance(item, str | os.PathLike) or hasattr(item, "shape") for item in value)
+    several = all(
+        isinstance(v, str | os.PathLike | Source) or getattr(v, "shape", ()) for v in value
+    )
     return list(value) if several and len(value) != m else [value]
 
 
@@ -96,7 +104,7 @@ def _column(name: str, sources: list[Source]) -> Source | None:
         for table in (source.widened(), source.annotations):
             if table is not None and name in (table.table.names or ()):
                 found = pick(Request(columns=(name,)), table)
-                return found.described(name, annotations=None)
+                return found.described(name)
         if source.labels is not None and source.labels.name == name:
             levels, codes = np.unique(source.labels.load(), return_inverse=True)
             return Source(name, Table(codes[:, None], [name], {0: levels.tolist()}))
