@@ -1,15 +1,18 @@
 """A screen's last passes: the discoveries in order, and the matrix, once q-values are known."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from upath import UPath
 
-from scalehsic.arrays import Floats, Indices, pack
+from scalehsic.arrays import Floats, Indices, cut, pack
 from scalehsic.engine.blockstore import BlockStore
+from scalehsic.engine.job import Job, State
 from scalehsic.nulls.mixture import KINDS
 from scalehsic.screening import fdr
 from scalehsic.screening.columns import KEPT
@@ -19,6 +22,7 @@ from scalehsic.screening.pairs import CANDIDATE, Pairing, Tile
 Band = tuple[int, int, int]
 
 _RECORD_BYTES = 320  # a record, its sort keys and order, and its row of the table
+_FEW_TILES = 64  # whose files every band's task may as well open
 MATRIX = {
     "statistic": "f8",
     "normalized": "f4",
@@ -44,11 +48,64 @@ def _capacity(budget: int) -> int:
 
 
 @dataclass(frozen=True)
+class Candidates:
+    """Files of candidates, each sorted by bin."""
+
+    store: BlockStore
+    keys: Sequence[Tile]
+    holds: Any  # files × bands: whether the file may have any candidate in the band
+
+    def read(self, number: int, band: Band) -> Iterator[NDArray[Any]]:
+        for file in np.flatnonzero(self.holds[:, number]).tolist():
+            yield self.store.get_range(self.keys[file], CANDIDATE, *band[:2])
+
+
+def gather(job: Job, tiles: Sequence[Tile], store: BlockStore, bands: Sequence[Band]) -> Candidates:
+    """Copy the bands' candidates from many tiles' files into a few, for the listing to open.
+
+    Each tile's file is read once, by one of about √tiles tasks. The candidates of a bin keep their
+    order, and so the listing is the same.
+    """
+    listed = bands[0][2]
+    if len(tiles) <= _FEW_TILES or not listed:
+        return Candidates(store, tiles, np.full((len(tiles), len(bands)), listed > 0))
+    size = CANDIDATE.itemsize * (listed + _capacity(job.budget))
+    gathered, groups = BlockStore(job, "gathered", size), cut(len(tiles), math.isqrt(len(tiles)))
+    task = partial(_gather, tiles, store, gathered, bands, _capacity(job.budget) // 4)
+    holds = [part["holds"] for part in job.collect("Gathering discoveries", task, groups)]
+    keys = [(g.start, k) for g, files in zip(groups, holds, strict=True) for k in range(len(files))]
+    return Candidates(gathered, keys, np.concatenate(holds))
+
+
+def _gather(
+    tiles: Sequence[Tile],
+    store: BlockStore,
+    gathered: BlockStore,
+    bands: Sequence[Band],
+    most: int,
+    group: slice,
+) -> State:
+    """Write a group of tiles' candidates in files of about `most` each."""
+    held, count, holds = [], 0, list[Any]()
+    edges = np.array([band[:2] for band in bands])
+    for number in range(group.start, group.stop):
+        held.append(store.get_range(tiles[number], CANDIDATE, bands[-1][0], bands[0][1]))
+        count += len(held[-1])
+        if count > most or number == group.stop - 1:
+            records = np.concatenate(held)
+            records = records[np.argsort(records["bin"], kind="stable")]
+            gathered.put_sorted((group.start, len(holds)), records)
+            holds.append(np.diff(np.searchsorted(records["bin"], edges))[:, 0] > 0)
+            held, count = [], 0
+    return {"holds": np.array(holds)}
+
+
+@dataclass(frozen=True)
 class ListBand:
     """Makes one band's rows of `pairs`: as Arrow tables, or as a Parquet file in `folder`."""
 
     pairing: Pairing
-    candidates: BlockStore
+    candidates: Candidates
     qvalues: Floats
     names: tuple[Sequence[str], Sequence[str]]
     bands: Sequence[Band]
@@ -61,18 +118,16 @@ class ListBand:
         write_parquet(self.tables(number), self.folder / f"part-{number:05}.parquet")
 
     def tables(self, number: int) -> Iterator[Any]:
-        low, high, most = self.bands[number]
-        held: list[NDArray[Any]] = []
-        count = 0
-        for tile in self.pairing.tiles:
+        held, count, most = [np.empty(0, CANDIDATE)], 0, self.bands[number][2]
+        for records in self.candidates.read(number, self.bands[number]):
             # Only millions of pairs with one p-value can overfill a band; they are then sorted
             # among themselves in batches.
             if count > _capacity(self.pairing.comparison.budget):
                 table = self._table(np.concatenate(held), most)
                 held, count, most = [], 0, most - len(table)
                 yield table
-            held.append(self.candidates.get_range(tile, CANDIDATE, low, high))
-            count += len(held[-1])
+            held.append(records)
+            count += len(records)
         yield self._table(np.concatenate(held), most)
 
     def _table(self, records: NDArray[Any], most: int) -> Any:

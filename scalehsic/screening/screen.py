@@ -91,7 +91,8 @@ def screen(
         names = list(sources[0].columns), list(sources[-1].columns)
         bands = discoveries.bands(counts, least, listed, job.budget)
         parts = screen_store.new_pairs(folder)
-        listing = discoveries.ListBand(pairing, candidates, qvalues, names, bands, parts)
+        gathered = discoveries.gather(job, pairing.tiles, candidates, bands)
+        listing = discoveries.ListBand(pairing, gathered, qvalues, names, bands, parts)
         tables, coordinates = [], account.coordinates(sources)
         if parts is None:
             tables = [table for band in range(len(bands)) for table in listing.tables(band)]
