@@ -75,6 +75,22 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:_LISTED])}{more}." if names else "None is defined."
 
 
+def unknown(name: str, what: str, wanted: object, choices: Iterable[object]) -> InputError:
+    """The error for a name that is not there, with the nearest names and the choices."""
+    names = [str(choice) for choice in choices]
+    hint = suggest(wanted, names)
+    listed = f" It has: {', '.join(names)}." if hint.endswith("?") and len(names) <= _LISTED else ""
+    return InputError(f"{name} has no {what} {wanted!r}. {hint}{listed}")
+
+
+def needs_extra(what: str, package: str, extra: str) -> InputError:
+    """The error for an optional package that is not installed."""
+    return InputError(
+        f"{what} needs {package}, which comes with the extra scalehsic[{extra}]. "
+        f"Run pip install {package}, or pip install '.[{extra}]' in the scalehsic folder."
+    )
+
+
 def explain(error: Exception) -> str:
     """A message for any error, ours or another library's, that is fit to show and to store."""
     if isinstance(error, InputError | RunError):

@@ -18,6 +18,7 @@ from scalehsic.cli.process import (
     runtime_options,
     take_runtime,
 )
+from scalehsic.data.conditions import parse_where
 from scalehsic.engine.call import Call
 from scalehsic.errors import InputError
 from scalehsic.tasks.arguments import FOLDER
@@ -40,7 +41,17 @@ _SETTINGS = {
 _IMPLIED = {"degree": "polynomial", "rank": "nystrom", "max_rank": "cholesky"}
 _IMPLIED |= {"tolerance": "cholesky", "bandwidth": "gaussian", "scale": "gaussian"}
 _PREFIXES = ("", "y_", "z_")  # of the options that read the first, second and third input
-_OF_THE_FILE = ("sep", "decimal", "header", "skip", "transpose", "sample_dim", "index", "missing")
+_SHARED = (
+    "where",
+    "sep",
+    "decimal",
+    "header",
+    "skip",
+    "transpose",
+    "sample_dim",
+    "index",
+    "missing",
+)
 
 
 def _flag(name: str) -> str:
@@ -57,6 +68,10 @@ def _option(parameter: Parameter, name: str, hidden: bool = False) -> click.Opti
     if rule.takes("boolean"):
         flags = f"{_flag(name)}/{_flag('no_' + name)}"
         return click.Option([flags], default=None, help=text, hidden=hidden)
+    if parameter.name == "where":
+        return click.Option(
+            [_flag(name)], metavar="NAME=A,B|NAME=A..B", multiple=True, help=text, hidden=hidden
+        )
     if rule.role in ("data", "folder"):
         return click.Option([_flag(name)], type=click.Path(), help=text)
     if rule.role == "known":
@@ -98,7 +113,7 @@ def command_for(task: Task) -> click.Command:
     epilog = "FILE:a,b picks columns. " * bool(prefixes)
     if len(prefixes) > 1:
         others = " and ".join(_flag(f"{prefix}drop") for prefix in prefixes[1:])
-        epilog += f"--variable to --missing read the first input. For others: {others}, etc."
+        epilog += f"--variable to --where read the first input. For others: {others}, etc."
     return click.Command(
         task.command,
         params=parameters + runtime_options() + output_options(),
@@ -118,16 +133,20 @@ def _value(text: str) -> Any:
     return text
 
 
+def _json(option: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--{option} starts like JSON, but is not: {error}") from None
+
+
 def _spec(role: str, options: dict[str, Any], task: Task) -> Any:
     """`--kernel gaussian,laplace --bandwidth 1,2` as a workflow would write it."""
     text = options[role]
     names = [name for name in _SETTINGS[role] if name not in task.parameters]
     given = {name: _value(options[name]) for name in names if options[name] is not None}
     if text and text[0] in "[{":
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"--{role} starts like JSON, but is not: {error}") from None
+        return _json(role, text)
     if not given:
         return text and _value(text)
     implied = _IMPLIED["degree" if "degree" in given else next(iter(given))]
@@ -154,17 +173,19 @@ def _opener(options: dict[str, Any]) -> Callable[..., Any]:
         path, columns = parse_argument(text)
         given: dict[str, Any] = {} if columns is None else {"columns": columns}
         for name, parameter in OPEN_OPTIONS.items():
-            if (value := options.get(prefix + name)) is None:
+            if (value := options.get(prefix + name)) in (None, ()):
                 continue
             if name in given:
                 raise InputError(f"{text} picks columns, so leave out {_flag(prefix + name)}.")
-            if parameter.rule.takes("array"):
+            if name == "where":
+                value = _json(name, value[0]) if value[0].startswith("{") else parse_where(value)
+            elif parameter.rule.takes("array"):
                 value = value.split(",")
             elif parameter.rule.takes("number", "integer"):
                 value = _value(value)
             given[name] = parameter.rule.check(name, "\t" if value == "\\t" else value)
-        # One file named twice is laid out one way.
-        layout = {k: v for k, v in first.setdefault(path, given).items() if k in _OF_THE_FILE}
+        # One file named twice is laid out and filtered one way.
+        layout = {k: v for k, v in first.setdefault(path, given).items() if k in _SHARED}
         return open_data(path, **layout | given)
 
     return open_input

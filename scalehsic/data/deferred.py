@@ -2,45 +2,96 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable
-from contextlib import nullcontext
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from scalehsic.data.identity import digest
+from scalehsic.data.readers import condensed
 from scalehsic.data.request import Request, pick
 from scalehsic.data.source import Source
-from scalehsic.errors import InputError
-from scalehsic.files import is_local, make_folder, remove, temporary, unique
+from scalehsic.data.work import Work
+from scalehsic.files import remove, unique
 
 if TYPE_CHECKING:
     from upath import UPath
 
 SMALL = 2**22  # cells. An input up to this size, 32 MB as float64, is held in memory.
-BUDGET = 2**29  # bytes of working memory for a copy that is made outside a job
-_HOLLOW_SIZE = 2**30  # bytes. Less than this is quickly read, even if it is all fill values.
-_HOLLOW_RATIO = 10**5  # Zstandard shrinks even a constant array only about 30,000 times.
 
-Workdir = Any  # a UPath, a function that gives one, or None for a temporary folder
+
+class Ingestion(ABC):
+    """A way to copy one input."""
+
+    def __init__(self, name: str, key: str) -> None:
+        self.name, self.key = name, key  # the key stands for its content
+        self.kept = [key]  # the keys of what it keeps among the work folder's copies
+
+    @abstractmethod
+    def write(self, path: UPath, work: Work, earlier: UPath | None = None) -> Source:
+        """Store all of it as one table at `path`, which will replace any table at `earlier`."""
+
+    def cached(self, work: Work) -> Source:
+        """The input, from copies in the work folder. Only those that are not there are made."""
+        from scalehsic.data.saved import is_whole, open_saved
+
+        path = work.copies() / f"{self.key}.zarr"
+        if not is_whole(path):
+            with work.copying():
+                if not is_whole(path):
+                    remove(path)  # what an interrupted copy left
+                    self.write(path, work)
+        return open_saved(path, self.name)
+
+    @property
+    def cells(self) -> float:
+        """The values that it holds, where that is known before it is read."""
+        return math.inf
+
+    def load(self) -> Source:
+        """The input in memory. This is asked only of one with few `cells`."""
+        raise NotImplementedError
+
+
+class Copy(Ingestion):
+    """The ingestion of a source that can be read by block, but only slowly or only here."""
+
+    def __init__(self, source: Source, key: str) -> None:
+        super().__init__(source.name, key)
+        self.source = source
+
+    def write(self, path: UPath, work: Work, earlier: UPath | None = None) -> Source:
+        from scalehsic.data.saved import save_sources
+
+        return save_sources([(self.source, path)], work)[0]
+
+    @property
+    def cells(self) -> float:
+        source = self.source
+        return int(source.table.values.data.shape[0]) if source.sparse else math.prod(source.shape)
+
+    def load(self) -> Source:
+        source, values = self.source, self.source.table.values
+        if source.in_memory:
+            return source
+        if source.sparse:
+            return Source(source.name, replace(source.table, values=values.whole()))
+        whole = source.shape == values.shape and 0 not in source.shape  # its types are then kept
+        return Source(source.name, condensed(source, values[:, :] if whole else source.read()))
 
 
 class Deferred(Source):
     """A source whose copy is made in the first job's work folder, or at its first other use.
 
-    `copy(path, budget)` stores the whole input, whose content `key` stands for. `request` then
-    picks from it.
+    `request` then picks from the copy.
     """
 
     def __init__(
-        self,
-        name: str,
-        key: str,
-        copy: Callable[[UPath, int], Source],
-        origin: str | None = None,
-        request: Request | None = None,
+        self, ingestion: Ingestion, origin: str | None = None, request: Request | None = None
     ) -> None:
-        self.name, self.key, self.copy, self._origin = name, key, copy, origin
+        self.name, self.ingestion, self._origin = ingestion.name, ingestion, origin
         self.request = request or Request()
 
     def __repr__(self) -> str:
@@ -49,7 +100,7 @@ class Deferred(Source):
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__") or "table" in vars(self):
             raise AttributeError(attribute)
-        vars(self).update(vars(self.resolve(None, None)))
+        vars(self).update(vars(self.resolve(Work())))
         return getattr(self, attribute)
 
     def __reduce__(self) -> Any:
@@ -60,24 +111,14 @@ class Deferred(Source):
         return self._origin
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(f"{self.key} {self.request}".encode()).hexdigest()[:32]
+        return digest(self.ingestion.key, self.request)
 
-    def resolve(self, workdir: Workdir, budget: int | None) -> Source:
-        """The view that was asked for, from a copy under `workdir` that is made if need be."""
-        from filelock import FileLock
-
-        from scalehsic.data.saved import open_saved, record_of
-
-        folder = workdir() if callable(workdir) else workdir or temporary()
-        path = folder / "ingested" / f"{self.key}.zarr"
-        make_folder(path.parent)
-        with FileLock(f"{path.path}.lock") if is_local(path) else nullcontext():
-            if record_of(path) is None:
-                remove(path)  # what an interrupted copy left
-                self.copy(path, budget or BUDGET)
-        source = open_saved(path, self.name)
-        source = source.described(origin=self._origin, identity=partial(str, self.key))
-        return self.view(source)
+    def resolve(self, work: Work) -> Source:
+        """The view that was asked for, from a copy that is made if need be."""
+        identity: Callable[[], str] = partial(str, self.ingestion.key)
+        return self.view(
+            self.ingestion.cached(work).described(origin=self._origin, identity=identity)
+        )
 
     def view(self, copy: Source) -> Source:
         """What was asked for, from a copy of the whole."""
@@ -86,29 +127,17 @@ class Deferred(Source):
         return view
 
 
-def refuse_hollow(name: str, declared: int, stored: Callable[[], int]) -> None:
-    """Refuse an input that declares far more bytes than the `stored()` ones can stand for."""
-    if declared > _HOLLOW_SIZE and declared > _HOLLOW_RATIO * (size := stored()):
-        raise InputError(
-            f"{name} declares {declared / 1e9:,.0f} GB of values but holds only {size:,} bytes. "
-            "Its chunks were never written, or were lost: write or copy it again."
-        )
-
-
 def settle(source: Source, key: str | None = None) -> Source:
-    """Load a source that only this process can read or, if it is large, arrange to copy it.
+    """A source that cannot be read in place, as one that is to be loaded or copied.
 
     Without a `key` nothing is known of the content, so its copy is never taken for another's.
     """
     if source.in_memory:
         return source
-    from scalehsic.data.saved import save_source
+    key = source.described(identity=partial(str, key or unique())).fingerprint()  # of this view
+    return Deferred(Copy(source, key), source.origin)
 
-    values = source.table.values
-    if (values.data.shape[0] if source.sparse else source.shape[0] * source.shape[1]) > SMALL:
-        return Deferred(source.name, key or unique(), partial(save_source, source), source.origin)
-    if source.sparse:
-        values = values.whole()
-    else:
-        values = values[:, :] if 0 not in source.shape else source.read()
-    return Source(source.name, replace(source.table, values=values))
+
+def copies_of(sources: Iterable[Source]) -> list[str]:
+    """The keys of what these sources keep in a work folder."""
+    return [key for s in sources if isinstance(s, Deferred) for key in s.ingestion.kept]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from stat import S_ISDIR
 from typing import NamedTuple
@@ -69,51 +70,68 @@ def stamp(path: UPath, *options: object) -> str:
     It names the copy of a large input, and so is taken without reading the input through.
     """
     path = locate(path)
-    files = listing(path)
+    return _stamp(path, listing(path), options)
+
+
+def _stamp(path: UPath, files: list[File], options: tuple[object, ...]) -> str:
     if not is_local(path):
-        return _digest(redact(str(path)), files, options)
+        return digest(redact(str(path)), files, options)
     if path.parent.parent.name == _DOWNLOADS:  # its folder is named after its bytes
-        return _digest(path.parent.name, options)
+        return digest(path.parent.name, options)
     ends = b""
     if [file.name for file in files] == [""]:
         with path.open("rb") as file:
             ends = file.read(_END)
             file.seek(max(0, files[0].size - _END))
             ends += file.read(_END)
-    return _digest(path.path, files, hashlib.sha256(ends).hexdigest(), options)
+    return digest(path.path, files, hashlib.sha256(ends).hexdigest(), options)
 
 
-def fingerprint(location: str | UPath) -> str:
+def fingerprint(location: str | UPath, keep: Callable[[list[File]], list[File]] = list) -> str:
     """A digest that changes when anything at `location` does, for a workflow's cache.
 
     A small input on a disk is known by its bytes, so that a fresh copy of it is no change. So is
-    a file on the web, because a server's dates and tags need not follow its content.
+    a file on the web, because a server's dates and tags need not follow its content. Of a
+    folder's files, only those that `keep` gives count.
     """
     path = locate(location)
     if is_web(path):
         return stamp(download(path))
-    files = listing(path)
+    files = keep(listing(path))
     if not files:
         raise InputError(f"there is no {path}.")
     if not is_local(path) or sum(file.size for file in files) > HASHED:
-        return stamp(path)
-    return _digest([(file.name, _hash(Path(path.path + file.name))) for file in files])
+        return _stamp(path, files, ())
+    return digest([(file.name, _hash(Path(path.path + file.name))) for file in files])
 
 
 def download(path: UPath) -> UPath:
     """A local copy of a remote file, for readers that seek. It lasts as long as this process."""
-    name = redact(str(path)).rstrip("/").rpartition("/")[2]
-    with tempfile.TemporaryDirectory(dir=temporary().path) as folder:
-        draft = Path(folder, "draft")
+    with drafted(redact(str(path)).rstrip("/").rpartition("/")[2]) as draft:
         try:
-            path.fs.get_file(path.path, str(draft))
+            path.fs.get_file(path.path, str(draft.path))
         except FileNotFoundError:
             raise InputError(f"{path} does not exist.") from None
         except Exception as error:  # each file system has errors of its own
             raise InputError(f"{path} cannot be downloaded: {error}") from None
-        copy = Path(temporary().path, _DOWNLOADS, _hash(draft), name)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        return UPath(draft.replace(copy))
+    return draft.kept
+
+
+class Draft:
+    path: Path  # to write to
+    kept: UPath  # where it lies afterwards
+
+
+@contextmanager
+def drafted(name: str) -> Iterator[Draft]:
+    """A file to write, which is then known by its bytes and lasts as long as this process."""
+    draft = Draft()
+    with tempfile.TemporaryDirectory(dir=temporary().path) as folder:
+        draft.path = Path(folder, "draft")
+        yield draft
+        kept = Path(temporary().path, _DOWNLOADS, _hash(draft.path), name)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        draft.kept = UPath(kept if kept.exists() else draft.path.replace(kept))
 
 
 def _hash(file: Path) -> str:
@@ -121,5 +139,5 @@ def _hash(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _digest(*values: object) -> str:
+def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:32]

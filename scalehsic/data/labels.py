@@ -12,19 +12,22 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.data.positions import Index, as_indexer
+from scalehsic.data.positions import ALL, Index, as_indexer, runs
 
 Text = NDArray[np.object_]
+
+RUN = 2**16  # labels that are stored and read together, which is about 1 MB of text
 
 ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-[0-3]\d(T\d\d:\d\d(:\d\d(\.\d+)?)?)?)?")
 
 # "id" as a word at the end (patient_id, EntrezID), but not as part of one (lipid, COVID).
 _ENDS_IN_ID = re.compile(r"(?i:(^|[\W_])(id|identifier))$|[a-z0-9](ID|Id)$")
 # Integers under "date" are dates as 20011231 or as a spreadsheet's serial numbers.
-_PEOPLE = "patient|subject|sample|participant"
+_PEOPLE = "patient|subject|sample|participant|respondent"
+_THINGS = "person|customer|client|user|employee|student|household|account|order|station|gene|record"
 _OTHER_ID_NAMES = re.compile(
-    rf"id[\W_]|entrez|([eiu]id|date|unnamed: 0|{_PEOPLE})$"
-    rf"|({_PEOPLE}|person|customer|user|gene|case|record|row)[\W_]?(id|no\.?|nr|number|key)$"
+    rf"id[\W_]|entrez|(u?subjid|[eiu]id|[gu]uid|seqn|mrn|key|index|date|unnamed: 0|{_PEOPLE})$"
+    rf"|({_PEOPLE}|{_THINGS}|case|row)[\W_]?(id|no\.?|nr|num|number|key|code)$|(account|station)$"
 )
 
 # Why a column is not data unless it is picked by name.
@@ -106,6 +109,13 @@ class Labels:
     # The date that gives each row its day, month and year, where its label does not: the local
     # date of a time with a zone, or the middle of an interval that is stamped with its end.
     period_dates: Callable[[], Text] | None = None
+    run: Callable[[slice], Text] | None = None  # reads some of them from a store
+
+    def read(self, rows: slice) -> Text:
+        """The labels of a run of rows, without loading the others."""
+        if isinstance(self.key, np.ndarray):
+            return as_text(self.key[rows])
+        return self.run(rows) if self.run else self.load()[rows]
 
     @classmethod
     def of(cls, values: Any, name: object = None, times: bool = False) -> Labels:
@@ -123,32 +133,48 @@ class Labels:
         """The labels of consecutive runs of rows, each held in memory, as one."""
         if len(parts) == 1:
             return parts[0]
-        values = np.concatenate([part.key for part in parts])
+        keys = [part.key for part in parts]
+        if len({key.dtype.kind for key in keys}) > 1:  # such as dates of two calendars
+            keys = [part.load() for part in parts]
+        values = np.concatenate(keys)
         dates = [part.period_dates for part in parts if part.period_dates]
         return replace(
             parts[0],
             load=partial(as_text, values),
-            timed=all(part.timed for part in parts) and follow_on([p.key[[0, -1]] for p in parts]),
+            timed=all(part.timed for part in parts) and follow_on([k[[0, -1]] for k in keys]),
             key=values,
-            period_dates=partial(_concatenated, dates) if dates else None,
+            period_dates=partial(concatenated, dates) if dates else None,
         )
 
     def select(self, rows: Index) -> Labels:
         """The labels of some rows, still not loaded."""
         return replace(
             self,
-            load=partial(_some, self.load, rows),
+            load=partial(_scattered, self, rows, ALL),
+            run=partial(_scattered, self, rows),
             timed=self.timed and (isinstance(rows, range) or bool((np.diff(rows) > 0).all())),
-            key=None,
+            key=self.key[as_indexer(rows)] if isinstance(self.key, np.ndarray) else None,
             period_dates=self.period_dates and partial(_some, self.period_dates, rows),
         )
+
+
+def _scattered(labels: Labels, rows: Index, run: slice) -> Text:
+    """The labels of a `run` of some `rows`."""
+    rows = rows[run]
+    if labels.run is None:
+        held = isinstance(labels.key, np.ndarray)
+        return as_text(labels.key[as_indexer(rows)]) if held else _some(labels.load, rows)
+    found = np.empty(len(rows), object)
+    for span, picks, places in runs(rows, RUN):
+        found[places] = labels.read(span)[picks]
+    return found
 
 
 def _some(load: Callable[[], Text], rows: Index) -> Text:
     return load()[as_indexer(rows)]
 
 
-def _concatenated(loads: Sequence[Callable[[], Text]]) -> Text:
+def concatenated(loads: Sequence[Callable[[], Text]]) -> Text:
     return np.concatenate([load() for load in loads])
 
 

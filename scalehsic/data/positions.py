@@ -1,5 +1,6 @@
 """Positions along one axis: a range while they are consecutive, else an array."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -33,6 +34,13 @@ def narrow(index: Index, key: Key | None) -> Index:
     if len(picks) and picks[-1] - picks[0] == len(picks) - 1 and (np.diff(picks) == 1).all():
         return index[picks[0] : picks[-1] + 1]
     return picks + index.start
+
+
+def overlaps(edges: Sequence[int], span: slice) -> Iterator[tuple[int, slice]]:
+    """For parts that start and end at `edges`, each that `span` touches, and its own slice."""
+    start, stop, _ = span.indices(edges[-1])
+    for k in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
+        yield k, slice(max(start, edges[k]) - edges[k], min(stop, edges[k + 1]) - edges[k])
 
 
 def runs(index: Index, step: int) -> Iterator[tuple[slice, Any, Any]]:

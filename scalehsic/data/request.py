@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scalehsic.arrays import cut
+from scalehsic.data.conditions import Where, nothing_left
 from scalehsic.data.labels import LABELS, Labels, as_text, distinct, is_id_name, is_time_name
 from scalehsic.data.readers import Masked, Transposed
 from scalehsic.data.source import PIECE, Source, Table, aside_remarks
 from scalehsic.data.totals import refuse_totals
-from scalehsic.errors import InputError, suggest
+from scalehsic.errors import InputError
+from scalehsic.errors import unknown as unknown
 
 ColumnKey = str | int  # a column's name or, if no column has that name, its position
 _SEARCHED = 1_000_000  # row labels that are worth loading only to improve a message
@@ -28,7 +30,7 @@ class Request:
     variable: str | None = None
     columns: tuple[ColumnKey, ...] | None = None
     drop: tuple[ColumnKey, ...] = ()
-    sample_dim: str | None = None
+    sample_dim: tuple[str, ...] | None = None
     transpose: bool = False
     categorical: tuple[ColumnKey, ...] = ()
     layer: str | None = None
@@ -38,6 +40,9 @@ class Request:
     skip: int | None = None
     index: ColumnKey | None = None
     missing: tuple[str, ...] | None = None  # each value or mark, as text
+    where: Where = ()
+    # Set by a reader: it opens the annotations of the named columns, once they have become rows.
+    about_columns: Callable[[Sequence[str]], Source] | None = field(default=None, repr=False)
 
     def allow(self, name: str, what: str, *options: str) -> None:
         """Refuse options that mean nothing for this kind of input, so that none is ignored."""
@@ -45,6 +50,13 @@ class Request:
             if getattr(self, option) is not None and option not in options:
                 hint = " Pick from it with columns." if option == "variable" else ""
                 raise InputError(f"{name} is {what}, so {option} does not apply to it.{hint}")
+
+    @staticmethod
+    def not_data(name: str, given: object) -> InputError:
+        return InputError(
+            f"{name} must be an array, a table or a path, not {type(given).__name__}. scalehsic "
+            "takes NumPy, SciPy sparse, pandas, polars, pyarrow, xarray, zarr, Dask and AnnData."
+        )
 
     def index_among(self, name: str, columns: Sequence[str]) -> int | None:
         """The position of the column that `index` names, if it is given."""
@@ -68,7 +80,7 @@ class Request:
     @property
     def takes_all(self) -> bool:
         """Whether `pick` would leave the table as it is."""
-        changes = self.drop, self.transpose, self.categorical, self.missing
+        changes = self.drop, self.transpose, self.categorical, self.missing, self.where
         return not (self.columns or any(changes)) and self.index is None
 
 
@@ -79,14 +91,6 @@ class Opened(NamedTuple):
     request: Request
 
 
-def unknown(name: str, what: str, wanted: object, choices: Iterable[object]) -> InputError:
-    """The error for a name that is not there, with the nearest names and the choices."""
-    names = [str(choice) for choice in choices]
-    hint = suggest(wanted, names)
-    listed = f" It has: {', '.join(names)}." if hint.endswith("?") and len(names) <= 20 else ""
-    return InputError(f"{name} has no {what} {wanted!r}. {hint}{listed}")
-
-
 def pick(request: Request, source: Source) -> Source:
     """The view of a whole table that `request` asks for."""
     if request.index is not None:
@@ -95,10 +99,17 @@ def pick(request: Request, source: Source) -> Source:
         source = _masked(source, request)
     gone: set[ColumnKey] = set()
     if request.transpose:
-        source, gone = _transposed(source, request.drop)
+        source, gone = _transposed(source, request)
+    if request.where:
+        from scalehsic.data.filters import filtered
+
+        source = filtered(source, request.where)
+        if not source.shape[0]:
+            raise nothing_left(source.name, request.where)
     table = source.table
     drop = [column for column in request.drop if column not in gone]
-    if request.columns is None and not (drop or request.categorical or table.aside or table.faults):
+    changes = drop, request.categorical, request.where, table.aside, table.faults
+    if request.columns is None and not any(changes):
         return _checked(source)
 
     # Columns are counted in the table from here on, since the source may be a view of it.
@@ -116,8 +127,8 @@ def pick(request: Request, source: Source) -> Source:
         more = f" {len(faulty) - 1:,} more columns have such a fault." if len(faulty) > 1 else ""
         raise InputError(table.faults[faulty[0]] + more)
     source = source.widened()
-    for j in coded:
-        if j not in table.levels and j in picked:
+    for j in picked:
+        if bool(request.where) if j in table.levels else j in coded:
             source = _coded(source, j)
     view = source.select(columns=picked)
     if request.columns:
@@ -185,18 +196,18 @@ def qualified(identity: Callable[[], str], choice: object) -> str:
 
 
 def _coded(source: Source, j: int) -> Source:
-    """The table with the numbers in column `j` taken as categories."""
+    """The table with the numbers in column `j` as categories, or with only its rows' levels."""
     found = [np.unique(source.read(rows, [j])) for rows in cut(source.shape[0], PIECE)]
     codes = np.unique(np.concatenate([[np.nan], *found]))[:-1]
     table = source.table
-    return source.described(
-        levels={**table.levels, j: as_text(codes).tolist()}, codes={**table.codes, j: codes}
-    )
+    known = table.levels.get(j)
+    levels = as_text(codes).tolist() if known is None else [known[int(code)] for code in codes]
+    return source.described(levels={**table.levels, j: levels}, codes={**table.codes, j: codes})
 
 
-def _transposed(source: Source, drop: Sequence[ColumnKey]) -> tuple[Source, set[ColumnKey]]:
+def _transposed(source: Source, request: Request) -> tuple[Source, set[ColumnKey]]:
     """The table with a row for each of its columns, and the names in `drop` that were columns."""
-    table, columns = source.table, source.columns
+    table, columns, drop = source.table, source.columns, request.drop
     names, corner = source.row_labels, table.labels.name if table.labels else ""
     skipped = set(table.aside)
     # Gene symbols and numbers may repeat, and still name their rows.
@@ -226,6 +237,7 @@ def _transposed(source: Source, drop: Sequence[ColumnKey]) -> tuple[Source, set[
         identity=None if body.in_memory else body.fingerprint,
         origin=table.origin,
         notes=(*table.notes, *notes),
+        annotations=request.about_columns and partial(request.about_columns, list(body.columns)),
     )
     if body.in_memory and not body.sparse:
         refuse_totals(source.name, turned)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, NotRequired, TypedDict
@@ -17,29 +16,29 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 from upath import UPath
 
-from scalehsic.arrays import pack
-from scalehsic.data.deferred import refuse_hollow
-from scalehsic.data.identity import listing, stamp
-from scalehsic.data.labels import Grid, Labels, Names, Text, as_text, follow_on
-from scalehsic.data.readers import Flattened
+from scalehsic.arrays import cut
+from scalehsic.data.identity import digest, listing, stamp
+from scalehsic.data.labels import RUN, Grid, Labels, Names, Text, as_text, follow_on
+from scalehsic.data.positions import ALL, overlaps
+from scalehsic.data.readers import Flattened, condensed, refuse_hollow, refuse_large_chunks
 from scalehsic.data.source import Source, Table
 from scalehsic.data.store import (
+    ENDLESS,
     GrowingArray,
     create_array,
     open_array,
     resumable_array,
-    retile,
+    tiles,
 )
+from scalehsic.data.work import Work
 from scalehsic.errors import InputError, redact
-from scalehsic.files import remove, remove_drafts
+from scalehsic.files import remove, remove_drafts, write_whole
 
 FORMAT = 1
 CHUNK = 2**18  # cells in a chunk, which is 2 MB as float64
 DIMS = ("row", "column")
+SCRATCH = "scratch"  # a folder that its writer may use, and is no part of the table
 _ANNOTATIONS = "annotations"
-_LABELS_CHUNK = 2**16  # labels, which is about 1 MB of text
-_BYTES_AN_ENTRY = 64  # for a sparse entry, with its copies while it is sorted by column
-_BAND_ENTRIES = 2**25  # the most in one band of a sparse table, however large the budget
 
 
 class LabelsRecord(TypedDict):
@@ -51,6 +50,7 @@ class LabelsRecord(TypedDict):
     zoned: NotRequired[bool]
     is_index: NotRequired[bool]
     period_dates: NotRequired[bool]
+    ends: NotRequired[list[float] | list[str]]  # the first and the last, if they are times
 
 
 class GridRecord(TypedDict):
@@ -78,6 +78,9 @@ class Record(TypedDict, total=False):
     default_index: bool
     annotated: bool  # whether the group `annotations` holds another table, about the rows
     expression: bool
+    units: Sequence[str]
+    # For each run of rows that one task wrote, by a key for its content, the record of its labels.
+    runs: Mapping[str, LabelsRecord | None]
 
 
 def chunks_for(m: int, d: int, tallest: int = CHUNK) -> tuple[int, int]:
@@ -91,39 +94,85 @@ def _even(length: int, most: int) -> int:
     return max(1, -(-length // max(1, -(-length // most))))
 
 
+def column_chunks(width: int, budget: int) -> tuple[int, int]:
+    """The chunks of a table that arrives a batch of rows at a time."""
+    return chunks_for(ENDLESS, width, tallest=max(1, budget // (32 * width)))
+
+
+def by_column() -> dict[str, Any]:
+    """The options for values as a parser leaves them: column-major and uncompressed.
+
+    Either change would cost more than the parsing.
+    """
+    from zarr.codecs import TransposeCodec
+
+    return {"compress": False, "filters": [TransposeCodec(order=(1, 0))], "dimension_names": DIMS}
+
+
+def new_columns(path: UPath, shape: tuple[int, int], chunks: tuple[int, int]) -> None:
+    create_array(path / "values", shape, np.float64, chunks, **by_column())
+
+
 def save_source(source: Source, path: UPath, budget: int) -> Source:
     """Copy a source, with all that is known of it, and open the copy."""
-    table, values = source.table, source.table.values
-    dtype = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-    edges = None
-    if source.sparse:
-        from scalehsic.data.sparse import Compressed, write_bands
+    return save_sources([(source, path)], Work(budget))[0]
 
-        entries = min(max(1, budget // _BYTES_AN_ENTRY), _BAND_ENTRIES)
-        if isinstance(values, Compressed):
-            bands = values.bands(entries)
-        else:
-            bands = [(source.read_sparse(columns=s) for s in pack(source.nonzeros(), entries))]
-        edges = write_bands(path, bands, dtype)
-    else:
+
+def save_sources(copies: Sequence[tuple[Source, UPath]], work: Work) -> list[Source]:
+    """Copy each source to its path. The tiles of all that are dense make one pass."""
+    targets, tasks, budget = list[tuple[Source, Any]](), [], work.budget
+    for source, path in copies:
+        refuse_large_chunks(source, budget)
+        if source.sparse:
+            continue
         # A row of our chunks is held whole, or nearly, lest the input's be decoded many times over.
         chunks = chunks_for(*source.shape, tallest=max(64, budget // (8 * source.chunks[1])))
-        target = create_array(path / "values", source.shape, dtype, chunks, dimension_names=DIMS)
-        retile(source, target, budget)
+        array = create_array(
+            path / "values", source.shape, _dtype(source), chunks, dimension_names=DIMS
+        )
+        tasks += [
+            (len(targets), tile) for tile in tiles(source.shape, source.chunks, chunks, budget)
+        ]
+        targets.append((source.described(labels=None, annotations=None), array))
+    work.map("Ingesting", partial(_copy_tile, targets), tasks)
+    return [_finish_copy(source, path, work) for source, path in copies]
 
-    def moved(entries: Mapping[int, Any]) -> dict[int, Any]:
-        found = np.flatnonzero(np.isin(source.positions, list(entries))) if entries else ()
-        return {int(j): entries[int(source.positions[j])] for j in found}
 
-    if source.annotations is not None:
-        save_source(source.annotations, path / _ANNOTATIONS, budget)
-    labels, grid = source.labels, source.grid
-    names = None if table.names is None or (grid and len(grid.dims) > 1) else source.columns
-    levels, aside, faults = map(moved, (table.levels, table.aside, table.faults))
-    aside = {} if table.picked else aside  # lest a column that was picked be set aside again
-    known = replace(table, levels=levels, aside=aside, faults=faults, grid=grid)
-    copy = finish(path, source.name, names, [labels] if labels else [], known, edges)
+def _dtype(source: Source) -> Any:
+    return np.float32 if np.can_cast(source.table.values.dtype, np.float32) else np.float64
+
+
+def _copy_tile(
+    targets: Sequence[tuple[Source, Any]], task: tuple[int, tuple[slice, slice]]
+) -> None:
+    source, array = targets[task[0]]
+    array[task[1]] = source.read(*task[1])
+
+
+def _finish_copy(source: Source, path: UPath, work: Work) -> Source:
+    edges = None
+    if source.sparse:
+        from scalehsic.data.sparse import save_bands
+
+        edges = save_bands(source, path, _dtype(source), work)
+    if source.table.annotations is not None:
+        _save_annotations(source, path / _ANNOTATIONS, work)
+    known, labels, m = condensed(source, None), source.labels, source.shape[0]
+    names = None if known.grid and len(known.grid.dims) > 1 else known.names
+    # The dates of periods can only be loaded whole.
+    spans = cut(m, max(1, m) if labels and labels.period_dates else 4 * RUN)
+    parts = (labels.select(range(m)[span]) for span in spans if labels)
+    copy = finish(path, source.name, names, parts, known, Record(edges=edges))
     return copy.described(origin=source.origin)
+
+
+def _save_annotations(source: Source, path: UPath, work: Work) -> None:
+    assert source.table.annotations is not None
+    ingestion = vars(source.table.annotations()).get("ingestion")
+    if ingestion and source.has_all_rows:
+        ingestion.write(path, work)  # a long obs goes straight from its file
+    elif source.annotations is not None:
+        save_sources([(source.annotations, path)], work)
 
 
 def new_values(path: UPath, shape: tuple[int, int], chunks: tuple[int, int]) -> Any:
@@ -138,22 +187,20 @@ def finish(
     names: Iterable[str] | None,
     labels: Iterable[Labels] = (),
     known: Table | None = None,
-    edges: list[int] | None = None,
+    written: Record | None = None,
 ) -> Source:
     """Complete a table whose values have been written to `path`, and open it.
 
     `labels` are those of consecutive runs of rows. The levels, grid and remarks are taken from
-    `known`, and `edges` are what `write_bands` returned for a sparse table.
+    `known`, and `written` is what the record must say of the way in which it was written.
     """
     known = known or Table(None)
     if names is not None:
         _write_small(path / "column", np.array(list(names), dtype=object), DIMS[1:])
     record = Record(
-        format=FORMAT,
         named=names is not None,
-        labels=_write_labels(path, labels),
         grid=_write_grid(path, known.grid) if known.grid else None,
-        edges=edges,
+        labels=write_labels(path, labels),
         levels={str(j): list(levels) for j, levels in known.levels.items()},
         aside={str(j): why for j, why in known.aside.items()},
         faults={str(j): fault for j, fault in known.faults.items()},
@@ -161,12 +208,24 @@ def finish(
         default_index=known.default_index,
         annotated=record_of(path / _ANNOTATIONS) is not None,
         expression=known.expression,
+        units=known.units,
     )
-    remove_drafts(path)
-    record["files"] = len(_chunk_sizes(path))
-    group = {"zarr_format": 3, "node_type": "group", "attributes": {"scalehsic": record}}
-    (path / "zarr.json").write_text(json.dumps(group))
+    seal(path, record | (written or {}))
     return open_saved(path, name)
+
+
+def seal(path: UPath, record: Record) -> None:
+    """Write the record, which marks the table as complete."""
+    remove_drafts(path)
+    attributes = {"scalehsic": record | Record(format=FORMAT, files=len(_chunk_sizes(path)))}
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    write_whole(path / "zarr.json", json.dumps(group).encode())
+
+
+def is_whole(path: UPath) -> bool:
+    """Whether there is a finished table at `path` that has lost none of its chunks."""
+    record = record_of(path)
+    return record is not None and len(_chunk_sizes(path)) >= record["files"]
 
 
 def record_of(path: UPath) -> Record | None:
@@ -201,11 +260,12 @@ def open_saved(path: UPath, name: str | None = None) -> Source:
     grid = _read_grid(path, stored) if (stored := record.get("grid")) else None
     names = _read(path / "column").tolist() if record["named"] else None
     facts = {key for key, value in record.items() if value is True}
+    labels = record.get("labels") or None
     table = Table(
         values,
         Names(grid.spell, grid.cells) if grid and len(grid.dims) > 1 else names,
         {int(j): levels for j, levels in record.get("levels", {}).items()},
-        labels=_read_labels(path, labels) if (labels := record.get("labels")) else None,
+        labels=labels and _read_labels([path], [0, values.shape[0]], labels),
         grid=grid,
         sparse=bool(edges),
         identity=partial(stamp, path),
@@ -218,66 +278,114 @@ def open_saved(path: UPath, name: str | None = None) -> Source:
         if "annotated" in facts
         else None,
         expression="expression" in facts,
+        units=tuple(record.get("units", ())),
     )
     return Source(name, table)
 
 
 def _chunk_sizes(path: UPath) -> list[int]:
-    return [file.size for file in listing(path) if "/c/" in file.name]
+    own = (file for file in listing(path) if not file.name.startswith(f"/{SCRATCH}/"))
+    return [file.size for file in own if "/c/" in file.name]
 
 
-def _write_labels(path: UPath, parts: Iterable[Labels]) -> LabelsRecord | None:
-    """Store the labels of consecutive runs of rows. Integers stay so, which is much faster."""
-    digest, ends, timed = hashlib.sha256(), [], True
+def new_labels(path: UPath, m: int, chunk: int, whole: bool, periods: bool) -> None:
+    """Create the arrays for labels that several tasks will write. `whole` ones are integers."""
+    for name in ("row", "period")[: 1 + periods]:
+        dtype = np.int64 if whole and name == "row" else str
+        create_array(path / name, (m,), dtype, (chunk,), dimension_names=DIMS[:1])
+
+
+def write_labels(
+    path: UPath, parts: Iterable[Labels], start: int | None = None, whole: bool = True
+) -> LabelsRecord | None:
+    """Store the labels of consecutive runs of rows. Integers stay so, which is much faster.
+
+    With a `start`, they go into the arrays from `new_labels`, from that row on.
+    """
     arrays: dict[str, GrowingArray] = {}
 
     def append(name: str, values: Any) -> None:
-        if name not in arrays:
+        if name not in arrays and start is not None:
+            arrays[name] = GrowingArray.at(path / name, start)
+        elif name not in arrays:
             remove(path / name)  # an interrupted run may have begun it
             dtype = str if values.dtype == object else values.dtype
-            dims = DIMS[:1]
-            arrays[name] = GrowingArray(path / name, dtype, (_LABELS_CHUNK,), dimension_names=dims)
+            arrays[name] = GrowingArray(path / name, dtype, (RUN,), dimension_names=DIMS[:1])
         arrays[name].append(values)
 
+    content, records = hashlib.sha256(), []
     for part in parts:
         raw = isinstance(part.key, np.ndarray)
-        values = part.key if raw and part.key.dtype == np.int64 else part.load()
-        spelled = "\0".join([*values, ""]).encode() if values.dtype == object else values.tobytes()
-        digest.update(spelled)
+        values = part.key if whole and raw and part.key.dtype == np.int64 else part.load()
+        if not len(values):
+            continue
+        if "row" in arrays and values.dtype == object and arrays["row"].dtype == np.int64:
+            raise InputError(
+                f"The row labels {part.name!r} have gaps. Fill them, or name another index."
+            )
+        whole = whole and values.dtype != object
+        content.update(values.tobytes() if whole else "\0".join([*values, ""]).encode())
         append("row", values)
         if part.period_dates:
             append("period", part.period_dates())
-        timed &= part.timed
-        ends += [part.key[[0, -1]]] if raw and timed and len(values) else []
+        record = LabelsRecord(
+            timed=part.timed,
+            key="",
+            name=part.name,
+            zoned=part.zoned,
+            is_index=part.is_index,
+            period_dates=part.period_dates is not None,
+        )
+        if part.timed:
+            record["ends"] = (part.key if raw and part.key.dtype.kind in "iuf" else values)[
+                [0, -1]
+            ].tolist()
+        records.append(record)
     for array in arrays.values():
         array.close()
-    if not arrays:
+    joined = joined_record(records)
+    return joined and joined | {"key": content.hexdigest()}
+
+
+def joined_record(runs: Sequence[LabelsRecord | None]) -> LabelsRecord | None:
+    """The record of the labels of consecutive runs of rows, from those of each run."""
+    records = [record for record in runs if record]
+    if not records:
         return None
-    return LabelsRecord(
-        timed=timed and (len(ends) < 2 or follow_on(ends)),
-        key=digest.hexdigest(),
-        name=part.name,
-        zoned=part.zoned,
-        is_index=part.is_index,
-        period_dates="period" in arrays,
-    )
+    joined = records[0] | {"key": digest([record["key"] for record in records])}
+    ends = [np.array(record["ends"], object) for record in records if record["timed"]]
+    joined["timed"] = len(ends) == len(records) and (len(ends) == 1 or follow_on(ends))
+    joined["ends"] = [ends[0][0], ends[-1][-1]] if joined["timed"] else []
+    return joined
 
 
-def _read_labels(path: UPath, record: LabelsRecord) -> Labels:
+def joined_labels(paths: Sequence[UPath], heights: Sequence[int]) -> Labels | None:
+    """The labels of stored tables that lie one below another, not yet loaded."""
+    records = [(record_of(path) or {}).get("labels") for path in paths]
+    if (record := joined_record(records)) is None:
+        return None
+    record["period_dates"] = all(each and each["period_dates"] for each in records)
+    return _read_labels(paths, np.cumsum([0, *heights]).tolist(), record)
+
+
+def _read_labels(paths: Sequence[UPath], edges: Sequence[int], record: LabelsRecord) -> Labels:
+    run = partial(_read_text, paths, edges, "row")
     return Labels(
-        partial(_read_text, path / "row"),
+        partial(run, ALL),
         record["timed"],
         record["key"],
         record["name"],
         record.get("zoned", False),
         record.get("is_index", False),
-        partial(_read_text, path / "period") if record.get("period_dates") else None,
+        partial(_read_text, paths, edges, "period", ALL) if record.get("period_dates") else None,
+        run,
     )
 
 
-def _read_text(path: UPath) -> Text:
-    values: Text = _read(path)
-    return values if values.dtype == object else as_text(values)
+def _read_text(paths: Sequence[UPath], edges: Sequence[int], name: str, rows: slice) -> Text:
+    parts = (open_array(paths[k] / name)[span] for k, span in overlaps(edges, rows))
+    texts = (as_text(part) if part.dtype.kind == "i" else part.astype(object) for part in parts)
+    return np.concatenate([np.empty(0, object), *texts])
 
 
 def _write_small(path: UPath, values: Any, dims: Iterable[str]) -> None:

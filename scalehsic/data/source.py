@@ -35,7 +35,7 @@ class Table:
     grid: Grid | None = None
     sparse: bool = False
     identity: Callable[[], str] | None = None  # stands for content that is not in memory
-    origin: str | None = None  # the path that it was opened from
+    origin: str | None = None  # the path that it was opened from, or several, one a line
     aside: Mapping[int, str] = field(default_factory=dict)  # why a column is not picked by default
     faults: Mapping[int, str] = field(default_factory=dict)  # why a column cannot be picked
     notes: tuple[str, ...] = ()  # how the input was read, where that was a choice
@@ -43,6 +43,7 @@ class Table:
     default_index: bool = False  # whether it is a pandas object whose index counts from 0
     annotations: Callable[[], Source] | None = None  # opens a table about its rows, such as obs
     expression: bool = False  # whether the values measure genes, so that sequencing depth matters
+    units: tuple[str, ...] = ()  # the annotations that name each row's unit, such as its member
 
 
 class Source:
@@ -106,10 +107,13 @@ class Source:
     @property
     def labels(self) -> Labels | None:
         """The row labels, not yet loaded."""
-        labels, rows = self.table.labels, self._rows
-        if labels is None or (len(rows) == self.table.values.shape[0] and isinstance(rows, range)):
-            return labels
-        return labels.select(rows)
+        labels = self.table.labels
+        return labels if labels is None or self.has_all_rows else labels.select(self._rows)
+
+    @property
+    def has_all_rows(self) -> bool:
+        """Whether its rows are the table's, in their order."""
+        return isinstance(self._rows, range) and len(self._rows) == self.table.values.shape[0]
 
     @cached_property
     def row_labels(self) -> Text | None:

@@ -80,6 +80,15 @@ class GrowingArray:
         self.parts: list[Any] = []
         self.held = self.written = 0
         self.array: Any = None
+        self.own = True
+
+    @classmethod
+    def at(cls, path: UPath, start: int) -> GrowingArray:
+        """A writer of one run of an array that exists. It starts where a chunk does."""
+        array = open_array(path, writable=True)
+        run = cls(path, array.dtype, array.chunks)
+        run.array, run.written, run.own = array, start, False
+        return run
 
     def append(self, part: Any) -> None:
         self.parts.append(part)
@@ -91,6 +100,8 @@ class GrowingArray:
         if self.array is None:  # a short array gets no padding
             self.chunks = (self.held, *self.chunks[1:])
         self._flush(self.held)
+        if not self.own:
+            return
         # `resize` would visit every chunk of the provisional shape, so describe it afresh.
         (self.path / "zarr.json").unlink()
         self._create(self.written, self.array.shape[1:])

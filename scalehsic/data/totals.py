@@ -21,13 +21,14 @@ SPELLINGS = frozenset(
 _ROUNDING = 0.01  # the share by which a rounded total or mean may differ from the exact one
 
 
-def sums_up(row: Floats, values: Any, skipped: Collection[int] = ()) -> bool:
+def sums_up(row: Floats, values: Any, among: slice, skipped: Collection[int] = ()) -> bool:
     """Whether most of the numbers in `row`, (columns,), are the sum or mean of their column.
 
-    `values` is a NumPy or zarr array, (rows, columns), whose `skipped` rows do not count.
+    `values` is a NumPy or zarr array, (rows, columns), whose rows `among` count, unless they are
+    `skipped`.
     """
     sums, counts = np.zeros((2, len(row)))
-    for rows in cut(values.shape[0], max(1, PIECE // len(row))):
+    for rows in cut(among, max(1, PIECE // len(row))):
         block = values[rows][~np.isin(np.arange(rows.start, rows.stop), list(skipped))]
         sums += np.nansum(block, axis=0, dtype=float)
         counts += np.count_nonzero(~np.isnan(block), axis=0)
@@ -53,7 +54,8 @@ def refuse_totals(name: str, table: Table) -> None:
         row = table.values[position].astype(float)
         row[[*table.levels, *table.aside]] = np.nan
         # Beside fewer than three other rows, a sample may well equal their sum or mean.
-        if len(table.values) > len(suspects) + 2 and sums_up(row, table.values, suspects):
+        m = len(table.values)
+        if m > len(suspects) + 2 and sums_up(row, table.values, slice(0, m), suspects):
             raise InputError(
                 f"{name}: row {position} (counting from 0) is a summary row ({word!r}), not a "
                 "sample. Remove it."

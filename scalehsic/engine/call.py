@@ -74,6 +74,7 @@ class Call:
     remarks: list[str] = field(default_factory=list)  # what reading them chose or left out
     passes: dict[str, Tally] = field(default_factory=dict)
     unsaved: "list[UPath] | None" = None  # if a list: checkpoints to clear once the result is saved
+    copies: "UPath | None" = None  # where the copies of inputs are kept, if not in the workdir
     worker_peak: int = 0
     checkpoint_seconds: float = 0.0
 

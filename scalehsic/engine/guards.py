@@ -29,7 +29,7 @@ def contents(folder: UPath) -> list[str]:
 
 def refuse_overlap(out: UPath, inputs: Iterable[str]) -> None:
     """An output may not be an input, hold one, or lie inside one."""
-    for given in inputs:
+    for given in (line for origin in inputs for line in origin.splitlines()):  # a glob has several
         one, other = (f"{str(path).rstrip('/')}/" for path in (out, locate(given)))
         if one.startswith(other) or other.startswith(one):
             raise InputError(f"The output {out} overlaps the input {given}. Choose another place.")

@@ -17,6 +17,7 @@ from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source, opened
 from scalehsic.data.source import Source, remarks_on
 from scalehsic.data.store import resumable_array
+from scalehsic.data.work import Work
 from scalehsic.engine.call import Call, Cost, Planned, Tally, current
 from scalehsic.engine.dispatch import Dispatcher, Pass
 from scalehsic.engine.guards import refuse_loss, refuse_overlap
@@ -107,7 +108,26 @@ class Job:
 
     def peek(self, given: Source, name: str) -> Source:
         """An input, copied if it needs to be, before its rows are matched with any other's."""
-        return as_source(given, name, self._scratch.workdir, self.budget)
+        return as_source(given, name, self.lend())
+
+    def lend(self) -> Work:
+        """The folder, memory and workers for copying inputs."""
+        workdir = (
+            self._scratch.workdir if self.call.copies is None else partial(UPath, self.call.copies)
+        )
+        return Work(self.budget, lambda: self.dispatcher.visible(workdir()), self._aside)
+
+    def _aside(
+        self, label: str, function: Callable[[Any], State], keys: Sequence[Any]
+    ) -> list[State]:
+        """A pass that a resumed job may not have, so it takes no part in the checkpoints."""
+        own, self._scratch = self._scratch, Scratch(self.dispatcher, self.budget, self._exits)
+        self._scratch.checkpointing = False
+        try:
+            return self.collect(label, function, keys)
+        finally:
+            self._scratch.close(None)
+            self._scratch = own
 
     def expect(self, seconds: float, **details: Any) -> None:
         """Announce the heavy pass, in core-seconds and the other fields of `Cost`."""

@@ -8,9 +8,9 @@ import numpy as np
 from upath import UPath
 
 from scalehsic.data import saved
-from scalehsic.data.deferred import BUDGET
 from scalehsic.data.source import Source
 from scalehsic.data.store import open_array
+from scalehsic.data.work import BUDGET
 from scalehsic.engine.job import Job, start
 from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import InputError

@@ -10,7 +10,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 from upath import UPath
 
-from scalehsic.errors import InputError
+from scalehsic.errors import needs_extra
 
 # Edge attribute -> the column of pairs that it comes from.
 _ATTRIBUTES = {"weight": "normalized"} | {
@@ -34,7 +34,7 @@ def to_networkx(tables: Iterable[Any]) -> Any:
     try:
         import networkx
     except ImportError as error:
-        raise InputError("This needs networkx. Install it: pip install networkx") from error
+        raise needs_extra("to_networkx", "networkx", "networkx") from error
     graph = networkx.Graph()
     graph.add_edges_from(_edges(tables))
     return graph

@@ -1,17 +1,18 @@
 """Results that are themselves a stored table, and `ingest`, which makes one from a file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from upath import UPath
 
-from scalehsic.data.deferred import BUDGET, Deferred
+from scalehsic.data.deferred import Deferred
 from scalehsic.data.open import opened
 from scalehsic.data.request import Request, pick
-from scalehsic.data.saved import open_saved, record_of, save_source
+from scalehsic.data.saved import SCRATCH, open_saved, record_of, save_source, save_sources
 from scalehsic.data.source import Source
+from scalehsic.data.work import BUDGET
 from scalehsic.engine.job import Job
-from scalehsic.files import names_in, remove
+from scalehsic.files import locate, names_in, remove
 from scalehsic.results.base import Result, load
 
 
@@ -65,10 +66,14 @@ def store(job: Job, data: Any, out: Any) -> Ingested:
     with job.output(out) as folder:
         for left in names_in(folder):  # by an interrupted copy, which cannot be continued
             remove(folder / left)
+        work = job.lend()
+        if job.runtime.workdir is None:  # a temporary folder may be small, or on this machine only
+            work = replace(work, workdir=lambda: folder / SCRATCH)
         if isinstance(source, Deferred):
-            copy = source.view(source.copy(folder, job.budget))
+            copy = source.view(source.ingestion.write(folder, work, locate(out)))
         else:
-            copy = save_source(source, folder, job.budget)
+            (copy,) = save_sources([(source, folder)], work)
+        remove(folder / SCRATCH)
         Ingested(*copy.shape, copy, remarks=job.call.remarks or copy.remarks()).write(folder)
     result: Ingested = load(out)
     return result

@@ -100,14 +100,15 @@ def _option(name: str, annotation: Any, help: str) -> tuple[str, Parameter]:
 
 _Picks = Sequence[str | int] | str | int
 _Marks = Sequence[str | float] | str | float
+_Where = Mapping[str, Any]
 
 # The options of open_data, which the command line and workflows check without importing NumPy.
 OPEN_OPTIONS = dict(
     [
-        _option("variable", str, "The variable of a NetCDF file or zarr group, or an obs column."),
+        _option("variable", str, "A variable of NetCDF or zarr, a sheet, or an obs column."),
         _option("columns", _Picks, "The columns to use."),
         _option("drop", _Picks, "Columns to leave out."),
-        _option("sample_dim", str, "The dimension that holds the samples."),
+        _option("sample_dim", str | Sequence[str], "The dimensions that hold the samples."),
         _option("transpose", bool, "The file has a row for each feature."),
         _option("categorical", _Picks, "Columns whose values are codes for categories."),
         _option("layer", str, "The AnnData layer to use in place of X, or raw."),
@@ -117,6 +118,7 @@ OPEN_OPTIONS = dict(
         _option("skip", Whole, "Lines to pass over at the top of a text file."),
         _option("index", str | int, "The column that names the rows."),
         _option("missing", _Marks, "Values or marks that mean missing, in place of the usual."),
+        _option("where", _Where, "Keep rows, partitions or a region, by values or by a range."),
     ]
 )
 

@@ -36,6 +36,8 @@ def open_with_known(
         [job.peek(value, name) for name, value in inputs.items()],
         given is not None,
     )
+    if units is None:  # the members of an ensemble
+        units = next((list(table.table.units) for table in tables if table.table.units), None)
     asked = {"within": within, "given": given, "units": units}
     names: dict[str, list[str]] = {argument: [] for argument in asked}
     others: dict[str, Any] = {}

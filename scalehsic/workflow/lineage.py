@@ -8,6 +8,7 @@ import os
 from dataclasses import dataclass
 from itertools import permutations
 
+from scalehsic.data.conditions import Where
 from scalehsic.workflow.steps import Reference, Workflow
 
 
@@ -18,9 +19,10 @@ class _Columns:
     table: tuple[object, ...]
     only: frozenset[str] | None = None
     dropped: frozenset[str] = frozenset()
+    where: Where = ()
 
     def overlaps(self, other: "_Columns") -> bool:
-        if self.table != other.table:
+        if self.table != other.table or any(a.excludes(b) for a in self.where for b in other.where):
             return False
         named = [side.only for side in (self, other) if side.only is not None]
         return not named or bool(frozenset.intersection(*named) - self.dropped - other.dropped)
@@ -54,9 +56,10 @@ def refuse_circular_tests(workflow: Workflow) -> None:
             return found
         given = workflow.inputs[reference.name]
         options = given.options
-        table = os.path.realpath(given.path), options.get("variable")
+        table = *map(os.path.realpath, given.paths), options.get("variable")
         only = only or (_names(options["columns"]) if options.get("columns") else None)
-        return _Lineage(frozenset({_Columns(table, only, _names(options.get("drop") or []))}))
+        dropped = _names(options.get("drop") or [])
+        return _Lineage(frozenset({_Columns(table, only, dropped, reference.where)}))
 
     for name, step in workflow.steps.items():
         sides = [(k, r, trace(r)) for k, r in step.references() if k in ("x", "y", "views")]

@@ -1,16 +1,19 @@
 """Reading a workflow file. Every mistake is reported with its line, before any work starts."""
 
 import datetime
+import glob
 import itertools
 import math
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 from scalehsic import tasks
+from scalehsic.data.conditions import Where, conditions
 from scalehsic.engine import document
 from scalehsic.engine.clusters.profile import SETTINGS, beside, read_settings
 from scalehsic.engine.document import Located, Section
@@ -22,6 +25,7 @@ from scalehsic.workflow.schema import NAME, TOP, step_parameters
 from scalehsic.workflow.steps import Input, Reference, Step, Workflow
 
 MAX_STEPS = 10_000
+DATE = re.compile(r"\{date([-+]\d+)?\}")
 _KEYS = (*TOP, "inputs", "steps")
 _TEXT = rule_of(str)
 
@@ -40,10 +44,9 @@ def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> 
     if not re.fullmatch(NAME, date):
         raise top.error("date", f"date must be like 2030-01-31, not {date!r}.")
 
-    def locate(section: Section, key: str, default: str | None = None) -> str:
+    def locate(section: Section, key: str, given: Any) -> str:
         with section.at(key):
-            given = FOLDER.check(key, section.get(key, default))
-        return beside(file, given.replace("{date}", date))
+            return beside(file, _dated(FOLDER.check(key, given), date))
 
     top.section("runtime").allow(SETTINGS, "runtime has no setting")
     runtime = read_settings(top.section("runtime"), file)
@@ -51,10 +54,16 @@ def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> 
     for name, section in _named(top.section("inputs"), "input"):
         section.allow(("path", *OPEN_OPTIONS), "an input has no option")
         options = {}
-        for key in section.keys() - {"path"}:
+        for key in section.keys() - {"path", "where"}:
             with section.at(key):
                 options[key] = OPEN_OPTIONS[key].rule.check(key, section[key])
-        inputs[name] = Input(locate(section, "path"), options, section.places["path"])
+        given = section.get("path")
+        paths = [
+            locate(section, "path", p)
+            for p in (given if given and isinstance(given, list) else [given])
+        ]
+        place, where = section.places["path"], _where(section, date)
+        inputs[name] = Input(paths if isinstance(given, list) else paths[0], options, place, where)
 
     sections: dict[str, Section] = {}
     characters = 0
@@ -71,19 +80,67 @@ def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> 
     if not sections:
         raise top.error("steps", "a workflow needs at least one entry under steps.")
     steps = {name: _step(name, sections, inputs, seed, file) for name in sections}
-    output = locate(top, "output", "results")
-    workflow = Workflow(file, output, date, runtime, inputs, _in_order(steps))
+    steps = {name: _filtered(step, _where(step.section, date)) for name, step in steps.items()}
+    output = locate(top, "output", template := top.get("output", "results"))
+    workflow = Workflow(
+        file, output, beside(file, template), date, runtime, inputs, _in_order(steps)
+    )
     refuse_circular_tests(workflow)
     return workflow
 
 
 def missing_inputs(workflow: Workflow) -> Iterator[Located]:
     for given in workflow.inputs.values():
-        path = Path(given.path)
-        if "://" not in given.path and not path.exists():
-            near = suggest(path.name, [p.name for p in path.parent.glob("*")])
-            hint = f" {near}" if near.endswith("?") else ""
-            yield Located(f"{given.place}: there is no {path}.{hint}")
+        for text in given.paths:
+            path = Path(text)
+            if not ("://" in text or path.exists() or glob.glob(text, recursive=True)):  # noqa: PTH207
+                near = suggest(path.name, [p.name for p in path.parent.glob("*")])
+                hint = f" {near}" if near.endswith("?") else ""
+                yield Located(f"{given.place}: there is no {path}.{hint}")
+
+
+def _dated(value: Any, date: str) -> Any:
+    """The value with dates in place of {date} and {date-7}, at any depth."""
+
+    def fill(match: re.Match[str]) -> str:
+        try:
+            days = datetime.timedelta(int(match[1] or 0))
+            return str(datetime.date.fromisoformat(date) + days) if match[1] else date
+        except (ValueError, OverflowError):
+            raise InputError(f"{match[0]} needs a date like 2030-01-31, not {date!r}.") from None
+
+    if isinstance(value, dict):
+        # Without quotes, YAML reads {date} as a mapping.
+        if list(value.values()) == [None] and DATE.fullmatch(text := "{{{}}}".format(*value)):
+            return _dated(text, date)
+        return {key: _dated(item, date) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_dated(item, date) for item in value]
+    return DATE.sub(fill, value) if isinstance(value, str) else value
+
+
+def _where(section: Section, date: str) -> Where:
+    with section.at("where"):
+        return conditions(_dated(section.get("where"), date))
+
+
+def _filtered(step: Step, where: Where) -> Step:
+    """The step with conditions on its first table, and on any other that has their columns."""
+    tables = [r for _, r in step.references() if r.kind in ("input", "step")]
+    if where and not tables:
+        raise step.section.error(
+            "where", f"{step.task.name} reads no data that where could filter."
+        )
+    optional = tuple(condition._replace(optional=True) for condition in where)
+
+    def filtered(given: Any) -> Any:
+        if isinstance(given, list):
+            return list(map(filtered, given))
+        if given not in tables:
+            return given
+        return replace(given, where=given.where + (where if given == tables[0] else optional))
+
+    return replace(step, data={key: filtered(value) for key, value in step.data.items()})
 
 
 def _apply(top: Section, change: str) -> None:
@@ -98,12 +155,12 @@ def _apply(top: Section, change: str) -> None:
     for parent in parents:
         if section is not top and parent not in section and len(parents) == 2:
             raise Located(f"{place}: there is no {parent!r}. {suggest(parent, section)}")
-        if isinstance(section.get(parent), str):
+        if isinstance(section.get(parent), str | list):
             section[parent] = _spelled_out(section, parent, "path" if len(parents) == 2 else "name")
         section = section.setdefault(parent, Section(place))
         if not isinstance(section, Section):
             raise Located(f"{place}: {parent} is not a mapping. Set it as a whole.")
-    literal = key in ("output", "path", "workdir")
+    literal = key in ("output", "path", "workdir") and not (key == "path" and text[:1] == "[")
     section[key] = text if literal else document.parse(text, place, lines=False)
     section.places[key] = place
 
@@ -120,25 +177,34 @@ def _named(parent: Section, what: str) -> Iterator[tuple[str, Section]]:
         if not re.fullmatch(NAME, name):
             rule = "up to 64 letters, digits, _ and -"
             raise parent.error(name, f"{name!r} cannot name a {what}: use {rule}.")
-        short = what == "input" and isinstance(value, str)
+        short = what == "input" and isinstance(value, str | list)
         yield name, _spelled_out(parent, name, "path") if short else parent.section(name)
 
 
 def _repeated(name: str, section: Section) -> Iterator[tuple[str, Section]]:
     """The step once for each combination of the values under `each`, named after them."""
-    each = section.section("each")
-    for key, values in each.items():
+    given = section.section("each")
+    # `where: {region: [EU, AS]}` repeats the step for each region.
+    regions = given.section("where") if isinstance(given.get("where"), Section) else {}
+    each = {key: values for key, values in given.items() if not (regions and key == "where")}
+    for key, values in (*each.items(), *regions.items()):
         if not isinstance(values, list) or not values:
-            raise each.error(key, f"{key} under each must be a list of values.")
-        if key in section:
-            raise each.error(key, f"{key} is given both here and at {section.places[key]}.")
-    if math.prod(map(len, each.values())) > MAX_STEPS:
+            raise given.error(key, f"{key} under each must be a list of values.")
+    for key in each.keys() & section.keys() - {"where"}:
+        raise given.error(key, f"{key} is given both here and at {section.places[key]}.")
+    lists = [*each.values(), *regions.values()]
+    if math.prod(map(len, lists)) > MAX_STEPS:
         raise section.error("each", f"a workflow may have at most {MAX_STEPS:,} steps.")
-    for choice in itertools.product(*map(enumerate, each.values())):
+    for choice in itertools.product(*map(enumerate, lists)):
         copy = Section(section.place)
         copy.update({key: value for key, value in section.items() if key != "each"})
-        copy.update({key: value for key, (_, value) in zip(each, choice, strict=True)})
-        copy.places = section.places | each.places
+        values = [value for _, value in choice]
+        copy.update(zip(each, values, strict=False))
+        if regions:
+            copy["where"] = dict(zip(regions, values[len(each) :], strict=True))
+        if "where" in given and isinstance(copy["where"], dict):
+            copy["where"] = section.section("where") | copy["where"]
+        copy.places = section.places | given.places
         words = [redact(str(n + 1 if isinstance(v, dict | list) else v)) for n, v in choice]
         yield "-".join([name, *(re.sub(r"[^\w.-]", "_", word)[:40] for word in words)]), copy
 
@@ -155,7 +221,7 @@ def _step(
         raise section.error("task", f"{fault}. {hint}")
     task = tasks.find(function)
     parameters = step_parameters(task)
-    section.allow(("task", "each", *parameters), f"{function} has no argument")
+    section.allow(("task", "each", "where", *parameters), f"{function} has no argument")
     settings: dict[str, Any] = {"seed": seed} if "seed" in parameters else {}
     data: dict[str, Any] = {}
     for key, parameter in parameters.items():
@@ -194,7 +260,7 @@ def _reference(text: Any, steps: dict[str, Section], inputs: dict[str, Input]) -
     name, colon, picked = text.partition(":")
     columns = tuple(picked.split(",")) if colon else None
     if name in inputs:
-        return Reference("input", name, columns)
+        return Reference("input", name, columns, inputs[name].where)
     step, attribute = (name, "data") if name in steps else name.rpartition(".")[::2]
     if step not in steps or attribute != "data":
         choices = [*inputs, *(f"{known}.data" for known in steps)]

@@ -20,6 +20,7 @@ from scalehsic.engine.progress import duration
 from scalehsic.engine.runtime import Runtime
 from scalehsic.errors import BusyError, InputError, RunError, explain, log, suggest
 from scalehsic.report.seal import is_untouched
+from scalehsic.workflow.copies import Copies
 from scalehsic.workflow.keys import Keys, stored_key
 from scalehsic.workflow.load import load_workflow, missing_inputs
 from scalehsic.workflow.record import FINISHED, STATE, Outcome, RunRecord, brief
@@ -86,7 +87,7 @@ class Runner:
         self.output = files.locate(workflow.output)
         self.page = self.output / "report.html"
         self.keys = Keys(workflow)
-        self.sources: dict[tuple[str, object], Any] = {}  # by input and columns
+        self.sources: dict[Reference, Any] = {}
         self.record = RunRecord()
 
         given = (runtime or Runtime()).settled().with_defaults(workflow.runtime)
@@ -94,6 +95,7 @@ class Runner:
         shared = given.workdir and files.locate(given.workdir) / f"run-{digest(self.output)}"
         self.workdir = shared or self.output / STATE
         self.runtime = replace(given, workdir=self.workdir)
+        self.copies = Copies(workflow, self.workdir, given.workdir)
 
     def is_cached(self, step: Step) -> bool:
         stored = stored_key(self.output / step.name)
@@ -103,12 +105,14 @@ class Runner:
         for error in missing_inputs(self.workflow):
             log.warning("%s", error)
         self._refuse_taken_output()
-        with Lock(self.output / STATE, self.output) as self.lock, self.runtime:
+        with (
+            Lock(self.output / STATE, self.output) as self.lock,
+            self.runtime,
+            self.copies.in_use(),
+        ):
             before, steps = RunRecord.read(self.output), self.record.steps
-            inputs = self.workflow.inputs
-            self.record.copies = {
-                name: key for name, key in before.copies.items() if name in inputs
-            }
+            names = before.copies.keys() & self.workflow.steps.keys()
+            self.record.copies = {name: before.copies[name] for name in names}
             halted = None
             for name, step in self.workflow.steps.items():
                 blocked = [n for n in step.upstream if steps[n]["status"] not in FINISHED]
@@ -192,16 +196,19 @@ class Runner:
         return None
 
     def _execute(self, step: Step, folder: UPath) -> None:
+        from scalehsic.data.deferred import copies_of
+
         self._note(step, Outcome(status="running"))
         self.record.write(self.output)
         refuse_overlap(folder, self.workflow.locations)
         refuse_loss(folder, step.task.kind, step.name)
         self.lock.verify()
-        call = Call(step=StepKey(step.name, self.keys.of(step)))
+        call = Call(step=StepKey(step.name, self.keys.of(step)), copies=self.copies.home)
         try:
             self._call(step, self.runtime, call)
         finally:
             self.keys.time_has_passed()
+            self.record.copies[step.name] = " ".join(copies_of(call.inputs.values()))
 
     def _call(self, step: Step, runtime: Runtime, call: Call) -> None:
         arguments = step.settings | {"runtime": runtime}
@@ -217,22 +224,27 @@ class Runner:
         from scalehsic.data.request import Request, pick
         from scalehsic.results.base import load
 
-        name, columns = reference.name, reference.columns
+        name, columns, where = reference.name, reference.columns, reference.where
         if reference.kind == "saved":
-            self.keys.confirm(name)
+            self.keys.confirm(self.keys.location(reference))
             return load(name)
         if reference.kind == "model":
             return load(self.output / name)
         if reference.kind == "step":
             source = opened(load(self.output / name).data, name).described(f"{name}.data")
-            return pick(Request(columns=columns), source) if columns else source
-        if (name, columns) not in self.sources:
+            return (
+                pick(Request(columns=columns, where=where), source) if columns or where else source
+            )
+        if reference not in self.sources:
             given = self.workflow.inputs[name]
-            self.keys.confirm(given.path)
-            options: dict[str, Any] = given.options | ({"columns": columns} if columns else {})
-            source = self.sources[name, columns] = open_data(given.path, **options)
-            self.record.copies[name] = vars(source).get("key", "")
-        return self.sources[name, columns]
+            self.keys.confirm(self.keys.location(reference))
+            options: dict[str, Any] = given.options | {"where": where}
+            options |= {"columns": columns} if columns else {}
+            paths = (
+                list(map(files.locate, given.path)) if isinstance(given.path, list) else given.path
+            )
+            self.sources[reference] = open_data(paths, **options)
+        return self.sources[reference]
 
     def _note(self, step: Step, outcome: Outcome) -> None:
         outcome = self.record.steps[step.name] = Outcome(task=step.task.name) | outcome
@@ -247,9 +259,8 @@ class Runner:
         """Clear checkpoints that no step needs now, and copies of inputs that have changed."""
         for name in ("jobs", "kept"):
             files.remove(self.workdir / name)
-        for name in files.names_in(self.workdir / "ingested"):
-            if name.partition(".")[0] not in self.record.copies.values():
-                files.remove(self.workdir / "ingested" / name)
+        if any(step["status"] == "ran" for step in self.record.steps.values()):
+            self.copies.keep_only(" ".join(self.record.copies.values()).split())
 
     def _report(self, run: Run) -> None:
         from scalehsic.report.page import write_page

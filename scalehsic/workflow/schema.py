@@ -11,7 +11,10 @@ NAME = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$"
 TOP = {
     "version": {"const": 1},
     "seed": {"type": "integer", "minimum": 0, "description": "The seed of steps that set none."},
-    "output": {"type": "string", "description": "Relative to this file. May hold {date}."},
+    "output": {
+        "type": "string",
+        "description": "Relative to this file. May hold {date} or {date-7}.",
+    },
     "date": {"type": "string", "description": "What {date} stands for. Unset: today."},
     "runtime": {
         "type": "object",
@@ -24,6 +27,7 @@ TOP = {
         },
     },
 }
+_WHERE = {"type": "object", "description": "Keeps some rows, or a region, of the step's inputs."}
 
 
 def step_parameters(task: Task) -> dict[str, Parameter]:
@@ -34,9 +38,11 @@ def step_parameters(task: Task) -> dict[str, Parameter]:
 def _step(task: Task) -> dict[str, Any]:
     parameters = step_parameters(task)
     schemas = {name: p.rule.schema | {"description": p.help} for name, p in parameters.items()}
+    schemas["where"] = _WHERE
     each = {
         "type": "object",
-        "propertyNames": {"enum": list(parameters)},
+        "propertyNames": {"enum": list(schemas)},
+        "properties": {"where": {"type": ["array", "object"]}},
         "additionalProperties": {"type": "array", "minItems": 1},
     }
     required = [name for name, p in parameters.items() if p.default is REQUIRED]
@@ -54,10 +60,10 @@ def _step(task: Task) -> dict[str, Any]:
 def json_schema() -> dict[str, Any]:
     options = {n: p.rule.schema | {"description": p.help} for n, p in OPEN_OPTIONS.items()}
     file = {
-        "type": ["string", "object"],
+        "type": ["string", "array", "object"],
         "required": ["path"],
         "additionalProperties": False,
-        "properties": {"path": {"type": "string"}, **options},
+        "properties": {"path": {"type": ["string", "array"]}, **options},
     }
     step = {
         "type": "object",

@@ -6,15 +6,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from scalehsic.data.conditions import Where
 from scalehsic.engine.document import Section
 from scalehsic.tasks.definition import Task
 
 
 @dataclass(frozen=True)
 class Input:
-    path: str
-    options: dict[str, Any]  # for open_data
+    path: str | list[str]
+    options: dict[str, Any]  # for open_data, but for `where`
     place: str
+    where: Where = ()
+
+    @property
+    def paths(self) -> list[str]:
+        return self.path if isinstance(self.path, list) else [self.path]
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Reference:
     kind: Literal["input", "step", "model", "saved"]
     name: str
     columns: tuple[str, ...] | None = None
+    where: Where = ()  # the input's conditions, and then the step's
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Step:
 class Workflow:
     path: Path
     output: str
+    template: str  # the output before {date} was filled in
     date: str
     runtime: dict[str, Any]
     inputs: dict[str, Input]
@@ -58,4 +66,4 @@ class Workflow:
         """The paths and URLs of all the inputs and saved models."""
         references = (r for step in self.steps.values() for _, r in step.references())
         saved = {reference.name for reference in references if reference.kind == "saved"}
-        return [*(given.path for given in self.inputs.values()), *saved]
+        return [*(path for given in self.inputs.values() for path in given.paths), *saved]

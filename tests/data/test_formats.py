@@ -17,6 +17,7 @@ from scalehsic import InputError, open_data
 from scalehsic.data import deferred, sparse
 from scalehsic.data.formats import columnar
 from scalehsic.data.open import as_source
+from scalehsic.data.work import Work
 
 RANDOM = np.random.default_rng(0)
 
@@ -28,7 +29,9 @@ def read(request, tmp_path, monkeypatch):
         monkeypatch.setattr(sparse, "CHUNK", 64)
 
     def read(path, **options):
-        source = as_source(open_data(path, **options), "x", UPath(tmp_path / "work"), 2**12)
+        source = as_source(
+            open_data(path, **options), "x", Work(2**12, lambda: UPath(tmp_path / "work"))
+        )
         return pickle.loads(pickle.dumps(source))
 
     return read

@@ -10,6 +10,7 @@ from scalehsic import InputError, open_data
 from scalehsic.data import deferred, identity
 from scalehsic.data.identity import fingerprint, listing
 from scalehsic.data.open import as_source
+from scalehsic.data.work import Work
 
 
 def write(path, value):
@@ -25,7 +26,7 @@ def test_a_copy_is_never_taken_for_that_of_another_file(tmp_path, monkeypatch):
     link = tmp_path / "latest.csv"
 
     def total(path):
-        return as_source(open_data(path), "x", UPath(tmp_path)).read().sum()
+        return as_source(open_data(path), "x", Work(workdir=lambda: UPath(tmp_path))).read().sum()
 
     for value, folder in enumerate("ab", 1):
         assert total(write(tmp_path / folder / "t.csv", value)) == value
@@ -71,5 +72,5 @@ def test_a_file_that_changes_between_opening_and_copying_is_refused(tmp_path, mo
     data = open_data(write(tmp_path / "t.csv", 1))
     (tmp_path / "t.csv").write_text("1234\n2\n")
     with pytest.raises(InputError, match="changed after it was opened"):
-        as_source(data, "x", UPath(tmp_path))
+        as_source(data, "x", Work(workdir=lambda: UPath(tmp_path)))
     assert not list(tmp_path.glob("ingested/*.zarr"))

@@ -15,6 +15,7 @@ from scalehsic import InputError, open_data
 from scalehsic.data import deferred
 from scalehsic.data.identity import fingerprint
 from scalehsic.data.open import as_source
+from scalehsic.data.work import Work
 
 X = np.arange(12.0).reshape(4, 3) / 8
 
@@ -55,7 +56,7 @@ def server(served):
 @pytest.mark.parametrize("name", WRITE)
 def test_a_served_file_is_read(name, small, server, tmp_path, monkeypatch):
     monkeypatch.setattr(deferred, "SMALL", small)
-    data = as_source(f"{server}/{name}?token=secret", "x", UPath(tmp_path))
+    data = as_source(f"{server}/{name}?token=secret", "x", Work(workdir=lambda: UPath(tmp_path)))
     np.testing.assert_array_equal(data.read(), X)
     assert data.name == data.origin == f"{server}/{name}"
 
@@ -73,7 +74,7 @@ def test_a_served_file_is_known_by_its_bytes(server, served, tmp_path, monkeypat
         (served / "changing.csv").write_text(f"v\n{value}\n")
         os.utime(served / "changing.csv", (1e9, 1e9))
         keys.append(fingerprint(f"{url}?signature={len(keys)}"))
-        assert as_source(url, "x", UPath(tmp_path)).read()[0, 0] == value
+        assert as_source(url, "x", Work(workdir=lambda: UPath(tmp_path))).read()[0, 0] == value
     assert keys[0] == keys[1] != keys[2]
     assert len(list(tmp_path.glob("ingested/*.zarr"))) == 2
 

@@ -11,8 +11,8 @@ import xarray as xr
 import zarr
 
 from scalehsic import open_data
-from scalehsic.data import deferred
-from scalehsic.data.formats import parquet
+from scalehsic.data import deferred, saved
+from scalehsic.data.formats.parquet import files, pieces
 
 
 def times(rng, m, unit="ns"):
@@ -105,7 +105,9 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("seed", range(2 * len(INDEXES)))
 def test_parquet_reads_as_its_frame_does(seed, tmp_path, held_or_copied, monkeypatch):
-    monkeypatch.setattr(parquet, "_BATCH", 16)
+    monkeypatch.setattr(files, "_BATCH", 16)
+    monkeypatch.setattr(pieces, "CELLS", 1)
+    monkeypatch.setattr(saved, "CHUNK", 16 * 8)
     rng = np.random.default_rng(seed)
     index = list(INDEXES)[seed // 2]
     frame = random_frame(rng, rng.permutation(list(COLUMNS)), index)

@@ -19,6 +19,7 @@ from scalehsic.data import deferred, source
 from scalehsic.data.open import as_source, parse_argument
 from scalehsic.data.saved import save_source
 from scalehsic.data.store import create_array, retile
+from scalehsic.data.work import Work
 
 X = np.random.default_rng(0).normal(size=(53, 17)).round(1).clip(0, None)
 
@@ -61,7 +62,7 @@ def test_every_form_reads_the_same_blocks(form, large, tmp_path, monkeypatch):
     if large:
         monkeypatch.setattr(deferred, "SMALL", 10)
         monkeypatch.setattr(source, "PIECE", 400)
-    data = as_source(FORMS[form](tmp_path), "x", UPath(tmp_path), 2**20)
+    data = as_source(FORMS[form](tmp_path), "x", Work(2**20, lambda: UPath(tmp_path)))
     data = pickle.loads(pickle.dumps(data))
     rows, columns = np.array([50, 2, 3, 31]), np.array([16, 0, 7])
     assert data.shape == X.shape

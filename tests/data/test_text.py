@@ -15,6 +15,7 @@ from scalehsic.data.formats.text import lines
 from scalehsic.data.open import as_source
 from scalehsic.data.request import Request, pick
 from scalehsic.data.tables import write_csv
+from scalehsic.data.work import Work
 
 TABLE = pd.DataFrame(
     {
@@ -55,7 +56,7 @@ def read(tmp_path):
     def read(content, **options):
         path = tmp_path / "t.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return as_source(open_data(path, **options), "x", UPath(tmp_path), 2**12)
+        return as_source(open_data(path, **options), "x", Work(2**12, lambda: UPath(tmp_path)))
 
     return read
 
@@ -211,17 +212,17 @@ def test_gzip_is_read_and_a_cut_file_is_refused(tmp_path):
 
 def test_a_large_file_is_ingested_once_until_it_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(deferred, "SMALL", 0)
-    copies, stored = [], columnar._stored
-    monkeypatch.setattr(columnar, "_stored", lambda *args: copies.append(1) or stored(*args))
+    copies, stored = [], columnar._Stream.write
+    monkeypatch.setattr(columnar._Stream, "write", lambda *args: copies.append(1) or stored(*args))
     path = tmp_path / "t.csv"
     path.write_text(CLEAN, "utf-8")
     open_data(path).fingerprint()
     assert not copies
     for picked in (None, ["n"], ["kind"]):
-        as_source(open_data(path, columns=picked), "x", UPath(tmp_path))
+        as_source(open_data(path, columns=picked), "x", Work(workdir=lambda: UPath(tmp_path)))
     assert len(copies) == 1
     path.write_text(CLEAN.replace("-3.0", "-4.0"), "utf-8")
-    assert as_source(path, "x", UPath(tmp_path)).read()[0, 0] == -4
+    assert as_source(path, "x", Work(workdir=lambda: UPath(tmp_path))).read()[0, 0] == -4
 
 
 def test_written_names_stay_text(tmp_path):

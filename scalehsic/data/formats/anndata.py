@@ -3,28 +3,43 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from upath import UPath
 
+from scalehsic.arrays import cut
+from scalehsic.data import deferred
 from scalehsic.data.deferred import settle
-from scalehsic.data.formats import on_disk, require
+from scalehsic.data.formats import hdf5, require
+from scalehsic.data.formats.annotations import asked_of
 from scalehsic.data.formats.arrays import from_numpy, from_scipy
+from scalehsic.data.formats.columnar import Arrow, gather
 from scalehsic.data.formats.frames import from_pandas, labels_of
-from scalehsic.data.identity import stamp
-from scalehsic.data.labels import distinct
+from scalehsic.data.formats.typed import TypedTable, read_typed
+from scalehsic.data.identity import digest
+from scalehsic.data.labels import RUN, Labels, as_text, distinct
+from scalehsic.data.positions import ALL
 from scalehsic.data.readers import Flattened
 from scalehsic.data.request import Opened, Request, unknown
 from scalehsic.data.source import Source, Table
 from scalehsic.data.sparse import Compressed
 from scalehsic.errors import InputError
+from scalehsic.files import unique
+
+_CELLS_A_ROW = (
+    32  # A row of obs, with its barcode, takes about as much memory as this many numbers.
+)
 
 
 def open_h5ad(path: UPath, name: str, request: Request) -> Opened:
-    root = require("h5py", name).File(on_disk(path), "r", locking=False)
-    return from_slots(root, name, request, stamp(path, request.variable, request.layer))
+    file = hdf5.File(path, name)
+    with file.opened() as root:
+        return from_slots(root, name, request, file.stamp, file.lasting)
 
 
 def from_anndata(data: Any, name: str, request: Request) -> Opened:
@@ -49,60 +64,123 @@ def _slots(data: Any) -> dict[str, Any]:
     return {key: value for key, value in found.items() if value is not None}
 
 
-def from_slots(root: Any, name: str, request: Request, key: str | None) -> Opened:
+def from_slots(
+    root: Any,
+    name: str,
+    request: Request,
+    key: str | None,
+    lasting: Callable[[Any], Any] = lambda node: node,
+) -> Opened:
     """X, raw, a layer, an obsm array or columns of obs, from the groups of an AnnData file.
 
-    `key` names the copy of a large matrix, if the file has an identity.
+    `key` stands for the file's content, if it has an identity. `lasting` gives one of its nodes in
+    a form that can be read after this returns.
     """
     require("anndata", name)
     request.allow(name, "AnnData", "variable", "layer")
     if "obs" not in root or "var" not in root:
         raise InputError(f"{name} is not AnnData: it has no obs and var.")
-    obs, var = _frame(root["obs"]), _frame(root["var"])
-    variable = (request.variable or "").replace("obsm/", "obsm.").replace("obs/", "obs.")
+    obs = _Obs.of(root["obs"], name, key or unique(), lasting)
+    var, variable = _frame(root["var"]), (request.variable or "").replace("obsm/", "obsm.")
     matrices = {key: root[key] for key in ("X",) if key in root}
     if "raw" in root and hasattr(root["raw"], "keys") and "X" in root["raw"]:
         matrices["raw"] = root["raw"]["X"]
     for slot, prefix in (("layers", ""), ("obsm", "obsm.")):
         keys = root[slot].keys() if slot in root else ()
         matrices |= {prefix + key: root[slot][key] for key in keys if key}  # None stands for X
-
-    of_obs = {f"obs.{column}": column for column in obs} | {str(c): c for c in obs}
-    asked = [str(column) for column in request.columns or ()]
-    genes = set(var.index) if asked else set()
-    if variable in of_obs and variable not in matrices:
-        asked, variable = [variable], "obs"
-    if variable == "obs" or (
-        asked and not variable and all(c in of_obs and c not in genes for c in asked)
-    ):
-        columns = tuple(str(of_obs.get(column, column)) for column in asked) or None
-        rest = replace(request, columns=columns, variable=None, layer=None)
-        return from_pandas(obs, name, rest)
+    if variable not in matrices and (asked := asked_of(request, obs.names, var.index)):
+        return obs.open(asked)
 
     part = request.layer or variable.removeprefix("layers.") or "X"
     part = "raw" if part == "raw.X" else part if part in matrices else f"obsm.{part}"
     if part not in matrices:
-        choices = [*matrices, *([] if request.layer else (f"obs.{column}" for column in obs))]
+        choices = [*matrices, *([] if request.layer else (f"obs.{column}" for column in obs.names))]
         what = "layer" if request.layer else "variable"
         raise unknown(name, what, request.layer or variable or "X", choices)
     if part == "raw":
         var = _frame(root["raw"]["var"])
-    source = _matrix(matrices[part], name)
+    framed = getattr(matrices[part], "attrs", {}).get("encoding-type") == "dataframe"
+    source = _matrix(_frame(matrices[part]) if framed else lasting(matrices[part]), name)
     names = distinct(var.index)
     if part.startswith("obsm."):
         names = [f"{part.removeprefix('obsm.')}{j + 1}" for j in range(source.shape[1])]
-    if source.shape != (len(obs), len(names)):
+    if source.shape != (obs.rows, len(names)):
         raise InputError(f"{name} is damaged: {part} does not have the shape of obs and var.")
     others = ", ".join(other for other in matrices if other != part)
-    notes = (f"The matrix read is {part}; there is also {others}.",) if others else ()
-    source = source.described(names=names, labels=labels_of(obs.index), notes=notes)
-    annotations = partial(_annotations, obs, name) if len(obs.columns) else None
-    source = source.described(annotations=annotations, expression=not part.startswith("obsm."))
-    return Opened(settle(source, key), request)
+    source = source.described(
+        names=names,
+        labels=obs.labels,
+        notes=(f"The matrix read is {part}; there is also {others}.",) if others else (),
+        annotations=obs.annotations if obs.names else None,
+        expression=not part.startswith("obsm."),
+    )
+    return Opened(settle(source, key and digest(key, part)), request)
 
 
-def _annotations(obs: Any, name: str) -> Source:
-    return from_pandas(obs.reset_index(drop=True), name, Request()).source
+@dataclass(frozen=True)
+class _Obs:
+    """obs, as a frame or, if it is long, as the arrays of its file, which are read by slices."""
+
+    name: str
+    key: str
+    rows: int
+    labels: Labels | None
+    frame: Any = None
+    arrays: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, node: Any, name: str, key: str, lasting: Callable[[Any], Any]) -> _Obs:
+        attrs = {} if hasattr(node, "iloc") else dict(node.attrs)
+        if attrs.get("encoding-version") == "0.2.0":
+            index = node[attrs["_index"]]
+            index = index if hasattr(index, "shape") else index["values"]
+            if index.shape[0] > deferred.SMALL // _CELLS_A_ROW:
+                label = "" if attrs["_index"] == "_index" else attrs["_index"]
+                labels = hdf5.stored_labels(lasting(index), label, key)
+                arrays = {column: lasting(node[column]) for column in attrs["column-order"]}
+                return cls(name, key, index.shape[0], labels, arrays=arrays)
+        frame = _frame(node)
+        return cls(name, key, len(frame), labels_of(frame.index), frame)
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(str, self.arrays if self.frame is None else self.frame))
+
+    def annotations(self) -> Source:
+        return replace(self, labels=None).open(Request()).source
+
+    def open(self, request: Request) -> Opened:
+        if self.frame is not None:
+            frame = self.frame if self.labels else self.frame.reset_index(drop=True)
+            return from_pandas(frame, self.name, request)
+        used = {*(request.columns or ()), *(condition.name for condition in request.where)}
+        some = request.columns and request.index is None and used <= set(self.arrays)
+        names = [name for name in self.arrays if name in used or not some]
+        spans, labels = cut(self.rows, RUN), self.labels
+        table = TypedTable(
+            self.name,
+            names,
+            batches=lambda: ([_cells(self.arrays[n], rows) for n in names] for rows in spans),
+            column=lambda j: (_cells(self.arrays[names[j]], rows) for rows in spans),
+            index=(lambda: map(labels.select, (range(s.start, s.stop) for s in spans)))
+            if labels
+            else None,
+            default_index=False,
+        )
+        key = partial(digest, self.key, names, request.categorical, request.index, request.missing)
+        source = gather(self.name, len(names), partial(read_typed, table, request), False, key)
+        return Opened(source, replace(request, index=None))
+
+
+def _cells(node: Any, rows: slice) -> Arrow:
+    """Some rows of a column of obs, in one of AnnData's encodings."""
+    if hasattr(node, "shape"):
+        values = node[rows]
+        return pa.array(values if values.dtype.kind in "iufb" else as_text(values))
+    if "codes" in node:
+        codes, levels = node["codes"][rows], _cells(node["categories"], ALL).cast(pa.string())
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
+    return pc.if_else(node["mask"][rows], None, _cells(node["values"], rows))
 
 
 def _frame(element: Any) -> Any:
@@ -123,8 +201,8 @@ def _frame(element: Any) -> Any:
 
 def _matrix(element: Any, name: str) -> Source:
     """A matrix of any of the kinds that AnnData holds, in memory or in its file."""
-    if hasattr(element, "chunks"):  # h5py, zarr or Dask
-        chunks = getattr(element, "chunksize", element.chunks) or (1, *element.shape[1:])
+    if hasattr(element, "chunks"):  # HDF5, zarr or Dask
+        chunks = getattr(element, "chunksize", element.chunks)
         return Source(name, Table(Flattened(element, 0, chunks, name)))
     encoding = getattr(element, "attrs", {}).get("encoding-type")
     if encoding in ("csr_matrix", "csc_matrix"):
@@ -132,5 +210,4 @@ def _matrix(element: Any, name: str) -> Source:
         return Source(
             name, Table(Compressed(element, (m, d), encoding == "csr_matrix"), sparse=True)
         )
-    matrix = _frame(element) if encoding == "dataframe" else element
-    return _from_array(matrix, name, Request()).source
+    return _from_array(element, name, Request()).source

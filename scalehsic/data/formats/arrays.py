@@ -30,6 +30,8 @@ def from_numpy(data: Any, name: str, request: Request) -> Opened:
         array = as_numpy(np.ma.array(data) if masked_rows else data)
     except ValueError as error:
         raise InputError(f"{name} is not a table: its rows differ in length.") from error
+    except TypeError:
+        raise request.not_data(name, data) from None
     if array.dtype.kind in "OUSTMmV" and array.ndim in (1, 2):
         import pandas as pd
 
@@ -40,7 +42,7 @@ def from_numpy(data: Any, name: str, request: Request) -> Opened:
         source, request = from_pandas(frame, name, request)
         return Opened(source.described(default_index=False), request)
     if array.ndim == 0:
-        raise InputError(f"{name} must be an array, a table or a path, not {type(data).__name__}.")
+        raise request.not_data(name, data)
     _check_layout(array, name)
     return Opened(Source(name, Table(array[:, None] if array.ndim == 1 else array)), request)
 
@@ -48,6 +50,8 @@ def from_numpy(data: Any, name: str, request: Request) -> Opened:
 def from_scipy(matrix: Any, name: str, request: Request) -> Opened:
     from scipy.sparse import csc_array
 
+    if not hasattr(matrix, "tocsc"):
+        raise request.not_data(name, matrix)
     request.allow(name, _PLAIN)
     _check_layout(matrix, name)
     values = csc_array(matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix)
@@ -58,30 +62,43 @@ def from_scipy(matrix: Any, name: str, request: Request) -> Opened:
 
 
 def from_dask(array: Any, name: str, request: Request) -> Opened:
-    request.allow(name, _PLAIN)
+    if type(array).__name__ in ("DataFrame", "Series"):
+        from scalehsic.data.formats.parquet import from_dask_frame
+
+        return from_dask_frame(array, name, request)
     if not hasattr(array, "chunksize"):
-        raise InputError(f"{name} is a Dask frame. Give the path that .to_parquet() writes.")
+        raise request.not_data(name, array)
+    request.allow(name, _PLAIN)
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()
     source, request = from_chunked(array, array.chunksize, name, request, None)
     return Opened(settle(source), request)
 
 
+def from_h5py(array: Any, name: str, request: Request) -> Opened:
+    if not hasattr(array, "dtype"):
+        raise InputError(f"{name} is an HDF5 group. Give one of its datasets: {', '.join(array)}.")
+    request.allow(name, _PLAIN)
+    source, request = from_chunked(array, array.chunks, name, request, None)
+    return Opened(settle(source), request)
+
+
 def open_npy(path: UPath, name: str, request: Request) -> Opened:
     request.allow(name, "a plain array")
     try:
-        array = _NpyFile(on_disk(path))
+        array = NpyFile(on_disk(path))
     except ValueError as error:
         raise InputError(f"{name} is not a whole .npy array of numbers: {error}") from error
-    chunks = (*array.shape[:-1], 1) if array.fortran else (1, *array.shape[1:])
+    chunks = (*array.shape[:-1], 1) if array.fortran else None
     source, request = from_chunked(array, chunks, name, request, partial(stamp, path))
+    source.table.values.chunk_bytes = 0  # any part of it can be read alone
     downloaded = "://" in name  # to where workers on other machines cannot read it
     return Opened(settle(source, source.fingerprint()) if downloaded else source, request)
 
 
 def from_chunked(
     array: Any,
-    chunks: Sequence[int],
+    chunks: Sequence[int] | None,
     name: str,
     request: Request,
     identity: Callable[[], str] | None,
@@ -107,7 +124,7 @@ def _check_layout(array: Any, name: str) -> None:
         raise InputError(f"{name} holds {array.dtype} values, which are not numbers.")
 
 
-class _NpyFile:
+class NpyFile:
     """A .npy file, mapped anew for each block so that its pages do not pile up in memory."""
 
     def __init__(self, path: str) -> None:
@@ -115,5 +132,5 @@ class _NpyFile:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
         self.shape, self.dtype, self.fortran = array.shape, array.dtype, np.isfortran(array)
 
-    def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
+    def __getitem__(self, key: Any) -> NDArray[Any]:
         return np.array(np.load(self.path, mmap_mode="r", allow_pickle=False)[key])

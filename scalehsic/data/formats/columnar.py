@@ -20,9 +20,9 @@ from scalehsic.arrays import Floats
 from scalehsic.data import deferred, saved
 from scalehsic.data.labels import LABELS, Labels, is_id_name
 from scalehsic.data.source import EXACT, Source, Table
-from scalehsic.data.store import ENDLESS, GrowingArray
+from scalehsic.data.store import GrowingArray
 from scalehsic.data.totals import refuse_totals
-from scalehsic.errors import InputError
+from scalehsic.data.work import Changed, Work
 from scalehsic.files import remove
 
 Arrow = Any  # an Arrow array or table. pyarrow has no type annotations.
@@ -141,17 +141,10 @@ class _ZarrSink:
     """A sink that writes one block to a stored table while the next is being parsed."""
 
     def __init__(self, path: UPath, width: int, budget: int, writer: ThreadPoolExecutor) -> None:
-        from zarr.codecs import TransposeCodec
-
         self.path, self.writer = path, writer
         self.writing: Future[None] | None = None
-        chunks = saved.chunks_for(ENDLESS, width, tallest=max(1, budget // (32 * width)))
-        # Column-major and uncompressed, as it leaves the parser: either change would cost more
-        # than the parsing.
-        options = {"compress": False, "filters": [TransposeCodec(order=(1, 0))]}
-        self.values = GrowingArray(
-            path / "values", np.float64, chunks, dimension_names=saved.DIMS, **options
-        )
+        chunks, options = saved.column_chunks(width, budget), saved.by_column()
+        self.values = GrowingArray(path / "values", np.float64, chunks, **options)
 
     def append(self, block: Floats) -> None:
         self._wait()
@@ -180,18 +173,22 @@ def gather(
     if small:
         with suppress(_TooLarge):
             return read(MemorySink(deferred.SMALL))
-    opened_as = key()
+    return deferred.Deferred(_Stream(name, width, read, key))
 
-    def copy(path: UPath, budget: int) -> Source:
-        source = _stored(read, width, path, budget)
-        if key() != opened_as:
+
+class _Stream(deferred.Ingestion):
+    """The ingestion of files that can only be read from the top."""
+
+    def __init__(
+        self, name: str, width: int, read: Callable[[Sink], Source], key: Callable[[], str]
+    ) -> None:
+        super().__init__(name, key())
+        self.width, self.read, self.current_key = width, read, key
+
+    def write(self, path: UPath, work: Work, earlier: UPath | None = None) -> Source:
+        with ThreadPoolExecutor(1) as writer:
+            source = self.read(_ZarrSink(path, self.width, work.budget, writer))
+        if self.current_key() != self.key:
             remove(path)
-            raise InputError(f"{name} changed after it was opened. Open it again.")
+            raise Changed.file(self.name)
         return source
-
-    return deferred.Deferred(name, opened_as, copy)
-
-
-def _stored(read: Callable[[Sink], Source], width: int, path: UPath, budget: int) -> Source:
-    with ThreadPoolExecutor(1) as writer:
-        return read(_ZarrSink(path, width, budget, writer))

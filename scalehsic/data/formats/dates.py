@@ -22,7 +22,7 @@ DATE = (
     rf"|\d\d?[- ]{_MONTH}[- ](\d\d|\d{{4}})|{_MONTH}[- ](\d\d?,? )?\d{{4}}){_TIME})$"
 )
 _SEPARATORS = r"[-/., ]+"
-_PEEK = 10_000  # dates at the top of a column that show whether they repeat
+PEEK = 10_000  # dates at the top of a column that show whether they repeat
 
 
 def _all(cells: Arrow, pattern: str) -> bool:
@@ -41,7 +41,7 @@ def are_iso(cells: Arrow) -> bool:
 
 def repeat(cells: Arrow) -> bool:
     """Whether some date near the top of a column is there twice."""
-    return len(cells[:_PEEK].unique()) < len(cells[:_PEEK])
+    return len(cells[:PEEK].unique()) < len(cells[:PEEK])
 
 
 class DateColumn:
@@ -78,7 +78,7 @@ class DateColumn:
         """The labels of each part of the column."""
         for part in filter(len, self.parts()):
             spelled: Arrow = self._spelled(part, self.layout) if self.understood else part
-            text = spelled.to_numpy(False)
+            text = spelled.to_pandas().to_numpy(object)  # which makes one string of equal dates
             days = pc.utf8_slice_codeunits(part, 0, 10) if self.local and self.understood else None
             local = None if days is None else partial(as_text, days.to_numpy(False))
             yield Labels(
@@ -87,6 +87,11 @@ class DateColumn:
 
     def _spelled(self, cells: Arrow, layout: str | None) -> Arrow | None:
         """The cells as labels, or None if one does not fit. No layout means ISO in any calendar."""
+        coded = cells.dictionary_encode()  # the rows of a day's file all have the same date
+        different = self._each_spelled(coded.dictionary, layout)
+        return None if different is None else different.take(coded.indices)
+
+    def _each_spelled(self, cells: Arrow, layout: str | None) -> Arrow | None:
         if layout is not None:
             spaced = pc.replace_substring_regex(cells, _SEPARATORS, " ")
             times = pc.strptime(spaced, layout, "s", error_is_null=True)

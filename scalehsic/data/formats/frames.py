@@ -9,18 +9,25 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from scalehsic.data.conditions import Where, nothing_left
 from scalehsic.data.formats.columnar import Arrow, MemorySink
-from scalehsic.data.formats.typed import TypedTable, index_labels, read_typed
+from scalehsic.data.formats.typed import TypedTable, index_labels, read_typed, simplified
 from scalehsic.data.labels import Labels, as_text, distinct, is_id_name
 from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import Source, Table
 from scalehsic.data.totals import refuse_totals
+from scalehsic.data.where import meets
+from scalehsic.errors import unknown
 
 
 def from_pandas(data: Any, name: str, request: Request) -> Opened:
     """Numbers and categories become columns. The index, dates or an identifier label the rows."""
     request.allow(name, "a plain table")
+    if not isinstance(data, pd.Series | pd.DataFrame | pd.Index | pd.api.extensions.ExtensionArray):
+        raise request.not_data(name, data)
     data = data if isinstance(data, pd.Series | pd.DataFrame) else pd.Series(data)
+    if request.where and not request.transpose:
+        data, request = _filtered(data, name, request.where), replace(request, where=())
     labels = labels_of(data.index)
     if labels and request.index is not None and request.index == data.index.name:
         request = replace(request, index=None)
@@ -46,6 +53,24 @@ def from_pandas(data: Any, name: str, request: Request) -> Opened:
         default_index=labels is None,
     )
     return Opened(read_typed(typed, request, MemorySink()), replace(request, index=None))
+
+
+def _filtered(data: Any, name: str, where: Where) -> Any:
+    """The rows that meet conditions on the columns or on the levels of the index."""
+    frame, kept = pd.DataFrame(data), np.ones(len(data), bool)
+    columns = {
+        str(n or "index"): data.index.get_level_values(k) for k, n in enumerate(data.index.names)
+    }
+    columns |= zip(
+        column_names(frame.columns), (column for _, column in frame.items()), strict=True
+    )
+    for condition in where:
+        if condition.name not in columns:
+            raise unknown(name, "column", condition.name, columns)
+        kept &= meets(simplified(_as_arrow(pd.Series(columns[condition.name]))), condition)
+    if not kept.any():
+        raise nothing_left(name, where)
+    return data[kept]
 
 
 def column_names(columns: pd.Index[Any]) -> list[str]:

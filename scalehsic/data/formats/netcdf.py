@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from upath import UPath
 from xarray.core import indexing
 
-from scalehsic.data.deferred import Deferred, refuse_hollow, settle
+from scalehsic.data.deferred import settle
 from scalehsic.data.formats import on_disk, require
 from scalehsic.data.formats.fields import (
     Variables,
@@ -24,36 +24,36 @@ from scalehsic.data.formats.fields import (
     from_dataset,
     holds_times,
 )
-from scalehsic.data.identity import stamp
-from scalehsic.data.readers import as_numpy
+from scalehsic.data.identity import digest, stamp
+from scalehsic.data.readers import as_numpy, refuse_hollow
 from scalehsic.data.request import Opened, Request, unknown
 from scalehsic.data.source import EXACT
+from scalehsic.data.work import Changed
 from scalehsic.errors import InputError
 
+_LIBRARY = threading.RLock()  # netCDF-C must not be called from two threads at once
 _READ_AHEAD = 2**20  # bytes. The library reads less than this far past the end of a header.
 
 
 def open_netcdf(path: UPath, name: str, request: Request) -> Opened:
     library, file = require("netCDF4", name), Path(on_disk(path))
-    with ExitStack() as closing:
-        root = closing.enter_context(library.Dataset(file))
+    with _LIBRARY, library.Dataset(file) as root:
         if root.data_model.startswith("NETCDF3") and _is_cut_short(file):
             raise InputError(f"{name} is cut short. Copy or download it again.")
-        opened = _from_group(root, name, request, path)
-        if isinstance(opened.source, Deferred):  # its copy is yet to be made
-            closing.pop_all()
-    return opened
+        return _from_group(root, name, request, UPath(file), stamp(path))
 
 
 def from_netcdf(data: Any, name: str, request: Request) -> Opened:
     """An open dataset, group or variable."""
     if hasattr(type(data), "group"):
         data, request = data.group(), replace(request, variable=data.name)
-    return _from_group(data, name, request, None)
+    return _from_group(data, name, request, None, None)
 
 
-def _from_group(group: Any, name: str, request: Request, path: UPath | None) -> Opened:
-    """A variable in or below `group`, which is the root of the file at `path` if that is given."""
+def _from_group(
+    group: Any, name: str, request: Request, path: UPath | None, key: str | None
+) -> Opened:
+    """A variable in or below `group`. If we opened it, it is the root of the file at `path`."""
     request.allow(name, "a NetCDF file", "variable", "sample_dim")
     *steps, variable = (request.variable or "").lstrip("/").split("/")
     for step in steps:
@@ -61,12 +61,13 @@ def _from_group(group: Any, name: str, request: Request, path: UPath | None) -> 
             raise unknown(name, "group", step, group.groups)
         group = group.groups[step]
     request = replace(request, variable=variable or None)
-    own, *above = (_variables(each, ours=path is not None) for each in _with_ancestors(group))
+    file = _File(path, name, stamp(path)) if path else None
+    own, *above = (_variables(each, file) for each in _with_ancestors(group))
     dataset = as_dataset(own, above, unpack=False)
-    key, chosen = None, chosen_variables(dataset, name, request)
+    chosen = chosen_variables(dataset, name, request)
     if path is not None:
         refuse_hollow(name, sum(dataset[k].nbytes for k in chosen), lambda: path.stat().st_size)
-        key = stamp(path, steps, chosen, request.sample_dim, request.transpose)
+        key = digest(key, steps, chosen, request.sample_dim, request.transpose)
     source, request = from_dataset(dataset, name, request, {})
     return Opened(settle(source, key), request)
 
@@ -77,11 +78,19 @@ def _with_ancestors(group: Any) -> Iterator[Any]:
         group = group.parent
 
 
-def _variables(group: Any, ours: bool) -> Variables:
-    """A group's variables, not yet read. It is `ours` if we opened its file, and will close it."""
+class _File(NamedTuple):
+    """A file that is opened for each read, so that workers can read it and users can replace it."""
+
+    path: UPath
+    name: str
+    stamp: str
+
+
+def _variables(group: Any, file: _File | None) -> Variables:
+    """A group's variables, not yet read. Without a `file`, the user keeps the group open."""
     found = {}
     for key, variable in group.variables.items():
-        values, chunks = _Values(variable, ours), variable.chunking()
+        values, chunks = _Values(variable, file), variable.chunking()
         found[key] = xr.Variable(
             variable.dimensions[: len(values.shape)],
             indexing.LazilyIndexedArray(values),
@@ -94,8 +103,9 @@ def _variables(group: Any, ours: bool) -> Variables:
 class _Values(xr.backends.BackendArray):
     """A netCDF4 variable as a lazy array for xarray: unpacked, and NaN where it is masked."""
 
-    def __init__(self, variable: Any, ours: bool) -> None:
-        self.variable, self.shape, self.ours = variable, variable.shape, ours
+    def __init__(self, variable: Any, file: _File | None) -> None:
+        self.file, self.shape, self.strings = file, variable.shape, variable.dtype is str
+        self.variable: Any = f"{variable.group().path}/{variable.name}" if file else variable
         stored = np.dtype(object if variable.dtype is str else variable.dtype)
         factors = [getattr(variable, key, None) for key in ("scale_factor", "add_offset")]
         packing = [np.asarray(factor).dtype for factor in factors if factor is not None]
@@ -119,14 +129,18 @@ class _Values(xr.backends.BackendArray):
     def _read(self, key: tuple[slice | int, ...]) -> NDArray[Any]:
         from netCDF4 import Dataset, chartostring
 
-        if self.ours and self.variable.dtype is str:
-            # If the user has the file open too, reading strings through a second handle and then
-            # closing it makes the library crash at the next opening. A mapped file is safe.
-            group = self.variable.group()
-            with Dataset("mapped", memory=np.memmap(group.filepath(), mode="r").data) as root:
-                return np.asarray(root[f"{group.path}/{self.variable.name}"][key], object)
-        with warnings.catch_warnings(action="ignore"):  # that an attribute has the wrong type
-            values = self.variable[key]
+        with _LIBRARY, warnings.catch_warnings(action="ignore"):  # about an attribute's type
+            if self.file is None:
+                values = self.variable[key]
+            elif stamp(self.file.path) != self.file.stamp:
+                raise Changed.file(self.file.name)
+            else:
+                # If the user has the file open too, reading strings through a second handle and
+                # then closing it makes the library crash at the next opening. Mapping is safe.
+                path = self.file.path.path
+                memory = np.memmap(path, mode="r").data if self.strings else None
+                with Dataset("mapped" if self.strings else path, memory=memory) as root:
+                    values = root[self.variable][key]
         if self.characters and np.asarray(values).dtype.kind == "S":
             values = chartostring(np.ma.filled(values, b""))
         return np.asarray(as_numpy(values) if self.masked else values, self.dtype)

@@ -7,7 +7,10 @@ import pyarrow.compute as pc
 
 from scalehsic.data.formats.columnar import Arrow
 
-MISSING = ("", *"NA N/A n/a #N/A <NA> NaN nan -nan NAN NaT null NULL".split())  # noqa: SIM905
+# The last four are those of Eurostat, the World Bank, the OECD and the United Nations.
+_MARKS = "NA N/A n/a #N/A <NA> NaN nan -nan NAN NaT null NULL : .. ... …"
+MISSING = ("", *_MARKS.split())
+FLAG = r" [bcdefmnprsuz]{1,4}$"  # after one of Eurostat's values: provisional, estimated and so on
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[iI]nf(inity)?|INF)"
 
 # Numbers dressed for people: $1,200, 12%, (3.5), 1 200, 3.5 kg.

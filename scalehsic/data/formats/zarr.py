@@ -14,11 +14,12 @@ import numpy as np
 import zarr
 from upath import UPath
 
-from scalehsic.data.deferred import refuse_hollow, settle
+from scalehsic.data.deferred import settle
 from scalehsic.data.formats import on_disk
 from scalehsic.data.formats.arrays import from_chunked
 from scalehsic.data.identity import listing, stamp
 from scalehsic.data.labels import as_text
+from scalehsic.data.readers import refuse_hollow
 from scalehsic.data.request import Opened, Request
 from scalehsic.data.saved import open_saved, record_of
 from scalehsic.data.store import location
@@ -48,7 +49,7 @@ def from_zarr(node: Node, name: str, request: Request) -> Opened:
         from scalehsic.data.formats.anndata import from_slots
 
         place = root if root is None or root.is_file() else root / node.path
-        key = stamp(place, node.path, request.variable, request.layer) if place else None
+        key = stamp(place, node.path) if place else None
         return from_slots(node, name, request, key)
     if isinstance(node, zarr.Group):
         request.allow(name, "a zarr store", "sample_dim", "variable")

@@ -6,12 +6,14 @@ time, and `columns` turns the cells into numbers. The file is read only once.
 
 from __future__ import annotations
 
+import csv
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import IO, Any
+from itertools import accumulate, chain
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +22,7 @@ from upath import UPath
 
 from scalehsic.arrays import Floats
 from scalehsic.data import totals
-from scalehsic.data.formats import columnar
+from scalehsic.data.formats import columnar, publishers_reader
 from scalehsic.data.formats.columnar import Arrow, Claim, ColumnInfo, Sink
 from scalehsic.data.formats.dates import DateColumn
 from scalehsic.data.formats.text import lines
@@ -29,9 +31,11 @@ from scalehsic.data.formats.text.columns import ColumnEncoder
 from scalehsic.data.formats.text.dialect import sniff
 from scalehsic.data.formats.text.lines import SummaryRow, TextFile
 from scalehsic.data.formats.text.numerals import Numerals
+from scalehsic.data.formats.text.spellings import merge_spellings
 from scalehsic.data.formats.words import MISSING
-from scalehsic.data.identity import stamp
+from scalehsic.data.identity import digest, drafted, stamp
 from scalehsic.data.labels import IDENTIFIER, Labels, as_text, is_time_name
+from scalehsic.data.members import Member, gained_remarks, joined_columns
 from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import EXACT, Source
 from scalehsic.errors import InputError
@@ -40,57 +44,114 @@ _SPOOL = 2**24  # bytes of possible row labels that are kept in memory before th
 _SMALL = 2**25  # bytes. A larger file has too many cells to be worth trying in memory.
 
 
-def open_text(path: UPath, name: str, request: Request) -> Opened:
+def open_text(members: Sequence[Member], name: str, request: Request) -> Opened:
+    """One file, or several as one table. A publisher's layout is known by its first lines."""
+    heads = (_head(member, request) for member in members)
+    first = next(heads)
+    if reader := publishers_reader(first.lines, request):
+        if members[1:]:
+            raise InputError(f"{name}: files such as {members[0].name} are read one at a time.")
+        return reader(members[0].path, name, request)
     request.allow(name, "a text table", "sep", "decimal", "header", "skip")
-    head = lines.head(path, name, request.skip if isinstance(request.skip, int) else 0)
-    dialect = sniff([lines.decode(line, name, n) for n, line in enumerate(head)], name, request)
-    file = TextFile(path, name, dialect, sum(map(len, head[: dialect.start])))
+    files = []
+    for (path, label, partition), head in zip(members, chain([first], heads), strict=True):
+        dialect = sniff(head.lines, label, request)
+        files.append(TextFile(path, label, dialect, head.offsets[dialect.start], partition))
+    return read_text(files, name, request)
+
+
+def open_rows(rows: Iterable[Iterable[object]], name: str, request: Request) -> Opened:
+    """The cells that another reader has found, read as a text file's are."""
+    return open_text([Member(as_file(rows), name)], name, replace(request, sep="\t"))
+
+
+def as_file(rows: Iterable[Iterable[object]]) -> UPath:
+    """The rows in a temporary file, separated by tabs."""
+    with drafted("rows.tsv") as draft, draft.path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter="\t", lineterminator="\n").writerows(rows)
+    return draft.kept
+
+
+class _Head(NamedTuple):
+    lines: list[str]
+    offsets: list[int]  # the bytes before each line, and then after the last
+
+
+def _head(member: Member, request: Request) -> _Head:
+    head = lines.head(
+        member.path, member.name, request.skip if isinstance(request.skip, int) else 0
+    )
+    decoded = [lines.decode(line, member.name, n) for n, line in enumerate(head)]
+    return _Head(decoded, [0, *accumulate(map(len, head))])
+
+
+def read_text(files: Sequence[TextFile], name: str, request: Request) -> Opened:
+    """Files whose layouts are known, as one table with every column that any of them has."""
+    first = files[0].dialect
+    if request.transpose and len(files) > 1:
+        raise InputError(f"{name}: several files cannot be transposed. Join them into one first.")
+    decimal = "," if any(file.dialect.decimal == "," for file in files) else "."
+    files = [replace(file, dialect=replace(file.dialect, decimal=decimal)) for file in files]
+    names = joined_columns({file.name: file.dialect.names for file in files})
+    names = list(dict.fromkeys([*names, *(key for file in files for key in file.partition)]))
     asked = set() if request.transpose else set(map(str, request.categorical))
-    label = request.index_among(name, dialect.names)
+    label = request.index_among(name, names)
     marks = MISSING if request.missing is None else ("", *request.missing)
     encoder = partial(
         ColumnEncoder,
-        dialect.names,
-        {j for j, column in enumerate(dialect.names) if column in asked},
-        0 if label is None and dialect.labelled else label,
-        Numerals(dialect.decimal, request.decimal is not None, marks),
+        names,
+        {j for j, column in enumerate(names) if column in asked}.union(first.about_rows),
+        0 if label is None and first.labelled else label,
+        Numerals(decimal, request.decimal is not None, marks),
         shift=not request.transpose,
     )
-    options = dialect, request.decimal, sorted(asked), request.transpose, label, request.missing
+    options = request.decimal, sorted(asked), request.transpose, label, request.missing
     source = columnar.gather(
         name,
-        len(dialect.names),
-        partial(_read, file, encoder, request.missing is None),
-        path.stat().st_size < _SMALL,
-        partial(stamp, path, options),
+        len(names),
+        partial(_read, files, name, encoder, request.missing is None),
+        sum(file.path.stat().st_size for file in files) < _SMALL,
+        lambda: digest([stamp(file.path, file.dialect, file.partition) for file in files], options),
     )
     return Opened(source, replace(request, index=None))
 
 
 def _read(
-    file: TextFile, new_encoder: Callable[[], ColumnEncoder], find_codes: bool, sink: Sink
+    files: Sequence[TextFile],
+    name: str,
+    new_encoder: Callable[[], ColumnEncoder],
+    find_codes: bool,
+    sink: Sink,
 ) -> Source:
-    encoder, names = new_encoder(), file.dialect.names
-    codes, summaries = MissingCodes(len(names)), list[SummaryRow]()
+    encoder, file = new_encoder(), files[0]
+    names, summaries = encoder.names, list[tuple[SummaryRow, slice]]()
+    codes = MissingCodes(len(names))
     with tempfile.SpooledTemporaryFile(_SPOOL) as spool:
         candidates = _Candidates(spool, encoder)
-        for cells, locate in lines.batches(file, encoder, summaries):
-            block = candidates.keep(cells, encoder.convert(cells, locate))
-            if find_codes:
-                codes.count(block)
-            sink.append(block)
+        for each in files:
+            start, last_rows = encoder.rows, list[SummaryRow]()
+            for cells, locate in lines.batches(each, encoder, last_rows):
+                block = candidates.keep(cells, encoder.convert(cells, locate))
+                if find_codes:
+                    codes.count(block)
+                sink.append(block)
+            summaries += [(row, slice(start, encoder.rows)) for row in last_rows]
         if not encoder.rows:
-            raise InputError(f"{file.name} has column names but no rows.")
-        values, infos = sink.close(), encoder.infos(file.name) | candidates.numeric_ids()
+            raise InputError(f"{name} has column names but no rows.")
+        values, infos = sink.close(), encoder.infos(name) | candidates.numeric_ids()
         for j, info in infos.items():  # a claim holds only if the column was kept from the start
             infos[j] = info if j in candidates.columns else replace(info, claim=None)
         for j in file.dialect.unnamed.difference(infos, np.flatnonzero(encoder.numeric)):
             infos[j] = ColumnInfo(aside="it has no name and no values")
         if file.dialect.labelled and encoder.label != 0:
             infos[0] = ColumnInfo(aside="it has no name, and another column is the index")
+        for j in file.dialect.about_rows:
+            infos[j] = replace(infos[j], aside="it describes the features")
         notes = [*file.dialect.notes, *sorted(encoder.notes)]
-        notes += codes.settle(values, file.name, names, infos)
-        notes += [_left_out(row, values, encoder) for row in summaries]
+        notes += gained_remarks([each.dialect.names for each in files])
+        notes += codes.settle(values, name, names, infos)
+        notes += merge_spellings(values, names, infos, encoder.categorical)
+        notes += dict.fromkeys(_left_out(row, rows, values, encoder) for row, rows in summaries)
 
         label = columnar.label_column(names, infos)
         labels: Iterator[Labels] = iter(())
@@ -104,7 +165,7 @@ def _read(
         if label is not None and infos[label].fault:  # the labels have its values
             infos[label] = replace(infos[label], levels=None)
         table = columnar.table_of(values, names, infos, label)
-        return sink.finish(file.name, replace(table, notes=tuple(notes)), labels)
+        return sink.finish(name, replace(table, notes=tuple(notes)), labels)
 
 
 class _Candidates:
@@ -184,10 +245,10 @@ def _labels(part: Arrow, name: str, file: TextFile) -> Labels:
     return Labels(partial(as_text, values), False, values, name, is_index=is_index)
 
 
-def _left_out(row: SummaryRow, values: Any, encoder: ColumnEncoder) -> str:
+def _left_out(row: SummaryRow, among: slice, values: Any, encoder: ColumnEncoder) -> str:
     """The remark on a last row that is named like a total, if its numbers bear that out."""
-    numbers, _ = encoder.numerals.parse(pa.array(row.fields))
-    if not totals.sums_up(np.where(encoder.numeric, numbers, np.nan), values):
+    numbers, _ = encoder.numerals.parse(pa.array([row.fields.get(n, "") for n in encoder.names]))
+    if not totals.sums_up(np.where(encoder.numeric, numbers, np.nan), values, among):
         raise InputError(
             f"{row.where} is a summary row ({row.word!r}) by its name, but not by its numbers. "
             "Remove it or, if it is a sample, name its first column in categorical (--categorical)."

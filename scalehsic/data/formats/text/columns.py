@@ -109,6 +109,9 @@ class ColumnEncoder:
         for place in np.flatnonzero(worded):
             j, row = int(columns[place]), int(spoiled[place].argmax())
             word = cells[j][row].as_py().strip()
+            if (unflagged := self._unflagged(j, cells[j], numbers[place])) is not None:
+                block[j], self.numeric[j] = unflagged, True
+                continue
             if not self.numeric[j]:
                 word = self._stray(self.numerals.cleaned(cells[j].combine_chunks()))
                 if word is None:
@@ -127,6 +130,20 @@ class ColumnEncoder:
             elif self.shift and (j in self.offsets or not self.numeric[j]):
                 block[j] = self._shifted(j, cells[j], block[j])
         self.numeric[columns[~worded & ~np.isnan(numbers).all(axis=1)]] = True
+
+    def _unflagged(self, j: int, column: Arrow, numbers: Floats) -> Floats | None:
+        """The column's numbers, if its only words are flags, as in "12.3 p" and ": c".
+
+        Some of its `numbers` must have none, or the letters may be a unit or name a category.
+        """
+        if not self.numeric[j] and np.isnan(numbers).all():
+            return None
+        cells = pc.utf8_trim_whitespace(column.combine_chunks())
+        values, spoiled = self.numerals.parse(pc.replace_substring_regex(cells, words.FLAG, ""))
+        if spoiled.any():
+            return None
+        self.notes.add('Flags after values, as in "12.3 p", are passed over.')
+        return values
 
     def _shifted(self, j: int, column: Arrow, rounded: Floats) -> Floats:
         """A column less its first value, if that is a huge integer."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from scalehsic.data.formats.dates import DATE
-from scalehsic.data.formats.words import MISSING, is_number
+from scalehsic.data.formats.words import FLAG, MISSING, is_number
 from scalehsic.data.labels import distinct
 from scalehsic.data.request import Request
 from scalehsic.errors import InputError
@@ -22,6 +22,8 @@ _ALIASES = {"tab": "\t", "\\t": "\t", "space": SPACE, "whitespace": SPACE, r"\s+
 _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DATE = re.compile(DATE)
+_FLAG = re.compile(FLAG)
+_R_HEADER = re.compile(r'"[^"]*"( "[^"]*")+\s*')  # as write.table writes it
 
 Row = list[str]
 
@@ -36,7 +38,11 @@ class Dialect:
     names: list[str]
     unnamed: frozenset[int]  # the columns whose header cell is empty
     labelled: bool  # whether the first column has no name, and so labels the rows
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    # The rest is known only in a publisher's format.
+    about_rows: range = range(0)  # the columns that describe the rows, and are not data
+    rows: int | None = None  # how many the file says that it has
+    footer: str | None = None  # the line that ends the table
 
 
 def records(lines: list[str], sep: str) -> list[tuple[int, Row]]:
@@ -80,6 +86,7 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
     # The user's own marks for a missing value are no more words than NA is.
     marks = {mark for mark in request.missing or () if not is_number(mark)}
     plain, *body = (["" if cell in marks else cell for cell in row] for row in (first, *body))
+    body = [[_FLAG.sub("", cell) if " " in cell else cell for cell in row] for row in body]
     header = _is_header(plain, body, where) if request.header is None else request.header
     if header and len(first) == width - 1:  # R names no column for its row names
         _check_row_names(body, sep, where)
@@ -121,6 +128,8 @@ def _width(found: list[tuple[int, Row]]) -> int:
 
 def _separator(lines: list[str], request: Request) -> str:
     """The separator that gives the most lines the same number of fields."""
+    if _R_HEADER.fullmatch(next(filter(str.strip, lines), "")):
+        return SPACE
     best, agreeing = "\t" if request.decimal == "," else ",", 0
     for sep in SEPARATORS:
         found = records(lines, sep) if any(sep in line for line in lines) else []

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any
 
@@ -24,6 +24,7 @@ from scalehsic.data.formats.columnar import Arrow
 from scalehsic.data.formats.text.columns import ColumnEncoder, Locate
 from scalehsic.data.formats.text.dialect import SPACE, Dialect, Row, records
 from scalehsic.data.formats.text.numerals import WideCells
+from scalehsic.data.members import Partition
 from scalehsic.data.totals import SPELLINGS
 from scalehsic.errors import InputError
 
@@ -40,6 +41,7 @@ class TextFile:
     name: str
     dialect: Dialect
     offset: int  # bytes before the first row of data
+    partition: Partition = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,11 @@ class SummaryRow:
 
     where: str
     word: str
-    fields: Row
+    fields: dict[str, str]  # by column
 
 
 @contextmanager
-def _opened(path: UPath, name: str) -> Iterator[IO[bytes]]:
+def opened(path: UPath, name: str) -> Iterator[IO[bytes]]:
     with path.fs.open(path.path, "rb", compression="infer") as stream:
         try:
             yield stream
@@ -66,7 +68,7 @@ def head(path: UPath, name: str, skip: int) -> list[bytes]:
     """Whole lines from the top: `skip` and a thousand more, or fewer if they are very long."""
     found: list[bytes] = []
     size, rows = 0, -skip
-    with _opened(path, name) as stream:
+    with opened(path, name) as stream:
         # Latin-1 gives every byte back unchanged, and the wrapper knows all three line endings.
         text = io.TextIOWrapper(stream, "latin-1", newline="")
         while len(found) < skip + _HEAD_LINES and size <= MAX_LINE:
@@ -105,7 +107,7 @@ class _Block:
     @cached_property
     def lines_before(self) -> int:
         feeds = returns = 0
-        with _opened(self.file.path, self.file.name) as stream:
+        with opened(self.file.path, self.file.name) as stream:
             for start in range(0, self.offset, BLOCK):
                 data = stream.read(min(BLOCK, self.offset - start))
                 feeds, returns = feeds + data.count(b"\n"), returns + data.count(b"\r")
@@ -134,16 +136,19 @@ class _Block:
             start = self.data.rfind(ending, 0, max(0, end - 1)) + 1
             line = self.data[start:end].decode(errors="replace")
             fields = next((row for _, row in records([line], self.sep)), [])
-            j, word = next(((j, field) for j, field in enumerate(fields) if field), (0, "#"))
+            named = dict(zip(self.file.dialect.names, fields, strict=False))
+            column, word = next(((name, cell) for name, cell in named.items() if cell), ("", "#"))
             if not word.startswith("#"):  # empty rows and comments may follow a summary
-                if word not in SPELLINGS or len(fields) != self.width or encoder.is_level(j, word):
+                if word not in SPELLINGS or len(fields) != self.width:
+                    break
+                if encoder.is_level(encoder.names.index(column), word):
                     break
                 as_a_field = rb'(?m)(^|[\r%b])[" ]*%b[" ]*%b' % (sep, word.encode(), sep)
                 if word.encode() in self.data[:start] and re.search(as_a_field, self.data[:start]):
                     break
                 self.data = self.data[:start]
                 number = self.lines_before + self.data.count(ending) + 1
-                found.insert(0, SummaryRow(f"{self.file.name}, line {number}", word, fields))
+                found.insert(0, SummaryRow(f"{self.file.name}, line {number}", word, named))
             end = start
         return found
 
@@ -184,7 +189,7 @@ def block_size(width: int) -> int:
 
 def _blocks(file: TextFile) -> Iterator[_Block]:
     size, offset, rest = block_size(len(file.dialect.names)), file.offset, b""
-    with _opened(file.path, file.name) as stream:
+    with opened(file.path, file.name) as stream:
         stream.read(offset)
         while True:
             more = stream.read(size)
@@ -192,6 +197,10 @@ def _blocks(file: TextFile) -> Iterator[_Block]:
             cut = len(data) if last else _cut(data)
             if not cut and len(data) > MAX_LINE:
                 raise _too_long(file.name)
+            if (footer := file.dialect.footer) and (end := data.find(footer.encode())) >= 0:
+                cut, last = data.rfind(b"\n", 0, end) + 1, True
+            elif footer and last:
+                raise InputError(f"{file.name} is cut short: it lacks {footer}. Download it again.")
             if cut:
                 yield _Block(file, offset, data[:cut], last)
             if last:
@@ -223,6 +232,9 @@ def batches(
     Summary rows at the end of the file go to `summaries` instead.
     """
     dialect, width = file.dialect, len(file.dialect.names)
+    position = {name: j for j, name in enumerate(encoder.names)}
+    places, rows = [position[name] for name in dialect.names], 0
+    whole = dialect.names == encoder.names  # one of several files may lack some of their columns
     for block in _blocks(file):
         if block.last and width > 1:
             summaries += block.cut_summaries(encoder)
@@ -235,8 +247,8 @@ def batches(
         marks, as_text = encoder.numerals.missing, np.zeros(width, dtype=bool)
         try:
             try:
-                if width <= _WIDE:
-                    cells = _parse(data, dialect, encoder.plain_numbers(), marks)
+                if width <= _WIDE or not whole:
+                    cells = _parse(data, dialect, encoder.plain_numbers()[places], marks)
                 else:
                     cells = _split(data, dialect) or _parse(data, dialect, as_text, marks)
             except pa.ArrowInvalid:  # as text, each odd cell can be found and named
@@ -246,7 +258,21 @@ def batches(
         if b'"' in data:
             _check_quotes(cells, dialect, block.locate)
         if len(cells):
-            yield cells, block.locate
+            rows += len(cells)
+            yield cells if whole else _widened(cells, file, encoder.names), block.locate
+    if dialect.rows is not None and rows < dialect.rows:
+        raise InputError(
+            f"{file.name} has {rows:,} of the {dialect.rows:,} rows that it declares. Download it "
+            "again or, if rows were removed on purpose, correct its second line."
+        )
+
+
+def _widened(cells: Arrow, file: TextFile, names: list[str]) -> Arrow:
+    """A file's cells in the columns `names`, which may be its partitions or not its own at all."""
+    own = dict(zip(file.dialect.names, cells.columns, strict=True))
+    for name in set(names) - own.keys():
+        own[name] = pa.repeat(pa.scalar(file.partition.get(name), pa.string()), len(cells))
+    return pa.table([own[name] for name in names], names)
 
 
 def _parse(data: bytes, dialect: Dialect, numeric: Mask, marks: tuple[str, ...]) -> Arrow:

@@ -1,0 +1,312 @@
+"""The files of a Parquet table, the columns that they have together, and their rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from upath import UPath
+
+from scalehsic.data import members
+from scalehsic.data.conditions import Where, nothing_left
+from scalehsic.data.formats.columnar import Arrow
+from scalehsic.data.formats.frames import column_names
+from scalehsic.data.formats.typed import TypedTable, as_index, index_labels, simplified
+from scalehsic.data.identity import listing, stamp
+from scalehsic.data.labels import Labels, distinct
+from scalehsic.data.members import Member, Partition
+from scalehsic.data.where import meets
+from scalehsic.data.work import Changed
+from scalehsic.errors import InputError, unknown
+from scalehsic.files import is_local
+
+_BATCH = 2**21  # cells that are read at a time: 16 MB as float64
+_UNNAMED = "__index_level_0__"  # as pandas stores an index that has no name
+_NOTES = (".md", ".txt", ".json", ".yaml", ".yml")  # files that people leave beside a table
+# Tables that keep the files of their old versions, by the mark that each leaves in its folder.
+_LOGGED = {"/_delta_log/": "Delta Lake", "/.hoodie/": "Hudi", ".metadata.json": "Iceberg"}
+
+Read = Callable[[Sequence[str]], Iterator[Sequence[Arrow]]]  # some columns, batch by batch
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    """Consecutive row groups of one file. It is all that a worker needs to read them."""
+
+    path: UPath
+    name: str  # for messages
+    stamp: str
+    partition: Partition
+    groups: range
+    index: Any  # of these rows, if pandas recorded a RangeIndex in place of a column
+
+
+@dataclass(frozen=True)
+class File:
+    """What a file's footer says."""
+
+    whole: RowGroups
+    schema: Any
+    heights: Sequence[int]  # of its row groups
+
+    @property
+    def rows(self) -> int:
+        return sum(self.heights)
+
+    def part(self, groups: slice) -> RowGroups:
+        index, start = self.whole.index, sum(self.heights[: groups.start])
+        rows = slice(start, start + sum(self.heights[groups]))
+        return replace(
+            self.whole,
+            groups=self.whole.groups[groups],
+            index=index if index is None else index[rows],
+        )
+
+
+def find_files(given: Sequence[Member], name: str, where: Where) -> list[File]:
+    """The files, and those in the folders, that `where` does not rule out by their partitions."""
+    pa.array(pd.PeriodIndex([], freq="D"))  # pandas teaches Arrow its types when it first converts
+    found = [file for member in given for file in _files_in(member)]
+    found = members.unfiltered(found, [file.partition for file in found], where)
+    if not found:
+        raise nothing_left(name, where)
+    with ThreadPoolExecutor() as pool:  # each footer is a round trip to an object store
+        files = list(pool.map(_footer, found))
+    return [file for file in files if file.rows] or files  # an empty one may have any types
+
+
+def _files_in(member: Member) -> list[Member]:
+    path, name, partition = member
+    below = [file.name for file in listing(path)]
+    marks = [*below]
+    if below != [""] or partition:  # one partition of such a table has old files too
+        above = (folder for folder in (path, *path.parents) if "=" in folder.name)
+        marks += ["/_delta_log/" for folder in above if (folder.parent / "_delta_log").exists()]
+    for mark, kind in _LOGGED.items():
+        if any(mark in file for file in marks):
+            raise InputError(
+                f"{name} is a {kind} table, whose folder also holds rows that were deleted or "
+                f"replaced. Read it with a {kind} library, and give the frame that results."
+            )
+    data = [file for file in members.in_order(below) if not file.lower().endswith(_NOTES)]
+    if not data:
+        raise InputError(f"{name} holds no Parquet files.")
+    return [
+        Member(
+            path / file[1:], name.rstrip("/") + file, {**partition, **members.partition_of(file)}
+        )
+        if file
+        else member
+        for file in data
+    ]
+
+
+def _footer(member: Member) -> File:
+    path, name, partition = member
+    before = stamp(path)
+    try:
+        with _stream(path) as stream:
+            file = pq.ParquetFile(stream)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{name} is not readable Parquet: {error}") from error
+    heights = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
+    schema = file.schema_arrow
+    index = _range_index(schema, sum(heights))
+    return File(
+        RowGroups(path, name, before, partition, range(len(heights)), index), schema, heights
+    )
+
+
+def _stream(path: UPath) -> Any:
+    return pa.OSFile(path.path) if is_local(path) else path.open("rb")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table's columns, with what pandas recorded of them, and the filter on its rows."""
+
+    name: str
+    schema: Any  # holds every file's columns, the partitions and the index
+    index: Mapping[str, str | None]  # the name of each level of the index, by its field
+    default_index: bool
+    categorical: frozenset[str]
+    where: Where
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_table(cls, name: str, table: Arrow, where: Where) -> tuple[Layout, list[Arrow]]:
+        """The layout of a table in memory, and its filtered columns."""
+        index = _range_index(table.schema, len(table))
+        layout = _layout(name, table.schema, [table.schema], [index], where)
+        cells = {
+            n: column.combine_chunks()
+            for n, column in zip(table.schema.names, table.columns, strict=True)
+        }
+        return layout, layout._columns(cells, len(table), {}, index, layout.schema.names)
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The columns that are not the index."""
+        return [field for field in self.schema.names if field not in self.index]
+
+    def batches(self, parts: Sequence[RowGroups], names: Sequence[str]) -> Iterator[list[Arrow]]:
+        """The named columns of the rows that pass the filter, in the schema's types."""
+        height = max(16, min(2**17, _BATCH // max(1, len(names))))
+        buffer = max(4096, 8 * _BATCH // len(self.schema))  # lest a large row group be read whole
+        for part in parts:
+            if stamp(part.path) != part.stamp:
+                raise Changed.file(part.name)
+            try:
+                with _stream(part.path) as stream:
+                    file, at = pq.ParquetFile(stream, buffer_size=buffer, pre_buffer=False), 0
+                    own = file.schema_arrow.names
+                    stored = {*names, *(c.name for c in self.where)}.intersection(own)
+                    wanted = None if len(stored) == len(own) else list(stored)
+                    for batch in file.iter_batches(height, part.groups, wanted, use_threads=False):
+                        cells = dict(zip(batch.schema.names, batch.columns, strict=True))
+                        index = None if part.index is None else part.index[at : at + len(batch)]
+                        at += len(batch)
+                        yield self._columns(cells, len(batch), part.partition, index, names)
+            except (pa.ArrowInvalid, OSError) as error:
+                raise InputError(f"{part.name} is damaged: {error}") from error
+
+    def _columns(
+        self,
+        cells: Mapping[str, Arrow],
+        rows: int,
+        partition: Partition,
+        index: pd.RangeIndex | None,
+        names: Sequence[str],
+    ) -> list[Arrow]:
+        def column(name: str) -> Arrow:
+            kind = self.schema.field(name).type
+            if name in cells:
+                found = cells[name]
+            elif name in self.index and index is not None:
+                found = pa.array(np.arange(index.start, index.stop, index.step))
+            elif partition.get(name) is None:
+                return pa.nulls(rows, kind)
+            else:
+                return pa.repeat(pa.scalar(partition[name]).cast(kind), rows)
+            if pa.types.is_dictionary(found.type) and not pa.types.is_dictionary(kind):
+                found = found.dictionary_decode()
+            return found if found.type == kind else found.cast(kind, safe=False)
+
+        tested = [c for c in self.where if c.name not in partition]  # the others chose the file
+        if not tested:
+            return list(map(column, names))
+        kept = np.all([meets(simplified(column(c.name)), c) for c in tested], axis=0)
+        return [column(name).filter(kept) for name in names]
+
+    def typed(self, read: Read) -> TypedTable:
+        """The table whose columns `read` gives."""
+        fields, names = self.fields, distinct(self.fields)
+        if len((self.schema.pandas_metadata or {}).get("column_indexes", ())) > 1:
+            names = column_names(self.schema.empty_table().to_pandas().columns)
+
+        def index() -> Iterator[Labels]:
+            for batch in read(list(self.index)):
+                levels = list(map(as_index, batch, self.index.values()))
+                yield index_labels(pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0])
+
+        return TypedTable(
+            self.name,
+            names,
+            batches=lambda: read(fields),
+            column=lambda j: (batch[0] for batch in read([fields[j]])),
+            index=index if self.index else None,
+            default_index=self.default_index,
+            categorical={j for j, field in enumerate(fields) if field in self.categorical},
+            notes=self.notes,
+        )
+
+
+def layout_of(name: str, files: Sequence[File], where: Where) -> Layout:
+    """The layout that holds all the files. A column that a file lacks is missing in its rows."""
+    schemas = [file.schema for file in files]
+    columns = [[n for n in schema.names if n != _UNNAMED] for schema in schemas]
+    members.joined_columns({f.whole.name: own for f, own in zip(files, columns, strict=True)})
+    try:
+        schema = pa.unify_schemas(_alike(schemas), promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise InputError(f"The columns of {name} cannot be joined: {error}") from error
+    recorded = _recorded(schemas)
+    for key in dict.fromkeys(key for file in files for key in file.whole.partition):
+        if key not in schema.names:
+            whole = members.are_whole([file.whole.partition.get(key) for file in files])
+            whole &= recorded.get(key, {}).get("pandas_type") != "unicode"
+            schema = schema.append(pa.field(key, pa.int64() if whole else pa.string()))
+    layout = _layout(name, schema, schemas, [file.whole.index for file in files], where)
+    return replace(layout, notes=tuple(members.gained_remarks(columns)))
+
+
+def _alike(schemas: Sequence[Any]) -> list[Any]:
+    """The schemas, with plain values in a column that only some of them store as categories."""
+    kinds: dict[str, set[bool]] = {}
+    for field in (field for schema in schemas for field in schema if field.type != pa.null()):
+        kinds.setdefault(field.name, set()).add(pa.types.is_dictionary(field.type))
+    if all(len(coded) == 1 for coded in kinds.values()):
+        return list(schemas)
+
+    def plain(field: Any) -> Any:
+        mixed = pa.types.is_dictionary(field.type) and len(kinds[field.name]) > 1
+        return field.with_type(field.type.value_type) if mixed else field
+
+    return [pa.schema(map(plain, schema), schema.metadata) for schema in schemas]
+
+
+def _layout(
+    name: str,
+    schema: Any,
+    schemas: Sequence[Any],
+    ranges: Sequence[pd.RangeIndex | None],
+    where: Where,
+) -> Layout:
+    recorded = _recorded(schemas)
+    levels = (level for each in schemas for level in _pandas(each, "index_columns"))
+    stored = [level for level in levels if isinstance(level, str) and level in schema.names]
+    index = {field: recorded[field]["name"] for field in stored}
+    spans = [span for span in ranges if span is not None]
+    spans = spans if len(spans) == len(ranges) else []
+    # Files that each count from 0, or from where the one before ended, have the default index.
+    starts = np.cumsum([0, *map(len, spans)])
+    default = all(s.step == 1 and s.start in (0, at) for s, at in zip(spans, starts, strict=False))
+    if not (index or default):
+        label = None if spans[0].name is None else str(spans[0].name)
+        index = {_UNNAMED if label is None or label in schema.names else label: label}
+        schema = schema.append(pa.field(*index, pa.int64()))
+    where = tuple(c for c in where if c.name in schema.names or not c.optional)
+    for condition in where:
+        if condition.name not in schema.names:
+            raise unknown(name, "column", condition.name, schema.names)
+    coded = {field for field, column in recorded.items() if column["pandas_type"] == "categorical"}
+    return Layout(
+        name, schema, index, default and bool(spans) and not where, frozenset(coded), where
+    )
+
+
+def _pandas(schema: Any, key: str) -> Sequence[Any]:
+    found: Sequence[Any] = (schema.pandas_metadata or {}).get(key, ())
+    return found
+
+
+def _recorded(schemas: Sequence[Any]) -> dict[str, dict[str, Any]]:
+    """What pandas recorded of each column in the first file that has it, by its field's name."""
+    columns = (column for schema in reversed(schemas) for column in _pandas(schema, "columns"))
+    return {column.get("field_name", column["name"]): column for column in columns}
+
+
+def _range_index(schema: Any, rows: int) -> pd.RangeIndex | None:
+    """The range that pandas recorded in place of an index, if it still fits the file's rows."""
+    for level in _pandas(schema, "index_columns"):
+        if isinstance(level, dict) and level["kind"] == "range":
+            index = pd.RangeIndex(level["start"], level["stop"], level["step"], name=level["name"])
+            return index if len(index) == rows else None
+    return None
