@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from itertools import permutations
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from scalehsic.arrays import Indices
+from scalehsic.arrays import Indices, cut
 from scalehsic.data.deferred import SMALL
-from scalehsic.data.labels import IDENTIFIER, ISO_DATE, Labels, Text, as_text
+from scalehsic.data.join import Join, Repeated, write_reordered
+from scalehsic.data.labels import IDENTIFIER, ISO_DATE, RUN, Labels, Text, as_text
+from scalehsic.data.positions import ALL
 from scalehsic.data.source import Source
+from scalehsic.data.work import Work
 from scalehsic.errors import InputError
+from scalehsic.files import remove
 
 PERIODS = {"year": 4, "month": 7, "day": 10}  # the leading characters of an ISO date that name each
 _COMPARED = 1000  # rows at the top in which a wrong match shows
 _NAMED = 5  # rows that a remark names, of those that have no match
+_SEARCHED = 2**24  # rows among which those are looked for at a time
+TALL = 2**20  # rows. A stored table with more is copied in their new order, not read by an index.
+
+Runs = Callable[[], Iterator[Indices]]  # gives some rows of a table, run by run
 
 
-def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Source]:
+def match_rows(
+    sources: Sequence[Source], align: str | None = None, work: Work | None = None
+) -> list[Source]:
     """Views of the sources whose rows correspond.
 
     Rows are matched by label where two or more sources have labels, and otherwise by position.
@@ -41,10 +56,14 @@ def match_rows(sources: Sequence[Source], align: str | None = None) -> list[Sour
 
     # A series must keep its order, and a large table is slow to read in any other.
     leader = max(labelled, key=lambda source: (source.timed, prod(source.shape) // SMALL))
-    rows = dict(zip(map(id, labelled), _join(labelled, labelled.index(leader), align), strict=True))
-    # An input without labels goes row for row with the first that has them.
-    _by_position([labelled[0], *(source for source in sources if id(source) not in rows)])
-    views = [_kept(source, rows.get(id(source), rows[id(labelled[0])])) for source in sources]
+    sides = {id(source): side for side, source in enumerate(labelled)}
+    with closing(_join(labelled, labelled.index(leader), align)) as join:
+        # An input without labels goes row for row with the first that has them.
+        _by_position([labelled[0], *(source for source in sources if id(source) not in sides)])
+        views = [
+            _kept(source, partial(join.rows, sides.get(id(source), 0)), join.count, work or Work())
+            for source in sources
+        ]
     return views if leader.timed else _agreeing(views)
 
 
@@ -59,7 +78,7 @@ def _agreeing(views: list[Source]) -> list[Source]:
             if name in theirs:
                 expected = _top(other, theirs[name])
             elif other.labels and other.labels.name == name:
-                expected = _text(other)[:_COMPARED]
+                expected = _first(other, _COMPARED)
             else:
                 continue
             found = _top(one, j)
@@ -126,7 +145,10 @@ def _with_default_index(source: Source, sources: Sequence[Source], align: str | 
 
 def _as_positions(labels: Labels, m: int) -> Indices | None:
     """The labels as integers, if all of them are from 0 to m − 1."""
-    values = labels.key if isinstance(labels.key, np.ndarray) else labels.load()
+    held = isinstance(labels.key, np.ndarray)
+    if not held and not all(map(str.isdigit, labels.read(slice(0, 1)))):
+        return None
+    values = labels.key if held else labels.load()
     if values.dtype.kind not in "iuO":
         return None
     try:
@@ -136,51 +158,98 @@ def _as_positions(labels: Labels, m: int) -> Indices | None:
     return positions if len(positions) and 0 <= positions.min() <= positions.max() < m else None
 
 
-def _kept(source: Source, rows: Indices) -> Source:
-    """A view of these rows, with a remark that names the others."""
-    lost = np.setdiff1d(np.arange(source.shape[0]), rows, assume_unique=True)
-    if len(lost):
-        names = lost[:_NAMED] if source.row_labels is None else source.row_labels[lost[:_NAMED]]
+def _kept(source: Source, runs: Runs, count: int, work: Work) -> Source:
+    """A view of the `count` rows that `runs` gives, with a remark that names the others."""
+    m, lost, end, in_order = source.shape[0], list[int](), 0, True
+    for run in runs():
+        in_order &= np.array_equal(run, np.arange(end, end := end + len(run)))
+    for span in cut(m if count < m else 0, _SEARCHED):
+        kept = np.zeros(span.stop - span.start, bool)
+        for run in runs():
+            kept[run[(run >= span.start) & (run < span.stop)] - span.start] = True
+        if len(lost := lost + (span.start + np.flatnonzero(~kept)[:_NAMED]).tolist()) >= _NAMED:
+            break
+    if lost:
+        names = _labels(source.select(lost[:_NAMED])).load() if source.labels else lost[:_NAMED]
         note = (
-            f"Left out for want of a match: {len(lost):,} of its {source.shape[0]:,} rows "
-            f"({', '.join(map(str, names))}{', ...' if len(lost) > _NAMED else ''})."
+            f"Left out for want of a match: {m - count:,} of its {m:,} rows "
+            f"({', '.join(map(str, names))}{', ...' if m - count > _NAMED else ''})."
         )
         source = source.described(notes=(*source.table.notes, note))
-    return source.select(rows)
+    if in_order:
+        return source.select(slice(0, count))
+    plain = not (source.in_memory or source.sparse or source.table.annotations or source.timed)
+    if count > TALL and plain and source.has_all_rows:
+        return _reordered(source, runs, count, work)
+    return source.select(np.concatenate(list(runs())))
+
+
+def _reordered(source: Source, runs: Runs, count: int, work: Work) -> Source:
+    """Those rows as a stored copy, whose labels are read from the table only if they are needed."""
+    from scalehsic.data import saved
+    from scalehsic.data.store import GrowingArray, open_array
+
+    content = hashlib.sha256(source.widened().fingerprint().encode())
+    for run in runs():
+        content.update(run.tobytes())
+    key = content.hexdigest()[:32]
+    with work.copying() as folder:
+        if not saved.is_whole(path := folder / f"{key}.zarr"):
+            remove(path)
+            write_reordered(source, runs(), count, path)
+            order = GrowingArray(path / "order", np.int64, (RUN,))
+            for run in runs():
+                order.append(run)
+            order.close()
+            saved.seal(path, {"named": False})
+    labels = source.labels
+    if labels is not None:
+        read = partial(_labels_at, labels, open_array(path / "order"))
+        labels = Labels(partial(read, ALL), False, key, labels.name, run=read)
+    values = saved.open_saved(path, source.name).table.values
+    table = replace(source.table, values=values, labels=labels, identity=partial(str, key))
+    return Source(source.name, table).select(columns=source.positions)
+
+
+def _labels_at(labels: Labels, order: Any, rows: slice) -> Text:
+    return labels.select(order[rows]).load()
 
 
 def _same(sources: list[Source]) -> bool:
     """Whether the sources have the same labels in the same order."""
+    first, *others = map(_labels, sources)
+    if any(source.shape[0] != sources[0].shape[0] for source in sources):
+        return False
     # Spelling labels as text is slow, and needless if they are known to be alike.
-    keys = [_labels(source).key for source in sources]
-    if keys[0] is not None and all(np.array_equal(keys[0], key) for key in keys[1:]):
-        return True
-    return all(np.array_equal(_text(sources[0]), _text(source)) for source in sources[1:])
+    others = [o for o in others if first.key is None or not np.array_equal(first.key, o.key)]
+    runs = cut(sources[0].shape[0], RUN)
+    return all(np.array_equal(first.read(rows), o.read(rows)) for o in others for rows in runs)
 
 
-def _join(sources: list[Source], leader: int, align: str | None) -> list[Indices]:
-    """For each source, the rows whose label or period all have, in the order of the leader."""
-    import pandas as pd
-
-    keys = [pd.Index(_periods(s, align) if align in PERIODS else _text(s)) for s in sources]
-    for source, key in zip(sources, keys, strict=True):
-        if not key.is_unique:
-            repeat = key[key.duplicated()][0]
-            cure = f"Average it to one row a {align}" if align in PERIODS else "Make them unique"
-            raise InputError(
-                f"Rows cannot be matched by label: {source.name} has {len(key)} rows but "
-                f"{key.nunique()} different labels ({repeat!r} repeats). "
-                f'{cure}, or pair rows in order with align="position".{_identifiers(sources)}'
-            )
-    rows = np.array([key.get_indexer(keys[leader]) for key in keys])
-    shared = (rows >= 0).all(axis=0)
-    count = int(shared.sum())
-    partly = any(len(key) != count for key in keys)
+def _join(sources: list[Source], leader: int, align: str | None) -> Join:
+    """The rows whose label or period all sources have, in the order of the leader."""
+    keys = [
+        _periods(s, align).__getitem__ if align in PERIODS else _labels(s).read for s in sources
+    ]
+    try:
+        join = Join(keys, [source.shape[0] for source in sources], leader)
+    except Repeated as repeat:
+        source, (label,) = (
+            sources[repeat.side],
+            keys[repeat.side](slice(repeat.row, repeat.row + 1)),
+        )
+        cure = f"Average it to one row a {align}" if align in PERIODS else "Make them unique"
+        raise InputError(
+            f"Rows cannot be matched by label: {source.name} has {source.shape[0]} rows but fewer "
+            f"different labels ({label!r} repeats). "
+            f'{cure}, or pair rows in order with align="position".{_identifiers(sources)}'
+        ) from None
+    partly = any(source.shape[0] != join.count for source in sources)
     if partly and align not in PERIODS:
         _check_clocks(sources)
-    if count == 0 or (partly and align is None):
-        raise _mismatch(sources, count, align)
-    return list(rows[:, shared])
+    if join.count == 0 or (partly and align is None):
+        raise _mismatch(sources, join.count, align)
+    return join
 
 
 def _check_clocks(sources: list[Source]) -> None:
@@ -202,7 +271,7 @@ def _check_clocks(sources: list[Source]) -> None:
 def _periods(source: Source, align: str) -> Text:
     """The day, month or year of each row, as the start of an ISO date."""
     dates, length = _labels(source).period_dates, PERIODS[align]
-    labels = dates() if dates else _text(source)
+    labels = dates() if dates else _labels(source).load()
     for label in labels:
         year = len(label) == 4 and label.isdigit()
         if len(label) < length or not (year or ISO_DATE.match(label)):
@@ -216,13 +285,13 @@ def _periods(source: Source, align: str) -> Text:
 def _mismatch(sources: list[Source], count: int, align: str | None) -> InputError:
     sides = ", ".join(
         f"{source.name} has {source.shape[0]} rows "
-        f"({_labels(source).name or 'labels'} {', '.join(_text(source)[:2])}, ...)"
+        f"({_labels(source).name or 'labels'} {', '.join(_first(source, 2))}, ...)"
         for source in sources
     )
     turned = [
         f" {source.name} seems to have its samples in columns: open it with transpose."
         for source in sources
-        if any(other is not source and _text(other)[0] in source.columns for other in sources)
+        if any(other is not source and _first(other, 1)[0] in source.columns for other in sources)
     ]
     return InputError(
         f"The row labels differ: {sides}, and {count} are shared"
@@ -244,6 +313,5 @@ def _labels(source: Source) -> Labels:
     return source.labels
 
 
-def _text(source: Source) -> Text:
-    assert source.row_labels is not None
-    return source.row_labels
+def _first(source: Source, count: int) -> Text:
+    return _labels(source).read(slice(0, count))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
+from operator import methodcaller
 from typing import Any, overload
 
 import numpy as np
@@ -241,6 +242,41 @@ def _brief(coordinate: NDArray[Any]) -> list[str]:
             if len(set(texts)) == len(texts):
                 return texts
     return distinct(as_text(coordinate))
+
+
+class Levels(Sequence[str]):
+    """A category's many levels, which stay in Arrow or in a store until one of them is needed.
+
+    As Python's strings, those of one column can take 30 MB.
+    """
+
+    FEW = 2**12  # Up to this many are held in a list.
+
+    def __init__(self, load: Callable[[], Any], length: int) -> None:
+        self.load, self.length = load, length
+
+    @classmethod
+    def of(cls, texts: Any) -> Sequence[str]:
+        """The levels in an Arrow array."""
+        if len(texts) <= cls.FEW:
+            return list(texts.to_pylist())
+        return cls(partial(methodcaller("to_pylist"), texts), len(texts))
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self.load()
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._loaded[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Levels, (self.load, self.length)
+
+    @cached_property
+    def _loaded(self) -> list[str]:
+        return list(self)
 
 
 class Names(Sequence[str]):

@@ -18,7 +18,7 @@ from upath import UPath
 
 from scalehsic.arrays import cut
 from scalehsic.data.identity import digest, listing, stamp
-from scalehsic.data.labels import RUN, Grid, Labels, Names, Text, as_text, follow_on
+from scalehsic.data.labels import RUN, Grid, Labels, Levels, Names, Text, as_text, follow_on
 from scalehsic.data.positions import ALL, overlaps
 from scalehsic.data.readers import Flattened, condensed, refuse_hollow, refuse_large_chunks
 from scalehsic.data.source import Source, Table
@@ -34,10 +34,11 @@ from scalehsic.data.work import Work
 from scalehsic.errors import InputError, redact
 from scalehsic.files import remove, remove_drafts, write_whole
 
-FORMAT = 1
+FORMAT = 2  # the newest. A table is written in format 1 unless it has `long_levels`.
 CHUNK = 2**18  # cells in a chunk, which is 2 MB as float64
 DIMS = ("row", "column")
 SCRATCH = "scratch"  # a folder that its writer may use, and is no part of the table
+_LISTED = 2**14  # levels of one column that the record may list
 _ANNOTATIONS = "annotations"
 
 
@@ -72,6 +73,7 @@ class Record(TypedDict, total=False):
     grid: GridRecord | None
     edges: list[int] | None  # of a sparse table's bands
     levels: Mapping[str, Sequence[str]]
+    long_levels: Mapping[str, int]  # how many there are in the array `levels_3`, for column 3
     aside: Mapping[str, str]
     faults: Mapping[str, str]
     notes: Sequence[str]
@@ -197,11 +199,15 @@ def finish(
     known = known or Table(None)
     if names is not None:
         _write_small(path / "column", np.array(list(names), dtype=object), DIMS[1:])
+    long = {j: levels for j, levels in known.levels.items() if len(levels) > _LISTED}
+    for j, levels in long.items():
+        _write_small(path / f"levels_{j}", np.array(list(levels), dtype=object), [f"level_{j}"])
     record = Record(
         named=names is not None,
         grid=_write_grid(path, known.grid) if known.grid else None,
         labels=write_labels(path, labels),
-        levels={str(j): list(levels) for j, levels in known.levels.items()},
+        levels={str(j): list(levels) for j, levels in known.levels.items() if j not in long},
+        long_levels={str(j): len(levels) for j, levels in long.items()},
         aside={str(j): why for j, why in known.aside.items()},
         faults={str(j): fault for j, fault in known.faults.items()},
         notes=known.notes,
@@ -217,7 +223,8 @@ def finish(
 def seal(path: UPath, record: Record) -> None:
     """Write the record, which marks the table as complete."""
     remove_drafts(path)
-    attributes = {"scalehsic": record | Record(format=FORMAT, files=len(_chunk_sizes(path)))}
+    version = FORMAT if record.get("long_levels") else 1
+    attributes = {"scalehsic": record | Record(format=version, files=len(_chunk_sizes(path)))}
     group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
     write_whole(path / "zarr.json", json.dumps(group).encode())
 
@@ -243,7 +250,7 @@ def open_saved(path: UPath, name: str | None = None) -> Source:
     name, record = name or redact(str(path)), record_of(path)
     if record is None:
         raise InputError(f"{path} is missing, or was never finished. Make it again.")
-    if record.get("format") != FORMAT:
+    if record.get("format") not in range(1, FORMAT + 1):
         raise InputError(f"{path} has format {record.get('format')}: it needs a newer scalehsic.")
     sizes = _chunk_sizes(path)
     if len(sizes) < record["files"]:  # zarr would read a lost chunk as missing values
@@ -261,10 +268,14 @@ def open_saved(path: UPath, name: str | None = None) -> Source:
     names = _read(path / "column").tolist() if record["named"] else None
     facts = {key for key, value in record.items() if value is True}
     labels = record.get("labels") or None
+    long = {
+        j: Levels(partial(_read, path / f"levels_{j}"), count)
+        for j, count in record.get("long_levels", {}).items()
+    }
     table = Table(
         values,
         Names(grid.spell, grid.cells) if grid and len(grid.dims) > 1 else names,
-        {int(j): levels for j, levels in record.get("levels", {}).items()},
+        {int(j): levels for j, levels in (*record.get("levels", {}).items(), *long.items())},
         labels=labels and _read_labels([path], [0, values.shape[0]], labels),
         grid=grid,
         sparse=bool(edges),

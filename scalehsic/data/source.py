@@ -216,9 +216,16 @@ class Source:
                 step = max(1, PIECE * len(part) // max(1, part.size))
                 for start in range(0, len(part), step):
                     digest.update(part[start : start + step].tobytes())
-            labels = table.labels and table.labels.load().tolist()
+            labels: Any = table.labels and table.labels.key
+            labels = (
+                table.labels.load().tolist()
+                if table.labels and not isinstance(labels, str)
+                else labels
+            )
             names = table.names and list(table.names)
-            digest.update(repr((str(values.dtype), names, table.levels, labels)).encode())
+            digest.update(repr((str(values.dtype), names, labels)).encode())
+            for j in sorted(table.levels):
+                digest.update(repr(list(table.levels[j])).encode())
         return digest.hexdigest()[:32]
 
     def _gather(self, rows: Index, columns: Index) -> NDArray[Any]:

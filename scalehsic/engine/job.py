@@ -102,7 +102,7 @@ class Job:
             sources.append(source := self.peek(given, name))
             if source.origin and not source.in_memory:
                 self._stamps.append((source, source.fingerprint()))
-        sources = match_rows(sources, align)
+        sources = match_rows(sources, align, self.lend())
         self.call.remarks += [r for r in remarks_on(sources) if r not in self.call.remarks]
         return sources
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from scalehsic.results.base import Result
 _SHOWN = 20  # columns that are printed
 _BLOCK_BYTES, _BLOCK_ENTRIES = 2**27, 2**22  # of a dense and a sparse block: within any budget
 _SECONDS_A_CELL = 5e-9
-_LOADED_LABELS = 10_000_000  # More row labels than this take too much memory to load for a look.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +87,7 @@ def survey(job: Job, source: Source) -> Inspection:
             "levels": [_levels(source, j) if coded[j] else "" for j in range(d)],
         }
     )
-    labels = None
-    if source.labels is not None:
-        labels = source.labels.load() if 0 < m <= _LOADED_LABELS else np.array(["first", "last"])
+    ends = source.select(sorted({0, min(1, m - 1), m - 1}) if m else []).row_labels
     grid = source.grid
     return Inspection(
         source.name,
@@ -101,7 +99,7 @@ def survey(job: Job, source: Source) -> Inspection:
         constant=int((found["least"] == found["most"]).sum()),
         sparse=source.sparse,
         timed=source.timed,
-        labels=None if labels is None else [*labels[:-1][:2], labels[-1]],
+        labels=None if ends is None else ends.tolist(),
         grid=dict(zip(grid.dims, grid.shape, strict=True)) if grid else None,
         notes=source.remarks() + telling_gaps([source]) + _advice(source),
         remarks=[],  # they are among the notes
@@ -120,7 +118,7 @@ def _advice(source: Source) -> list[str]:
 
 def _levels(source: Source, j: int) -> str:
     levels = source.levels(j)
-    shown = ", ".join(level[:16] for level in levels[:3])
+    shown = ", ".join(level[:16] for level in islice(levels, 3))
     return f"{len(levels):,}: {shown}{', ...' if len(levels) > 3 else ''}"
 
 

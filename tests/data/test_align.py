@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 from scalehsic import InputError, ingest, open_data
+from scalehsic.data import deferred, join
 from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source
 
@@ -169,6 +170,33 @@ def test_a_group_inherits_its_coordinates(form, tmp_path):
     tree = tree if form == "tree" else saved(tree, tmp_path / form)
     data = open_data(tree, variable="model/run/v")
     assert (data.columns, data.row_labels[2]) == (["1.5", "2.5"], "2000-01-03")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_join_on_disk_pairs_the_rows_that_pandas_does(seed, tmp_path, monkeypatch):
+    for module, name, value in ((deferred, "SMALL", 0), (join, "BUCKET", 512)):
+        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr("scalehsic.data.align.TALL", 0)
+    if seed == 3:  # every first hash collides with others
+        hashes = join._hashes
+        monkeypatch.setattr(join, "_hashes", lambda t: [hashes(t)[0] % 50, hashes(t)[1]])
+    rng, frames = np.random.default_rng(seed), []
+    for name in "abc":
+        ids = rng.permutation(300)[: 300 if seed == 0 else rng.integers(200, 300)]
+        columns = {"id": [f"p{i}" for i in ids], "kind": rng.choice(["x", "y"], len(ids))}
+        frames.append(pd.DataFrame(columns | {name: ids + 0.5}))
+        frames[-1].to_csv(tmp_path / f"{name}.csv", index=False)
+    sources = [as_source(open_data(tmp_path / f"{name}.csv", columns=name), "x") for name in "abc"]
+    views, shared = match_rows(sources, "inner"), set.intersection(*(set(f["id"]) for f in frames))
+    for view, frame in zip(views, frames, strict=True):
+        expected = frame.set_index("id").loc[view.row_labels]
+        assert sorted(view.row_labels) == sorted(shared)
+        assert (
+            view.read().tolist() == views[0].read().tolist() == expected.iloc[:, 1:].values.tolist()
+        )
+        assert view.widened().values_of(1).tolist() == expected["kind"].tolist()
+        lost = frame["id"][~frame["id"].isin(shared)]
+        assert (f"({', '.join(lost[:5])}, ...)" in "".join(view.remarks())) == bool(seed)
 
 
 def test_different_lengths_are_both_named():

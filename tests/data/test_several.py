@@ -239,6 +239,21 @@ def test_only_a_new_partition_is_ingested_again(large):
     assert_array_equal(found.read(), as_source("events", "x", counting([], "freshFalse")).read())
 
 
+def test_tiny_partitions_share_pieces_that_outlast_a_moving_window(monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0)
+    monkeypatch.setattr(pieces, "CELLS", 32)
+    for hour in range(150):
+        Path(f"events/hour={hour}").mkdir(parents=True)
+        pd.DataFrame({"v": [hour, -hour, 0.5]}).to_parquet(f"events/hour={hour}/0.parquet")
+    first, second = [], []
+    as_source(open_data("events", where={"hour": {"to": 148}}), "x", counting(first, "work"))
+    found = as_source(
+        open_data("events", where={"hour": {"from": 1}}), "x", counting(second, "work")
+    )
+    assert found.read()[::3].tolist() == [[hour, hour] for hour in range(1, 150)]
+    assert second.count("Ingesting") < first.count("Ingesting") / 2 < 25
+
+
 def test_only_a_new_year_is_ingested_again(large):
     tasks = []
     write_years(field()[:24])

@@ -14,6 +14,7 @@ import xarray as xr
 import zarr
 from upath import UPath
 
+import scalehsic as sh
 from scalehsic import InputError, open_data
 from scalehsic.data import deferred, source
 from scalehsic.data.open import as_source, parse_argument
@@ -149,6 +150,20 @@ def test_a_category_may_have_thousands_of_levels(tmp_path, held_or_copied):
     frame.to_parquet(tmp_path / "t.parquet")
     for data in map(open_data, (frame, tmp_path / "t.csv", tmp_path / "t.parquet")):
         assert (data.columns, len(data.levels(0))) == (["city", "v"], 3000)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_many_levels_are_stored_beside_the_record(suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0)
+    monkeypatch.setattr("scalehsic.data.formats.text.lines.BLOCK", 2**16)
+    cities = [f"c{k}" for k in np.random.default_rng(0).integers(30_000, size=50_000)]
+    getattr(pd.DataFrame({"city": cities, "v": 1}), f"to_{suffix}")(
+        tmp_path / f"t.{suffix}", index=False
+    )
+    data = pickle.loads(pickle.dumps(sh.ingest(tmp_path / f"t.{suffix}", tmp_path / "out").data))
+    assert data.values_of(0).tolist() == cities
+    assert len(data.levels(0)) == len(set(cities))
+    assert (tmp_path / "out/zarr.json").stat().st_size < 5000
 
 
 def test_infinity_is_named_by_column_and_row():

@@ -40,6 +40,7 @@ def titled(sheet):
 
 def with_hidden_and_empty_sheets(sheet):
     sheet.parent.create_sheet("Empty", 0)
+    sheet.parent.create_sheet("Read me", 0).append(["Version", 2])
     lists = sheet.parent.create_sheet("Lists")
     lists["A1"], lists.sheet_state = "x", "hidden"
 
@@ -67,7 +68,7 @@ def test_a_sheet_reads_as_its_table(form, saved, held_or_copied):
     [
         (lambda sheet: sheet.cell(3, 3, "=C2*2"), "C3 has a formula"),
         (lambda sheet: sheet.cell(3, 3, "#DIV/0!"), "line 3: column 'dose'"),
-        (lambda sheet: sheet.parent.create_sheet("Notes").cell(1, 1, "x"), "'Sheet', 'Notes'"),
+        (lambda sheet: sheet.parent.copy_worksheet(sheet), "'Sheet', 'Sheet Copy'"),
         (lambda sheet: sheet.delete_rows(1, 9), "is empty"),
     ],
 )

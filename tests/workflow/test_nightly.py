@@ -57,6 +57,7 @@ def test_only_partitions_in_the_window_make_a_step_stale(path, hashed, add, tabl
 
 def test_each_night_ingests_its_own_partition_and_forgets_an_old_one(add, monkeypatch):
     monkeypatch.setattr(deferred, "SMALL", 0)
+    monkeypatch.setattr(pieces, "CELLS", 1)
     stored, store = [], pieces._Encoder.store
     monkeypatch.setattr(pieces._Encoder, "store", lambda *task: stored.append(1) or store(*task))
 

@@ -52,7 +52,7 @@ _BY_FIRST_LINES = {
     r"!Series_": "expression.open_geo",
     r"\s*(\d{4}) +\d{4}\s*\n *\1[ -]": "noaa.open_years",
     r"(?is)(.{0,400}\n)? *(year +)?jan +feb +mar .{20,} dec\s*\n\s*\d{4}[ -]": "noaa.open_years",
-    r"\s*(SEAS +YR|YR +MON) ": "noaa.open_months",
+    r"\s*(SEAS[ \xa0]+YR|YR +MON)[ \xa0]": "noaa.open_months",
 }
 _BY_LIBRARY = {
     "xarray": "fields.from_xarray",

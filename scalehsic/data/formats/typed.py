@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from scalehsic.arrays import Floats
 from scalehsic.data.formats import columnar, dates, words
 from scalehsic.data.formats.columnar import Arrow, Claim, ColumnInfo, Sink
-from scalehsic.data.labels import DATES, IDENTIFIER, Labels, as_text, is_id_name
+from scalehsic.data.labels import DATES, IDENTIFIER, Labels, Levels, as_text, is_id_name
 from scalehsic.data.request import Request
 from scalehsic.data.source import EXACT, Source
 from scalehsic.errors import InputError
@@ -306,11 +306,12 @@ class _Study:
 
     def _categories(self, values: Arrow, ordered: bool = False) -> Encoding:
         values = values if ordered else values.sort()
-        levels = as_text(as_index(values, None).to_numpy())
-        if self.request.missing:
-            kept = ~np.isin(levels, self.request.missing)
-            values, levels = values.filter(kept), levels[kept]
-        return Encoding(ColumnInfo(levels.tolist()), partial(_codes, values), "levels")
+        texts = values
+        if values.type != pa.string():
+            texts = pa.array(as_text(as_index(values, None).to_numpy()), pa.string())
+        kept = pc.invert(pc.is_in(texts, pa.array(self.request.missing or (), pa.string())))
+        info = ColumnInfo(Levels.of(texts.filter(kept)))
+        return Encoding(info, partial(_codes, values.filter(kept)), "levels")
 
     def _text(self, head: Arrow) -> Encoding:
         """Text holds categories, unless it is all dates or fractions, or never repeats."""

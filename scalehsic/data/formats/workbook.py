@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from typing import IO, Any
 
 import openpyxl
@@ -29,11 +30,13 @@ _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 
 def open_workbook(members: Sequence[Member], name: str, request: Request) -> Opened:
     request.allow(name, "a workbook", "variable", "decimal", "header", "skip")
-    texts = [m._replace(path=_as_text(on_disk(m.path), m.name, request.variable)) for m in members]
-    return open_text(texts, name, replace(request, variable=None, sep="\t"))
+    sheets = [_as_text(on_disk(m.path), m.name, request.variable) for m in members]
+    texts = [m._replace(path=path) for m, (path, _) in zip(members, sheets, strict=True)]
+    return open_text(texts, name, replace(request, variable=None, sep="\t"), sheets[0][1])
 
 
-def _as_text(file: str, name: str, sheet: str | None) -> UPath:
+def _as_text(file: str, name: str, wanted: str | None) -> tuple[UPath, list[str]]:
+    """A sheet as a text file, and a remark if it had to be chosen."""
     with zipfile.ZipFile(file) as archive:
         size = sum(member.file_size for member in archive.infolist())
     if size > max(2**26, _PACKED * UPath(file).stat().st_size):
@@ -45,7 +48,11 @@ def _as_text(file: str, name: str, sheet: str | None) -> UPath:
             closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as book,
             tempfile.TemporaryFile("w+") as spool,
         ):
-            return as_file(_trimmed(_rows(_sheet(book, name, sheet), name), spool))
+            sheet = _sheet(book, name, wanted)
+            notes = [f"The sheet read is {sheet.title!r}."] * (
+                not wanted and len(book.worksheets) > 1
+            )
+            return as_file(_trimmed(_rows(sheet, name), spool)), notes
     except InputError:
         raise
     except (KeyError, ValueError, SyntaxError, TypeError) as error:
@@ -67,6 +74,7 @@ def _sheet(book: Any, name: str, wanted: str | None) -> Any:
         if sheet.sheet_state == "visible"
         and any(cell is not None for row in sheet.values for cell in row)
     ]
+    filled = [title for title in filled if _has_numbers(sheets[title])] or filled
     if len(filled) != 1:
         raise InputError(
             f"{name} has the sheets {', '.join(map(repr, filled))}. Choose one with variable "
@@ -75,6 +83,13 @@ def _sheet(book: Any, name: str, wanted: str | None) -> Any:
             else f"{name} is empty."
         )
     return sheets[filled[0]]
+
+
+def _has_numbers(sheet: Any) -> bool:
+    """Whether a sheet is more than notes: two of its rows have a number beside another cell."""
+    rows = ([cell for cell in row if cell is not None] for row in sheet.values)
+    numeric = (row for row in rows if row[1:] and any(isinstance(c, int | float) for c in row))
+    return len(list(islice(numeric, 2))) == 2
 
 
 def _rows(sheet: Any, name: str) -> Iterator[list[str]]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
+from scalehsic.arrays import cut
 from scalehsic.data import members
 from scalehsic.data.conditions import Where, nothing_left
 from scalehsic.data.formats.columnar import Arrow
@@ -45,6 +46,8 @@ class RowGroups:
     stamp: str
     partition: Partition
     groups: range
+    rows: int
+    columns: frozenset[str]  # those that the file itself holds
     index: Any  # of these rows, if pandas recorded a RangeIndex in place of a column
 
 
@@ -58,7 +61,7 @@ class File:
 
     @property
     def rows(self) -> int:
-        return sum(self.heights)
+        return self.whole.rows
 
     def part(self, groups: slice) -> RowGroups:
         index, start = self.whole.index, sum(self.heights[: groups.start])
@@ -66,6 +69,7 @@ class File:
         return replace(
             self.whole,
             groups=self.whole.groups[groups],
+            rows=rows.stop - rows.start,
             index=index if index is None else index[rows],
         )
 
@@ -118,10 +122,28 @@ def _footer(member: Member) -> File:
         raise InputError(f"{name} is not readable Parquet: {error}") from error
     heights = [file.metadata.row_group(k).num_rows for k in range(file.num_row_groups)]
     schema = file.schema_arrow
-    index = _range_index(schema, sum(heights))
-    return File(
-        RowGroups(path, name, before, partition, range(len(heights)), index), schema, heights
-    )
+    rows, groups = sum(heights), range(len(heights))
+    facts = rows, frozenset(schema.names), _range_index(schema, rows)
+    return File(RowGroups(path, name, before, partition, groups, *facts), schema, heights)
+
+
+def _stored_batches(
+    part: RowGroups, names: frozenset[str], height: int, buffer: int
+) -> Iterator[tuple[dict[str, Arrow], int]]:
+    """Batches of some of a file's own columns, each with its length. For none, it is not opened."""
+    if not names:
+        yield from (({}, rows.stop - rows.start) for rows in cut(part.rows, height))
+        return
+    if stamp(part.path) != part.stamp:
+        raise Changed.file(part.name)
+    try:
+        with _stream(part.path) as stream:
+            file = pq.ParquetFile(stream, buffer_size=buffer, pre_buffer=False)
+            wanted = None if names == part.columns else list(names)
+            for batch in file.iter_batches(height, part.groups, wanted, use_threads=False):
+                yield dict(zip(batch.schema.names, batch.columns, strict=True)), len(batch)
+    except (pa.ArrowInvalid, OSError) as error:
+        raise InputError(f"{part.name} is damaged: {error}") from error
 
 
 def _stream(path: UPath) -> Any:
@@ -161,21 +183,12 @@ class Layout:
         height = max(16, min(2**17, _BATCH // max(1, len(names))))
         buffer = max(4096, 8 * _BATCH // len(self.schema))  # lest a large row group be read whole
         for part in parts:
-            if stamp(part.path) != part.stamp:
-                raise Changed.file(part.name)
-            try:
-                with _stream(part.path) as stream:
-                    file, at = pq.ParquetFile(stream, buffer_size=buffer, pre_buffer=False), 0
-                    own = file.schema_arrow.names
-                    stored = {*names, *(c.name for c in self.where)}.intersection(own)
-                    wanted = None if len(stored) == len(own) else list(stored)
-                    for batch in file.iter_batches(height, part.groups, wanted, use_threads=False):
-                        cells = dict(zip(batch.schema.names, batch.columns, strict=True))
-                        index = None if part.index is None else part.index[at : at + len(batch)]
-                        at += len(batch)
-                        yield self._columns(cells, len(batch), part.partition, index, names)
-            except (pa.ArrowInvalid, OSError) as error:
-                raise InputError(f"{part.name} is damaged: {error}") from error
+            stored = part.columns.intersection([*names, *(c.name for c in self.where)])
+            at = 0
+            for cells, rows in _stored_batches(part, stored, height, buffer):
+                index = None if part.index is None else part.index[at : at + rows]
+                at += rows
+                yield self._columns(cells, rows, part.partition, index, names)
 
     def _columns(
         self,

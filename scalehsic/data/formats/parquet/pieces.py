@@ -78,7 +78,7 @@ class Pieces(Ingestion):
         saved.new_columns(path, (m, width), (height, breadth))
         whole = encoder.new_labels(path, pieces, height)
         starts = sorted({min(m, -(-edge // height) * height) for edge in edges})
-        levels = [encoding.info.levels for encoding in plan.encodings]
+        levels = [digest(*encoding.info.levels or ()) for encoding in plan.encodings]
         common = digest(plan.names, levels, height, whole)
         runs = {}
         for rows in map(slice, starts, starts[1:]):
@@ -126,12 +126,33 @@ class Pieces(Ingestion):
         return pieces, typed.plan(replace(table, summaries=summaries), self.request)
 
 
+def _partitions(files: Sequence[File]) -> Iterator[list[File]]:
+    """The runs of files that lie in one partition and have the same columns.
+
+    Tiny ones cost more to keep apart than to read again, and go together. Such a run ends where a
+    hash of a partition's name says so, which no other's coming or going changes.
+    """
+    for _, alike in groupby(files, lambda file: (file.schema.names, list(file.whole.partition))):
+        run: list[File] = []
+        for partition, group in groupby(alike, lambda file: file.whole.partition):
+            own = list(group)
+            cells = sum(file.rows for file in own) * len(own[0].schema)
+            if run and cells >= CELLS // 8:
+                yield run
+                run = []
+            run += own
+            if cells >= CELLS // 8 or int(digest(partition), 16) % CELLS < cells:
+                yield run
+                run = []
+        if run:
+            yield run
+
+
 def _cut(layout: Layout, files: Sequence[File], request: Request) -> Iterator[_Piece]:
-    """The pieces. They end with each partition, so that another one changes none of them."""
+    """The pieces. They end with each partition, so that a new one changes none of them."""
     table, position = layout.typed(lambda _: iter(())), {f: j for j, f in enumerate(layout.fields)}
     coded = {layout.fields[j] for j in typed.categorical_columns(table, request)}
-    for _, group in groupby(files, lambda file: (file.whole.path.parent, file.schema.names)):
-        alike = list(group)
+    for alike in _partitions(files):
         own = {*alike[0].schema.names, *alike[0].whole.partition}
         fields = sorted(own.intersection(position), key=position.__getitem__)
         kinds = {field: layout.schema.field(field).type for field in fields}
@@ -140,12 +161,11 @@ def _cut(layout: Layout, files: Sequence[File], request: Request) -> Iterator[_P
             for field in fields
             if typed.needs_summary(kinds[field], field in coded)
         }
-        parts, heights = [], []
+        parts: list[RowGroups] = []
         for file in alike:
             most = max(CELLS // max(1, len(fields)), file.rows // _PIECES_A_FILE)
-            for groups in pack(np.array(file.heights), most):
-                parts.append(file.part(groups))
-                heights.append(sum(file.heights[groups]))
+            parts += map(file.part, pack(np.array(file.heights), most))
+        heights = [part.rows for part in parts]
         common = digest([(field, str(kind)) for field, kind in kinds.items()], summarized)
         for span in pack(np.array(heights), CELLS // max(1, len(fields))):
             content = [(part.stamp, part.groups, part.partition) for part in parts[span]]
@@ -279,6 +299,7 @@ class _Encoder:
         for batch in self._read(run, fields):
             values.append(typed.encoded(batch, encodings))
         values.close()
+        pa.default_memory_pool().release_unused()  # which NumPy could not otherwise use
 
 
 class _StoredPiece:

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from upath import UPath
 
-from scalehsic.arrays import Floats
+from scalehsic.arrays import Floats, cut
 from scalehsic.data import totals
 from scalehsic.data.formats import columnar, publishers_reader
 from scalehsic.data.formats.columnar import Arrow, Claim, ColumnInfo, Sink
@@ -34,7 +34,7 @@ from scalehsic.data.formats.text.numerals import Numerals
 from scalehsic.data.formats.text.spellings import merge_spellings
 from scalehsic.data.formats.words import MISSING
 from scalehsic.data.identity import digest, drafted, stamp
-from scalehsic.data.labels import IDENTIFIER, Labels, as_text, is_time_name
+from scalehsic.data.labels import IDENTIFIER, RUN, Labels, as_text, is_time_name
 from scalehsic.data.members import Member, gained_remarks, joined_columns
 from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import EXACT, Source
@@ -44,7 +44,9 @@ _SPOOL = 2**24  # bytes of possible row labels that are kept in memory before th
 _SMALL = 2**25  # bytes. A larger file has too many cells to be worth trying in memory.
 
 
-def open_text(members: Sequence[Member], name: str, request: Request) -> Opened:
+def open_text(
+    members: Sequence[Member], name: str, request: Request, notes: Sequence[str] = ()
+) -> Opened:
     """One file, or several as one table. A publisher's layout is known by its first lines."""
     heads = (_head(member, request) for member in members)
     first = next(heads)
@@ -56,6 +58,7 @@ def open_text(members: Sequence[Member], name: str, request: Request) -> Opened:
     files = []
     for (path, label, partition), head in zip(members, chain([first], heads), strict=True):
         dialect = sniff(head.lines, label, request)
+        dialect = replace(dialect, notes=(*notes, *dialect.notes))
         files.append(TextFile(path, label, dialect, head.offsets[dialect.start], partition))
     return read_text(files, name, request)
 
@@ -219,7 +222,8 @@ class _Candidates:
     def _spooled(self, j: int) -> Iterator[Arrow]:
         self.spool.seek(0)
         messages = pa.ipc.MessageReader.open_stream(pa.PythonFile(self.spool, "r"))
-        return filter(len, (pa.ipc.read_record_batch(m, self.schema)[str(j)] for m in messages))
+        parts = (pa.ipc.read_record_batch(message, self.schema)[str(j)] for message in messages)
+        return (part[rows] for part in parts for rows in cut(len(part), RUN))
 
 
 def _is_whole(numbers: Arrow) -> bool:

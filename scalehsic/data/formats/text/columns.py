@@ -13,12 +13,13 @@ from scalehsic.arrays import Floats, Indices, Mask
 from scalehsic.data.formats import columnar, dates, words
 from scalehsic.data.formats.columnar import Arrow, Claim, ColumnInfo
 from scalehsic.data.formats.text.numerals import Numerals, WideCells
-from scalehsic.data.labels import DATES, IDENTIFIER, LABELS, is_id_name
+from scalehsic.data.labels import DATES, IDENTIFIER, LABELS, Levels, is_id_name
 from scalehsic.data.source import EXACT
 from scalehsic.data.totals import SPELLINGS
 from scalehsic.errors import InputError
 
 _MICROSECONDS_A_DAY = 86_400e6
+_NONE = pa.array([], pa.string())
 _KEPT = 2  # candidates of each kind for labelling the rows, in case the first proves unfit
 
 Locate = Callable[[int], str]  # names a batch's row, as in "table.csv, line 12"
@@ -30,7 +31,7 @@ class _TextColumn:
 
     dates: bool
     repeats: bool  # whether its dates do
-    codes: dict[str, int] = field(default_factory=dict)
+    levels: Arrow = field(default_factory=lambda: _NONE)  # in order of their codes
     present: int = 0
     overflowed: bool = False
 
@@ -70,7 +71,9 @@ class ColumnEncoder:
 
     def is_level(self, j: int, word: str) -> bool:
         """Whether `word` is a category of column `j`, as far as is known."""
-        return j in self.categorical or (j in self.text and word in self.text[j].codes)
+        return j in self.categorical or (
+            j in self.text and pc.index(self.text[j].levels, word).as_py() >= 0
+        )
 
     def convert(self, cells: Arrow | WideCells, locate: Locate) -> Floats:
         """A batch, whose columns are text or float64, as a column-major block (rows, columns)."""
@@ -188,12 +191,17 @@ class ColumnEncoder:
         if seen.dates or seen.overflowed or (j == self.label and j not in self.categorical):
             return np.nan
         encoded = cells.dictionary_encode()
-        levels = encoded.dictionary.to_pylist()
-        for level in sorted(set(levels).difference(seen.codes)):
-            seen.codes[level] = len(seen.codes)
-        codes = np.array([*map(seen.codes.__getitem__, levels), np.nan])
-        if len(seen.codes) > columnar.MAX_LEVELS and j not in self.categorical:
-            seen.overflowed, seen.codes = True, {}
+        # The hash table is built of this batch's levels, which are the fewer.
+        known = pc.index_in(seen.levels, encoded.dictionary).fill_null(-1).to_numpy()
+        codes = np.full(len(encoded.dictionary) + 1, np.nan)
+        codes[known[known >= 0]] = np.flatnonzero(known >= 0)
+        new = np.flatnonzero(np.isnan(codes[:-1]))
+        new = new[pc.sort_indices(encoded.dictionary.take(new)).to_numpy()]
+        codes[new] = len(seen.levels) + np.arange(len(new))
+        if len(new):
+            seen.levels = pa.concat_arrays([seen.levels, encoded.dictionary.take(new)])
+        if len(seen.levels) > columnar.MAX_LEVELS and j not in self.categorical:
+            seen.overflowed, seen.levels = True, _NONE
         return np.asarray(codes[encoded.indices.fill_null(-1).to_numpy()])
 
     def candidates(self, block: Floats) -> list[int]:
@@ -209,7 +217,7 @@ class ColumnEncoder:
 
     def _identifies(self, j: int) -> bool:
         seen = self.text[j]
-        unique = seen.overflowed or len(seen.codes) == seen.present
+        unique = seen.overflowed or len(seen.levels) == seen.present
         return not seen.dates and unique and seen.present > max(1, self.rows / 2)
 
     def infos(self, name: str) -> dict[int, ColumnInfo]:
@@ -221,7 +229,7 @@ class ColumnEncoder:
         seen, column = self.text[j], self.names[j]
         chosen = Claim.CHOSEN if j == self.label else None
         if j in self.categorical:
-            return ColumnInfo(list(seen.codes), claim=chosen)
+            return ColumnInfo(Levels.of(seen.levels), claim=chosen)
         if seen.dates:
             claim = Claim.REPEATED_DATES if seen.repeats else Claim.DATES
             complete = seen.present == self.rows
@@ -234,6 +242,8 @@ class ColumnEncoder:
             return ColumnInfo(None, why, columnar.not_data(name, column, why), chosen or as_text)
         if self._identifies(j):  # its values are kept so that a match of rows can be checked
             fault = columnar.not_data(name, column, IDENTIFIER)
-            return ColumnInfo(list(seen.codes), IDENTIFIER, fault, Claim.TEXT)
-        word = self._stray(pa.array(list(seen.codes), pa.string()))
-        return ColumnInfo(list(seen.codes), fault=word and words.stray_message(name, column, word))
+            return ColumnInfo(Levels.of(seen.levels), IDENTIFIER, fault, Claim.TEXT)
+        word = self._stray(seen.levels)
+        return ColumnInfo(
+            Levels.of(seen.levels), fault=word and words.stray_message(name, column, word)
+        )

@@ -184,7 +184,7 @@ class _Block:
 
 def block_size(width: int) -> int:
     """The bytes in a block. They ignore `memory`, lest a setting change how a file is read."""
-    return max(BLOCK, 100 * width)
+    return max(min(BLOCK, 2**19 * width), 100 * width)  # Short lines take more memory a byte.
 
 
 def _blocks(file: TextFile) -> Iterator[_Block]:
@@ -198,7 +198,7 @@ def _blocks(file: TextFile) -> Iterator[_Block]:
             if not cut and len(data) > MAX_LINE:
                 raise _too_long(file.name)
             if (footer := file.dialect.footer) and (end := data.find(footer.encode())) >= 0:
-                cut, last = data.rfind(b"\n", 0, end) + 1, True
+                cut, last = _cut(data[:end]), True
             elif footer and last:
                 raise InputError(f"{file.name} is cut short: it lacks {footer}. Download it again.")
             if cut:
