@@ -24,6 +24,8 @@ from benchmarks.cases import CASES, VARIANTS
 from scalehsic.tasks import find
 
 MEMORY = "1GB"
+# Left alone, a job this short would stay in one process, as starting workers would not pay.
+EAGER = "import scalehsic as sh, scalehsic.engine.dispatch as d; d.START = -1; "
 
 
 def blas_rate():
@@ -38,7 +40,9 @@ def arguments(case, data):
 def processes(case, paths, workers, folder):
     """A whole new process through each interface: Python, the command line and a workflow."""
     given, runtime = arguments(case, paths), {"workers": workers, "memory": MEMORY}
-    script = f"import scalehsic as sh; sh.{case.task}(**{given}, runtime=sh.Runtime(**{runtime}))"
+    begin = EAGER if workers > 1 else "import scalehsic as sh; "
+    script = f"{begin}sh.{case.task}(**{given}, runtime=sh.Runtime(**{runtime}))"
+    command = [sys.executable, "-c", f"{begin}from scalehsic.cli import main; main()"]
     flags = [f"--{name}={value}" for name, value in (case.options | runtime).items()]
     step = {"task": case.task, **arguments(case, {name: name for name in paths})}
     flow = {"version": 1, "output": f"out{workers}", "runtime": runtime, "steps": {"job": step}}
@@ -46,8 +50,8 @@ def processes(case, paths, workers, folder):
     (folder / "flow.yaml").write_text(json.dumps(flow))
     return [
         measure.run_python(script),
-        measure.run_scalehsic(find(case.task).command, *paths.values(), *flags, "-q"),
-        measure.run_scalehsic("run", folder / "flow.yaml", "-q"),
+        measure.run([*command, find(case.task).command, *paths.values(), *flags, "-q"]),
+        measure.run([*command, "run", folder / "flow.yaml", "-q"]),
     ]
 
 
@@ -92,7 +96,9 @@ def tasks(only, plot):
                 f"{warm:.2f} s" if warm >= 0.1 else f"{1e3 * warm:.1f} ms",
                 f"{peer / warm:.1f}× {case.peer[0]}" if peer else "",
                 f"{case.flops(size) / warm / rate:.0%}" if case.flops else "",
-                *(", ".join(f"{run.seconds:.1f}" for run in row) for row in runs),
+                ", ".join(f"{run.seconds:.1f}" for run in runs[0]),
+                # A job whose every pass is one block has nothing to share out.
+                ", ".join(f"{r.seconds:.1f}" if len(r.workers) >= 2 else "–" for r in runs[1]),
                 f"{peak / 1e6:.0f}",
                 f"{plan / 1e6:.0f}" if plan else "",
             ]

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from upath import UPath
 
-from scalehsic.engine.tree import SUFFIX, Node, State, Tree, bytes_of, pack, unpack
+from scalehsic.engine.tree import SUFFIX, Node, State, Tree, pack, unpack
 from scalehsic.files import names_in, remove, retrying, write_whole
 
 INTERVAL = 2.0  # seconds of work that a kill may lose
@@ -120,6 +120,11 @@ class Checkpoints:
     def due(self) -> bool:
         return time.monotonic() >= self._due
 
+    @property
+    def begun(self) -> bool:
+        """Whether a resumed job would find files, which the pass's total must then replace."""
+        return bool(self.journal and self._files)
+
     def restore(self, tree: Tree) -> None:
         if self.journal:
             self.journal.restore(self.name, tree)
@@ -128,7 +133,7 @@ class Checkpoints:
     def offer(self, tree: Tree) -> None:
         """Store a tree that is being built in this process, if it is time to."""
         waiting = tree.leading()[:-1]  # the last is about to be used
-        if (self.journal and self.due) or bytes_of(waiting) > self.room:
+        if (self.journal and self.due) or sum(node.nbytes for node in waiting) > self.room:
             self.store(tree)
 
     def store(self, tree: Tree) -> None:
@@ -150,7 +155,7 @@ class Checkpoints:
         total = tree.total()
         if not self.journal:
             self._delete_all_but(set())
-        elif self._files or bytes_of(tree.nodes) > SMALL:
+        elif self.begun or tree.nbytes > SMALL:
             self.store(tree)
         else:
             self.journal.keep(self.name, total)

@@ -44,8 +44,9 @@ class Progress:
             self.bar.stop()
 
     def advance(self, blocks: int = 1) -> None:
-        self.done += blocks
-        log.debug("%s: block %s of %s", self.label, self.done, self.total)
+        for _ in range(blocks):
+            self.done += 1
+            log.debug("%s: block %s of %s", self.label, self.done, self.total)
         now = time.monotonic()
         if now < self.due or self.done == self.total:
             return

@@ -8,7 +8,8 @@ any part of that tree, from results that arrive in any order, and get the same b
 import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from upath import UPath
@@ -21,7 +22,8 @@ Merge = Callable[[State, State], State]
 SUFFIX = ".v1.npz"
 
 
-class Node(NamedTuple):
+@dataclass
+class Node:
     """The total of the blocks from `start` up to `stop`, in memory or in a file."""
 
     start: int
@@ -30,6 +32,12 @@ class Node(NamedTuple):
 
     def state(self) -> State:
         return self.value if isinstance(self.value, dict) else retrying(_read, self.value)
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The memory that it holds."""
+        values = self.value.values() if isinstance(self.value, dict) else ()
+        return sum(getattr(value, "nbytes", 8) for value in values)
 
 
 @dataclass
@@ -85,26 +93,26 @@ class Tree:
 
     def store(self, stem: UPath) -> None:
         """Move the leading nodes from memory to files, whose names are `stem` and their range."""
-        for place, (start, stop, value) in enumerate(self.leading()):
-            if isinstance(value, dict):
-                path = stem.with_name(f"{stem.name}@{start}_{stop}{SUFFIX}")
-                retrying(_write, path, value)
-                self.nodes[place] = Node(start, stop, path)
+        for place, node in enumerate(self.leading()):
+            if isinstance(node.value, dict):
+                path = stem.with_name(f"{stem.name}@{node.start}_{node.stop}{SUFFIX}")
+                retrying(_write, path, node.value)
+                self.nodes[place] = Node(node.start, node.stop, path)
 
-
-def bytes_of(nodes: list[Node]) -> int:
-    """The memory that these nodes hold."""
-    states = [node.value for node in nodes if isinstance(node.value, dict)]
-    return sum(getattr(value, "nbytes", 8) for state in states for value in state.values())
+    @property
+    def nbytes(self) -> int:
+        return sum(node.nbytes for node in self.nodes)
 
 
 def pack(file: Any, state: State) -> None:
-    np.savez(file, allow_pickle=False, **{f"_{name}": value for name, value in state.items()})
+    """Write a state. The first character of each name says whether it was a Python number."""
+    marks = {name: "=" if type(v) in (bool, int, float) else "_" for name, v in state.items()}
+    np.savez(file, allow_pickle=False, **{marks[name] + name: state[name] for name in state})
 
 
 def unpack(file: Any) -> State:
     with np.load(file, allow_pickle=False) as arrays:
-        return {name[1:]: arrays[name][()] for name in arrays}
+        return {n[1:]: arrays[n].item() if n[0] == "=" else arrays[n][()] for n in arrays}
 
 
 def _write(path: UPath, state: State) -> None:

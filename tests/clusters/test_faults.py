@@ -15,7 +15,8 @@ from scalehsic.engine.job import Job
 
 @pytest.mark.slow
 def test_each_kind_of_kill_leads_to_the_same_bits(tmp_path):
-    assert [step for step, *_ in faults.trials(tmp_path, 3)] == list(faults.STEPS)
+    struck = [fault.split()[0] for _, fault, *_ in faults.trials(tmp_path, range(4), (1, 2))]
+    assert struck == ["kill", "SIGTERM", "worker", "merge"]
 
 
 def dying_once(function, flag, driver, key):
@@ -47,3 +48,20 @@ def test_a_worker_killed_in_every_pass_of_a_screen_changes_no_bit(tmp_path, monk
     assert len(kills) >= 3 and "A worker ended with status -9" in caplog.text
     assert calm.discoveries >= 100
     assert faults.bits(tmp_path / "struck") == faults.bits(tmp_path / "calm")
+
+
+def test_a_worker_killed_while_testing_pairs_changes_no_bit(tmp_path, monkeypatch):
+    def run_pass(job, label, function, keys, *more, real=Job.fold):
+        if label == "Testing pairs":
+            assert job.dispatcher.cluster
+            function = partial(dying_once, function, tmp_path / "killed", os.getpid())
+        return real(job, label, function, keys, *more)
+
+    table = np.random.default_rng(0).normal(size=(100, 600))
+    table[:, 1:100:2] += table[:, :100:2] ** 2
+    calm = sh.screen(table, keep="pairs", runtime=sh.Runtime(workers=1))
+    monkeypatch.setattr(Job, "fold", run_pass)
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    struck = sh.screen(table, keep="pairs", runtime=sh.Runtime(workers=2))
+    assert (tmp_path / "killed").exists() and calm.discoveries >= 20
+    assert struck.pairs.equals(calm.pairs)

@@ -73,7 +73,7 @@ def test_the_tree_has_one_shape_however_its_parts_are_shared_out(order, workers)
     level = [{"text": str(block)} for block in range(len(order))]
     while len(level) > 1:
         level = [*map(bracket, level[::2], level[1::2]), *level[len(level) // 2 * 2 :]]
-    assert whole.nodes == [(0, len(order), level[0])]
+    assert whole.nodes == [Node(0, len(order), level[0])]
 
 
 @pytest.mark.parametrize("count", [1, 2, 37, 150])
@@ -111,15 +111,19 @@ def test_the_driver_merges_nothing_and_fetches_no_blocks_result(two_workers, mon
     assert sum(fetched) == total["sum"].nbytes
 
 
-def test_results_too_large_to_wait_in_memory_wait_on_disk(runtime):
-    size = 2**14
+def test_results_too_large_to_wait_in_memory_wait_on_disk(runtime, monkeypatch):
+    def stored(checkpoints, tree, seconds, real=journal.Checkpoints.stored):
+        written.append(files.names_in(checkpoints.stem.parent))
+        real(checkpoints, tree, seconds)
+
+    size, written = 2**14, []
+    monkeypatch.setattr(journal.Checkpoints, "stored", stored)
+    monkeypatch.setattr(journal, "INTERVAL", np.inf)
     with start(runtime) as job:
         job.budget = 16 * 8 * size  # room for one result
-        term, folder = terms(size, 0.01), job._scratch.home / "journal"
-        held = job.fold("sum", lambda k: term(k) | {"saw": len(files.names_in(folder))}, range(75))
-        assert not files.names_in(folder)
-    assert held["saw"] > 0
-    assert held["sum"].tolist() == pairwise([terms(size, 0)(k)["sum"] for k in range(75)]).tolist()
+        total = job.fold("sum", terms(size, 0.005), range(75))
+        assert written[0] and not files.names_in(job._scratch.home / "journal")
+    assert total["sum"].tolist() == pairwise([terms(size, 0)(k)["sum"] for k in range(75)]).tolist()
 
 
 @pytest.mark.parametrize("begin", [None, {"n": 0}])

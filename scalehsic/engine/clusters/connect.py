@@ -50,7 +50,9 @@ def connect(runtime: Runtime, workers: int = 1, client: Any = None) -> "Cluster"
         dask_: Any = distributed
 
         def join(target: Any, **options: Any) -> Any:
-            return exits.enter_context(dask_.Client(target, set_as_default=False, **options))
+            # Beside its own scheduler, the driver can reach the workers as that does.
+            options |= {"set_as_default": False, "direct_to_workers": not isinstance(target, str)}
+            return exits.enter_context(dask_.Client(target, **options))
 
         if profile is None:
             security = tls.new_security()

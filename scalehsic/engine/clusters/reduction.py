@@ -18,7 +18,6 @@ from scalehsic.engine.clusters.remote import Cluster
 from scalehsic.engine.clusters.worker import Partial, merge_partials, run_blocks
 from scalehsic.engine.dispatch import Pass
 from scalehsic.engine.journal import SMALL
-from scalehsic.engine.tree import bytes_of
 from scalehsic.files import unique
 
 _AHEAD = 3  # tasks in flight for each thread
@@ -47,7 +46,7 @@ class Reduction:
     def __init__(self, cluster: Cluster, work: Pass, shared_disk: bool, call: Call) -> None:
         self.cluster, self.work, self.shared_disk, self.call = cluster, work, shared_disk, call
         self.name, self.count = unique(), len(work.keys)
-        if shared_disk and bytes_of(work.tree.nodes) > SMALL:
+        if shared_disk and work.tree.nbytes > SMALL:
             work.checkpoints.store(work.tree)
         self.head = Task(0, work.tree.done, Partial(work.tree))
         self.next_block, self.submitted, self.in_flight = self.head.stop, 0, 0
@@ -65,9 +64,11 @@ class Reduction:
                     self._submit_blocks(function)
                     self._finish(self.cluster.wait_for(self._next_key))
                     self._advance_head()
-                self.work.tree = self._fetch(self.head).tree
-            finally:  # Dask drops a task when its last future goes
-                self.running, self.finished, self.head.result, function = {}, {}, None, []
+                self._fetch_head()
+            finally:  # after an error, this cancels the tasks that have not begun
+                for task in (self.head, *self.running.values(), *self.finished.values()):
+                    if not isinstance(task.result, Partial):
+                        task.result.release()
 
     def _submit_blocks(self, function: list[Any]) -> None:
         self.cluster.check_workers()
@@ -108,7 +109,7 @@ class Reduction:
         if self.running[key].result.status in ("error", "cancelled"):
             # The error of the first block that has one, as in a single process.
             for each in sorted(self.running.values(), key=lambda task: task.start):
-                self._fetch(each)
+                self.cluster.fetch(each.result)
         task = self.running.pop(key)
         if task.submitted is not None:
             self.in_flight -= 1
@@ -119,14 +120,14 @@ class Reduction:
             self.finished[task.start] = task
             self._merge_neighbours(task)
         elif task.is_checkpoint:
-            began = time.monotonic()
-            task.result = self._fetch(task)
-            seconds = task.result.seconds if self.shared_disk else time.monotonic() - began
-            self.work.checkpoints.stored(task.result.tree, seconds)
+            self._fetch_head()
 
     def _adjust_batch(self, blocks: int, latency: float) -> None:
-        """The driver can handle only some 200 tasks a second, so it aims at 100 or fewer."""
-        wanted = _AHEAD * min(10.0, max(0.2, len(self.cluster.threads) / 50))
+        """Each task costs the driver milliseconds and sends a result, so aim at some 20 a second.
+
+        Longer tasks would lose more work when the job is killed.
+        """
+        wanted = _AHEAD * min(20.0, max(0.3, len(self.cluster.threads) / 16))
         if latency < wanted / 2:
             self.batch = max(self.batch, 2 * blocks)
         elif latency > 2 * wanted:
@@ -166,14 +167,16 @@ class Reduction:
         tasks = self._finished_from(self.head.stop, self.count)
         if not tasks:
             return
-        complete, due = tasks[-1].stop == self.count, self.work.checkpoints.due
+        checkpoints = self.work.checkpoints
+        complete, due = tasks[-1].stop == self.count, checkpoints.due
         if complete and len(tasks) == 1 and not (self.head.stop or self.work.tree.chained):
             self.head = tasks[0]
         elif complete or due or len(tasks) >= min(2 * _FAN_IN, self.largest_merge):
             tasks = [self.head, *tasks[: self.largest_merge]]
             # The head holds a result for each level of the tree, which may be too many.
             crowded = self.shared_disk and self.largest_merge < self.count.bit_length()
-            self.head = self._merge(tasks, tasks[-1].stop < self.count and (due or crowded))
+            last = tasks[-1].stop == self.count
+            self.head = self._merge(tasks, checkpoints.begun if last else due or crowded)
 
     def _merge(self, tasks: list[Task], checkpoint: bool = False) -> Task:
         start, stop = tasks[0].start, tasks[-1].stop
@@ -184,7 +187,10 @@ class Reduction:
         future = self.cluster.client.submit(merge_partials, stem, *partials, key=key, priority=1)
         return self._watch(Task(start, stop, future, is_checkpoint=checkpoint))
 
-    def _fetch(self, task: Task) -> Partial:
-        found: Partial = self.cluster.fetch(task.result)
-        self.call.worker_peak = max(self.call.worker_peak, found.peak)
-        return found
+    def _fetch_head(self) -> None:
+        began = time.monotonic()
+        self.head.result = found = self.cluster.fetch(self.head.result)
+        self.work.tree, self.call.worker_peak = found.tree, max(self.call.worker_peak, found.peak)
+        if self.head.is_checkpoint:
+            seconds = found.seconds if self.shared_disk else time.monotonic() - began
+            self.work.checkpoints.stored(found.tree, seconds)

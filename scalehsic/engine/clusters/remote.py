@@ -90,11 +90,12 @@ class Cluster:
         earlier, self._shared = self._shared, {}
 
         def send(content: Any) -> Any:
-            key = f"shared-{hashlib.sha256(content).hexdigest()}"
+            key, array = hashlib.sha256(content).hexdigest(), np.frombuffer(content, np.uint8)
+            if self.client.scheduler.address.startswith("inproc"):  # which would copy nothing
+                array = array.copy()
             # A task and not `scatter`, whose data is lost with the workers that hold it.
-            self._shared[key] = (self._shared | earlier).get(key) or self.client.submit(
-                hold, np.frombuffer(content, np.uint8).copy(), key=f"shared-{unique()}"
-            )
+            known = (self._shared | earlier).get(key)
+            self._shared[key] = known or self.client.submit(hold, array, key=f"shared-{unique()}")
             return self._shared[key]
 
         return [send(pickled) if len(pickled) > _INLINE else pickled, *map(send, arrays)]

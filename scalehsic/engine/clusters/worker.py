@@ -18,7 +18,7 @@ from upath import UPath
 
 from scalehsic.engine.call import peak_memory
 from scalehsic.engine.threads import one_blas_thread
-from scalehsic.engine.tree import Node, Tree, bytes_of
+from scalehsic.engine.tree import Node, Tree
 from scalehsic.files import retrying
 
 LOOPBACK = "127.0.0.1"
@@ -35,7 +35,7 @@ class Partial:
 
     def __sizeof__(self) -> int:
         """Dask asks this, to run each merge where most of its bytes already are."""
-        return bytes_of(self.tree.nodes)
+        return self.tree.nbytes
 
 
 def hold(value: Any) -> Any:
@@ -77,7 +77,7 @@ def _follow_driver() -> None:
     os._exit(0)
 
 
-async def _serve(address: str, security: Any, folder: str) -> None:
+async def serve(address: str, security: Any, folder: str) -> None:
     async with distributed.Worker(
         address,
         security=security,
@@ -100,5 +100,5 @@ def main() -> None:
     except EOFError:
         return
     threading.Thread(target=_follow_driver, daemon=True).start()
-    asyncio.run(_serve(*arguments))
+    asyncio.run(serve(*arguments))
     os._exit(0)
