@@ -132,6 +132,7 @@ class Labels:
     @classmethod
     def joined(cls, parts: Sequence[Labels]) -> Labels:
         """The labels of consecutive runs of rows, each held in memory, as one."""
+        parts = [part for part in parts if len(part.key)] or parts[:1]
         if len(parts) == 1:
             return parts[0]
         keys = [part.key for part in parts]

@@ -45,9 +45,9 @@ def expand(given: Any) -> list[Member]:
             found.append(Member(path, name))
             roots.append(path.parent.path if listed else path.path)
         elif glob.has_magic(name):
-            root = "/".join(takewhile(lambda s: not glob.has_magic(s), path.path.split("/")))
-            found += _matches(path, name, root)
-            roots.append(root)
+            root = next(p for p in path.parents if not glob.has_magic(p.path) or p.is_dir())
+            found += _matches(root, path.path.removeprefix(root.path).lstrip("/"), name)
+            roots.append(root.path.rstrip("/"))
         else:
             raise InputError(f"{name or 'An empty path'} does not exist.{_nearby(path)}")
     for twice, count in Counter(str(member.path) for member in found).most_common(1):
@@ -73,16 +73,17 @@ def _as_path(given: Any) -> UPath:
     return UPath(Path(path.path).expanduser().absolute()) if is_local(path) else path
 
 
-def _matches(pattern: UPath, name: str, root: str) -> list[Member]:
-    # fsspec's own glob follows no links on a disk.
-    local = is_local(pattern)
-    paths = glob.glob(pattern.path, recursive=True) if local else pattern.fs.glob(pattern.path)  # noqa: PTH207
-    below = in_order([path.removeprefix(root) for path in paths])
+def _matches(root: UPath, pattern: str, name: str) -> list[Member]:
+    if is_local(root):  # fsspec's own glob follows no links
+        found = glob.glob(pattern, root_dir=root.path, recursive=True)  # noqa: PTH207
+    else:
+        top = root.path.rstrip("/") + "/"
+        found = [path.removeprefix(top) for path in root.fs.glob(top + pattern)]
+    below = [path[1:].rstrip("/") for path in in_order([f"/{path}" for path in found])]
     if not below:
         raise InputError(f"No file matches {name}.")
-    folder = pattern.parents[pattern.path.removeprefix(root).count("/") - 1]
-    shown = "".join(takewhile(lambda s: not glob.has_magic(s), re.split("(?<=/)", name)))
-    return [Member(folder / rest[1:], shown + rest[1:]) for rest in below]
+    shown = name.rstrip("/").removesuffix(pattern)
+    return [Member(root / path, shown + path) for path in below]
 
 
 def _nearby(path: UPath) -> str:

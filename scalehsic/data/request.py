@@ -16,8 +16,7 @@ from scalehsic.data.labels import LABELS, Labels, as_text, distinct, is_id_name,
 from scalehsic.data.readers import Masked, Transposed
 from scalehsic.data.source import PIECE, Source, Table, aside_remarks
 from scalehsic.data.totals import refuse_totals
-from scalehsic.errors import InputError
-from scalehsic.errors import unknown as unknown
+from scalehsic.errors import InputError, unknown
 
 ColumnKey = str | int  # a column's name or, if no column has that name, its position
 _SEARCHED = 1_000_000  # row labels that are worth loading only to improve a message

@@ -34,7 +34,7 @@ def stack(name: str, opened: Sequence[Source], by_time: bool) -> Source:
     if len(copies) < len(parts):
         return Deferred(_Stack(name, parts))
     copies = [part for part in copies if part.source.shape[0]] or copies[:1]  # after a filter
-    if all(part.source.timed for part in copies):
+    if copies[1:] and all(part.source.timed for part in copies):
         ends = {id(part): _ends(part.source) for part in copies}
         in_time = sorted(copies, key=lambda part: ends[id(part)])
         for one, other in pairwise(in_time):

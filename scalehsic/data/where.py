@@ -33,9 +33,12 @@ def meets(cells: Any, condition: Condition) -> Mask:
         return (_texts if pa.types.is_string(kind) else _numbers)(cells, condition)
     except (ValueError, OverflowError, pa.ArrowException):
         sample = cells.drop_null()[:1].to_pylist()
+        dated = any(
+            re.search(r"\d[-/.]\d+[-/.]\d", str(text)) for text in (*sample, *condition.given)
+        )
         raise InputError(
             f"where {condition} does not fit the values of {condition.name!r}"
-            f"{f', such as {sample[0]}' if sample else ''}. Write dates as 2001-12-31."
+            f"{f', such as {sample[0]}' if sample else ''}.{' Write dates as 2001-12-31.' * dated}"
         ) from None
 
 

@@ -50,7 +50,12 @@ class Work:
         from filelock import FileLock
 
         folder = self.copies()
-        with FileLock(f"{folder.path}/.lock") if is_local(folder) else nullcontext():
+        lock = (
+            FileLock(f"{folder.path}/.lock", is_singleton=True)
+            if is_local(folder)
+            else nullcontext()
+        )
+        with lock:
             yield folder
 
     def map(
@@ -100,6 +105,6 @@ def _can_travel(function: object) -> bool:
 
     try:
         Pickler(Limit(), protocol=5).dump(function)
-    except (pickle.PicklingError, TypeError, NotImplementedError):
+    except Exception:  # each library refuses in a way of its own
         return False
     return True

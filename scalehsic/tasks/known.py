@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from scalehsic.data.open import opened
-from scalehsic.data.request import Request, pick, unknown
+from scalehsic.data.request import Request, pick
 from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, unknown
 from scalehsic.features.design import Known
 
 _DEPTH = "depth"

@@ -1,6 +1,7 @@
 """The package as users install it, run outside the checkout."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +10,13 @@ import pytest
 import scalehsic as sh
 
 ROOT = Path(__file__).parents[2]
+GRAPH = """
+import scalehsic as sh
+try:
+    sh.screen(sh.simulate(rows=200, columns=4).data).to_networkx()
+except sh.InputError as error:
+    print(error)
+"""
 
 
 @pytest.mark.slow
@@ -30,5 +38,16 @@ def test_installed_copies_run_the_starter_workflow(machine):
         steps = json.loads(machine.run(program, "run", flow, "--json").stdout)["steps"]
         assert steps["network"]["result"]["discoveries"] >= 12
         assert (machine.folder / study / "results" / "report.html").exists()
+        for extra, file in (("netcdf", "f.nc"), ("anndata", "f.h5ad"), ("s3", "s3://b/f.csv")):
+            (machine.folder / Path(file).name).touch()
+            refusal = machine.run(program, "inspect", file, status=2)
+            assert f"scalehsic[{extra}]" in refusal.stderr
+        assert "scalehsic[networkx]" in machine.run(venv / "bin" / "python", "-c", GRAPH).stdout
         machine.run(*pip, "uninstall", "--yes", "scalehsic")
         assert not program.exists()
+
+    # The manual needs nothing that [all] leaves out. A copy of it has no checkout to import from.
+    machine.run(*pip, "install", "--no-compile", f"{wheel}[all]", "pytest")
+    manual = machine.folder / "manual"
+    shutil.copytree(ROOT, manual, ignore=shutil.ignore_patterns(".*", "scalehsic", "conftest.py"))
+    machine.run(venv / "bin" / "python", "-m", "pytest", manual / "tests" / "test_docs.py", "-k", "examples")

@@ -124,6 +124,22 @@ def test_what_another_process_writes_is_seen(s3, tmp_path, monkeypatch):
         assert seen("f.zarr")[:2] == seen("f.zarr/v")[:2] == (m, m - 1)
 
 
+def test_partitions_are_filtered_and_ingested_in_pieces_in_s3(s3, monkeypatch):
+    monkeypatch.setattr(deferred, "SMALL", 0)
+    monkeypatch.setattr("scalehsic.data.formats.parquet.pieces.CELLS", 1)
+    monkeypatch.setattr("scalehsic.data.saved.CHUNK", 12)
+    runtime = sh.Runtime(workdir="s3://study/work")
+    for day in range(3):
+        frame = pd.DataFrame({"v": np.arange(8.0) + 8 * day, "kind": list("ab") * 4})
+        s3.pipe_file(f"study/events/day={day}/0.parquet", frame.to_parquet())
+        copy = sh.ingest("s3://study/events", "s3://study/copy", runtime=runtime)
+        assert copy.data.read()[:, 0].tolist() == list(range(8 + 8 * day))
+    s3.pipe_file("study/events/day=0/0.parquet", b"being rewritten")
+    recent = sh.open_data("s3://study/events/*/*.parquet", where={"day": {"from": 1}})
+    features = sh.inspect(recent, runtime=runtime).features
+    assert features["least"][[0, 2]].tolist() == [8, 1]
+
+
 def test_a_workflow_reads_checkpoints_and_writes_in_s3(machine, s3, monkeypatch):
     rng = np.random.default_rng(0)
     table, tall = rng.normal(size=(300, 40)), rng.normal(size=(100_000, 50))

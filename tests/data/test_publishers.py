@@ -236,6 +236,8 @@ def test_r_writes_factors_between_spaces():
     data = open_data("r.txt")
     assert (data.columns, data.levels(1)) == (["a", "g", "h"], ["x, y", "z"])
     assert_array_equal(data.read()[:, 0], [0.5, np.nan, 2, 3])
+    assert open_data(write("r.txt", "a g h\ns1 0.5 x k\ns2 1 z k\ns3 2 x j\n")).shape == (3, 3)
+    assert open_data(write("r.txt", '"x"\n"1" "k"\n"2" "j"\n"3" "k"\n')).levels(0) == ["j", "k"]
 
 
 def test_a_category_typed_in_several_ways_is_one(held_or_copied):

@@ -84,6 +84,18 @@ def test_files_are_one_table_with_every_column(form, held_or_copied):
     assert any("Not every file has 'refund'" in remark for remark in found.remarks())
 
 
+def test_a_column_may_have_another_type_in_each_file(held_or_copied):
+    columns = [[np.nan] * 2, pd.Categorical(["b", "a"]), [None] * 2, ["c", "a"]]
+    Path("runs [1]").mkdir()
+    for k, column in enumerate(columns):
+        pd.DataFrame({"why": column, "v": [k, k + k / 2 if k else 0]}).to_parquet(
+            f"runs [1]/{k}.pq"
+        )
+    found = open_data("runs [1]/*.pq")
+    assert found.values_of(0).tolist() == ["", "", "b", "a", "", "", "c", "a"]
+    assert found.values_of(1).tolist() == [0, 0, 1, 1.5, 2, 3, 3, 4.5]
+
+
 WHERE = [
     ({"region": ["EU", "AS"]}, "region in ['EU', 'AS']"),
     (
@@ -170,6 +182,8 @@ def test_a_file_a_year_is_one_field_in_order_of_time(suffix, held_or_copied):
     assert_array_equal(found.read(), field().to_numpy().reshape(36, -1))
     assert (found.timed, found.row_labels[12], found.grid.shape) == (True, "1991-01-01", (3, 6))
     assert_array_equal(sh.ingest(f"?.{suffix}", "out").data.read(), found.read())
+    with pytest.raises(InputError, match="nothing where time=2020"):
+        open_data(f"*.{suffix}", where={"time": 2020})
 
 
 @pytest.mark.parametrize("form", ["object", "*.nc", "*.zarr", "stored"])

@@ -25,10 +25,10 @@ from scalehsic.data.identity import digest
 from scalehsic.data.labels import RUN, Labels, as_text, distinct
 from scalehsic.data.positions import ALL
 from scalehsic.data.readers import Flattened
-from scalehsic.data.request import Opened, Request, unknown
+from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import Source, Table
 from scalehsic.data.sparse import Compressed
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, unknown
 from scalehsic.files import unique
 
 _CELLS_A_ROW = (

@@ -6,6 +6,7 @@ import io
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from upath import UPath
 
@@ -14,9 +15,9 @@ from scalehsic.data.formats.text import lines, open_rows, read_text
 from scalehsic.data.formats.text.dialect import Dialect
 from scalehsic.data.formats.text.lines import TextFile
 from scalehsic.data.labels import distinct
-from scalehsic.data.request import Opened, Request, unknown
+from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import Source
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, unknown
 
 Annotations = Mapping[str, Sequence[str]]  # each one's value for every sample
 
@@ -82,10 +83,10 @@ class _Top:
     def __iter__(self) -> Generator[list[str]]:
         with lines.opened(self.path, self.name) as stream:
             text = io.TextIOWrapper(stream, "latin-1", newline="")  # which keeps every byte
+            numbers = count()
             while line := text.readline(lines.MAX_LINE).encode("latin-1"):
                 self.offset += len(line)
-                # Older series have Latin-1 in their prose.
-                fields = line.decode("utf-8-sig", "replace").rstrip("\r\n").split("\t")
+                fields = lines.decode(line, self.name, next(numbers)).rstrip("\r\n").split("\t")
                 yield [field.strip().strip('"') for field in fields] if any(fields) else []
 
 

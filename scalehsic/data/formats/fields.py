@@ -24,9 +24,9 @@ from scalehsic.data.formats import open_object
 from scalehsic.data.identity import stamp
 from scalehsic.data.labels import Grid, Labels, Names, Text, as_text, distinct, is_time_name
 from scalehsic.data.readers import Flattened, Stacked, as_numpy
-from scalehsic.data.request import Opened, Request, unknown
+from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import Source, Table
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, unknown
 
 Variables = Mapping[Any, xr.Variable]
 Folders = Mapping[Hashable, UPath]  # where each variable lies, in a store that is read in place

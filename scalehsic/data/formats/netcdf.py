@@ -26,10 +26,10 @@ from scalehsic.data.formats.fields import (
 )
 from scalehsic.data.identity import digest, stamp
 from scalehsic.data.readers import as_numpy, refuse_hollow
-from scalehsic.data.request import Opened, Request, unknown
+from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import EXACT
 from scalehsic.data.work import Changed
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, unknown
 
 _LIBRARY = threading.RLock()  # netCDF-C must not be called from two threads at once
 _READ_AHEAD = 2**20  # bytes. The library reads less than this far past the end of a header.

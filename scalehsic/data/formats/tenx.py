@@ -22,11 +22,11 @@ from scalehsic.data.formats.arrays import NpyFile
 from scalehsic.data.formats.text import lines
 from scalehsic.data.identity import digest, stamp
 from scalehsic.data.labels import RUN, Labels, as_text, distinct
-from scalehsic.data.request import Opened, Request, unknown
+from scalehsic.data.request import Opened, Request
 from scalehsic.data.source import Source, Table
 from scalehsic.data.sparse import Compressed
 from scalehsic.data.work import Work
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, unknown
 from scalehsic.files import make_folder, names_in, remove, temporary, unique
 
 _GENES = "Gene Expression"

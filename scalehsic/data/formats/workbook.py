@@ -21,8 +21,8 @@ from scalehsic.data.formats import on_disk
 from scalehsic.data.formats.text import as_file, open_text
 from scalehsic.data.labels import as_text
 from scalehsic.data.members import Member
-from scalehsic.data.request import Opened, Request, unknown
-from scalehsic.errors import InputError
+from scalehsic.data.request import Opened, Request
+from scalehsic.errors import InputError, unknown
 
 _PACKED = 200  # times that a real sheet's XML may shrink. Spreadsheets reach about 20.
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"

@@ -29,6 +29,8 @@ from scalehsic.files import make_folder, temporary, unique
 
 def open_parquet(members: Sequence[Member], name: str, request: Request) -> Opened:
     request.allow(name, "a Parquet table")
+    later = request.where if request.transpose else ()  # which are then about its columns
+    request = replace(request, where=() if later else request.where)
     files = find_files(members, name, request.where)
     layout = layout_of(name, files, request.where)
     rows = sum(file.rows for file in files)
@@ -41,7 +43,7 @@ def open_parquet(members: Sequence[Member], name: str, request: Request) -> Open
     else:
         batches = layout.batches([file.whole for file in files], layout.schema.names)
         source = _held(layout, list(map(pa.concat_arrays, zip(*batches, strict=True))), request)
-    return Opened(source, replace(request, index=None, where=()))
+    return Opened(source, replace(request, index=None, where=later))
 
 
 def from_arrow(data: Any, name: str, request: Request) -> Opened:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -208,6 +208,8 @@ class Layout:
                 return pa.nulls(rows, kind)
             else:
                 return pa.repeat(pa.scalar(partition[name]).cast(kind), rows)
+            if found.type != kind and found.null_count == rows:
+                return pa.nulls(rows, kind)
             if pa.types.is_dictionary(found.type) and not pa.types.is_dictionary(kind):
                 found = found.dictionary_decode()
             return found if found.type == kind else found.cast(kind, safe=False)
@@ -246,10 +248,7 @@ def layout_of(name: str, files: Sequence[File], where: Where) -> Layout:
     schemas = [file.schema for file in files]
     columns = [[n for n in schema.names if n != _UNNAMED] for schema in schemas]
     members.joined_columns({f.whole.name: own for f, own in zip(files, columns, strict=True)})
-    try:
-        schema = pa.unify_schemas(_alike(schemas), promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise InputError(f"The columns of {name} cannot be joined: {error}") from error
+    schema = _unified(name, files)
     recorded = _recorded(schemas)
     for key in dict.fromkeys(key for file in files for key in file.whole.partition):
         if key not in schema.names:
@@ -260,19 +259,33 @@ def layout_of(name: str, files: Sequence[File], where: Where) -> Layout:
     return replace(layout, notes=tuple(members.gained_remarks(columns)))
 
 
-def _alike(schemas: Sequence[Any]) -> list[Any]:
-    """The schemas, with plain values in a column that only some of them store as categories."""
-    kinds: dict[str, set[bool]] = {}
-    for field in (field for schema in schemas for field in schema if field.type != pa.null()):
-        kinds.setdefault(field.name, set()).add(pa.types.is_dictionary(field.type))
-    if all(len(coded) == 1 for coded in kinds.values()):
-        return list(schemas)
+def _unified(name: str, files: Sequence[File]) -> Any:
+    """The types that hold every file's values."""
+    kinds: dict[str, set[Any]] = {}
+    for field in (field for file in files for field in file.schema if field.type != pa.null()):
+        kinds.setdefault(field.name, set()).add(field.type)
 
-    def plain(field: Any) -> Any:
-        mixed = pa.types.is_dictionary(field.type) and len(kinds[field.name]) > 1
-        return field.with_type(field.type.value_type) if mixed else field
+    def common(file: File, field: Any) -> Any:
+        others, types = kinds.get(field.name, set()) - {field.type}, pa.types
+        if types.is_dictionary(field.type) and not all(map(types.is_dictionary, others)):
+            return field.with_type(field.type.value_type)
+        if types.is_floating(field.type) and not all(map(_is_number, others)):
+            cells = _stored_batches(file.whole, frozenset([field.name]), _BATCH, _BATCH)
+            if all(batch[field.name].null_count == rows for batch, rows in cells):
+                return field.with_type(pa.null())  # pandas stores a column of gaps as floats
+        return field
 
-    return [pa.schema(map(plain, schema), schema.metadata) for schema in schemas]
+    schemas = [file.schema for file in files]
+    if any(len(types) > 1 for types in kinds.values()):
+        schemas = [pa.schema(map(partial(common, f), f.schema), f.schema.metadata) for f in files]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise InputError(f"The columns of {name} cannot be joined: {error}") from error
+
+
+def _is_number(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def _layout(
@@ -295,6 +308,8 @@ def _layout(
         label = None if spans[0].name is None else str(spans[0].name)
         index = {_UNNAMED if label is None or label in schema.names else label: label}
         schema = schema.append(pa.field(*index, pa.int64()))
+    aliases = {"index": _UNNAMED} if _UNNAMED in index and "index" not in schema.names else {}
+    where = tuple(c._replace(name=aliases.get(c.name, c.name)) for c in where)
     where = tuple(c for c in where if c.name in schema.names or not c.optional)
     for condition in where:
         if condition.name not in schema.names:

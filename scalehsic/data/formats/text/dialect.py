@@ -6,7 +6,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from scalehsic.data.formats.dates import DATE
 from scalehsic.data.formats.words import FLAG, MISSING, is_number
@@ -23,7 +23,7 @@ _COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DATE = re.compile(DATE)
 _FLAG = re.compile(FLAG)
-_R_HEADER = re.compile(r'"[^"]*"( "[^"]*")+\s*')  # as write.table writes it
+_R_TABLE = re.compile(r'"[^"]*"(( "[^"]*")+\s*\n|\s*\n"[^"]*" )')  # how write.table starts one
 
 Row = list[str]
 
@@ -79,7 +79,7 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
     if not found:
         raise InputError(f"{name} is empty{f' after its first {skip} lines' if skip else ''}.")
     width = _width(found)
-    top = 0 if request.skip is not None else _titles([row for _, row in found], width)
+    top = 0 if request.skip is not None or _is_from_r(lines) else _titles([row for _, row in found], width)
     (line, first), body = found[top], [row for _, row in found[top + 1 :] if len(row) == width]
 
     where = f"{name}, line {line + 1}"
@@ -115,6 +115,10 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
     return Dialect(sep, decimal, start, names, unnamed, labelled, tuple(notes))
 
 
+def _is_from_r(lines: list[str]) -> bool:
+    return _R_TABLE.match("\n".join(islice(filter(str.strip, lines), 2))) is not None
+
+
 def _fields_at_most(line: str) -> int:
     """The number of a line's fields under whichever separator gives the most."""
     return max(len(line.split(None, MAX_COLUMNS)), *(line.count(sep) + 1 for sep in "\t;|,"))
@@ -128,7 +132,7 @@ def _width(found: list[tuple[int, Row]]) -> int:
 
 def _separator(lines: list[str], request: Request) -> str:
     """The separator that gives the most lines the same number of fields."""
-    if _R_HEADER.fullmatch(next(filter(str.strip, lines), "")):
+    if _is_from_r(lines):
         return SPACE
     best, agreeing = "\t" if request.decimal == "," else ",", 0
     for sep in SEPARATORS:
@@ -138,7 +142,10 @@ def _separator(lines: list[str], request: Request) -> str:
         if sep == SPACE:  # only numbers make it likely: text has spaces of its own
             cells = [cell for row in rows[-5:] for cell in row]
             headed = bool(found) and len(found[0][1]) == width
-            if agreeing or 2 * sum(map(_numeric, cells)) + headed <= len(cells):
+            mostly = 2 * sum(map(_numeric, cells)) + headed > len(cells)
+            # R leaves the row names out of the header, whatever the columns hold.
+            from_r = len(found) - len(rows) == 1 and len(found[0][1]) == width - 1 > 1
+            if agreeing or not (mostly or (from_r and any(map(_numeric, rows[-1][1:])))):
                 continue
         # Decimal commas split every row but the header, so they never outvote another separator.
         short = any(len(row) == width - 1 for _, row in found[:1]) and sep != ","
