@@ -10,6 +10,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from math import prod
 from typing import Any, NotRequired, TypedDict
 
@@ -136,7 +137,10 @@ def save_sources(copies: Sequence[tuple[Source, UPath]], work: Work) -> list[Sou
             (len(targets), tile) for tile in tiles(source.shape, source.chunks, chunks, budget)
         ]
         targets.append((source.described(labels=None, annotations=None), array))
-    work.map("Ingesting", partial(_copy_tile, targets), tasks)
+    uniform = work.map("Ingesting", partial(_copy_tile, targets), tasks)
+    # zarr reads as its fill value on a worker that cannot see the store, so these are read here.
+    for task in compress(tasks, uniform if work.spread and tasks[1:] else ()):
+        _copy_tile(targets, task)
     return [_finish_copy(source, path, work) for source, path in copies]
 
 
@@ -146,9 +150,11 @@ def _dtype(source: Source) -> Any:
 
 def _copy_tile(
     targets: Sequence[tuple[Source, Any]], task: tuple[int, tuple[slice, slice]]
-) -> None:
+) -> bool:
+    """Copy a tile, and return whether it has no two different values."""
     source, array = targets[task[0]]
-    array[task[1]] = source.read(*task[1])
+    array[task[1]] = block = source.read(*task[1])
+    return not np.fmin.reduce(block, axis=None) < np.fmax.reduce(block, axis=None)
 
 
 def _finish_copy(source: Source, path: UPath, work: Work) -> Source:

@@ -42,6 +42,27 @@ def meets(cells: Any, condition: Condition) -> Mask:
         ) from None
 
 
+def covers(ends: Any, condition: Condition) -> bool | None:
+    """Whether all values between two Arrow `ends` meet the condition, or none. None if unsure."""
+    import pyarrow as pa
+
+    if ends[0] == ends[1]:
+        return bool(meets(ends, condition)[0])
+    # Text may be compared as numbers, and a local clock goes back in autumn.
+    text, zoned = pa.types.is_string(ends.type), getattr(ends.type, "tz", None)
+    if (text and not ISO_DATE.match(ends[0].as_py())) or (
+        zoned and "T" in "".join(condition.given)
+    ):
+        return None
+    for low, high in condition.ranges:
+        late, early = (
+            meets(ends, Condition(condition.name, (), *e)) for e in ((low,), (None, high))
+        )
+        if late[1] and early[0]:
+            return bool(late[0] and early[1]) or None
+    return False
+
+
 def _numbers(cells: Any, condition: Condition) -> Mask:
     values = cells.fill_null(False if cells.type == "bool" else 0).to_numpy(False)
     if values.dtype.kind not in "iufb":

@@ -75,7 +75,7 @@ class Work:
 def _if_unchanged(function: Callable[[Any], Any], key: Any) -> dict[str, Any]:
     try:
         result = function(key)
-    except Changed:
+    except (Changed, FileNotFoundError):
         return {}
     return {"array": result} if hasattr(result, "dtype") else {"json": json.dumps(result)}
 

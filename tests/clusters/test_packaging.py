@@ -50,4 +50,6 @@ def test_installed_copies_run_the_starter_workflow(machine):
     machine.run(*pip, "install", "--no-compile", f"{wheel}[all]", "pytest")
     manual = machine.folder / "manual"
     shutil.copytree(ROOT, manual, ignore=shutil.ignore_patterns(".*", "scalehsic", "conftest.py"))
-    machine.run(venv / "bin" / "python", "-m", "pytest", manual / "tests" / "test_docs.py", "-k", "examples")
+    machine.run(
+        venv / "bin" / "python", "-m", "pytest", manual / "tests" / "test_docs.py", "-k", "examples"
+    )

@@ -253,6 +253,18 @@ def test_only_a_new_partition_is_ingested_again(large):
     assert_array_equal(found.read(), as_source("events", "x", counting([], "freshFalse")).read())
 
 
+@pytest.mark.parametrize("kind", [str, pd.Timestamp, lambda day: int(day.replace("-", ""))])
+def test_a_moving_window_over_a_column_ingests_only_the_new_file(kind, large):
+    for k, day in enumerate(DAYS):
+        day_of(k)[["sales"]].assign(when=kind(day)).to_parquet(f"{k}.parquet")
+    for first, expected in ((0, 4), (1, 1)):
+        tasks, where = [], {"when": {"from": DAYS[first], "to": DAYS[first + 3]}}
+        data = open_data("*.parquet", columns="sales", where=where)
+        found = as_source(data, "x", counting(tasks, "work")).read()[:, 0]
+        assert_array_equal(found, np.hstack([day_of(first + k)["sales"] for k in range(4)]))
+        assert tasks == ["Surveying"] * expected + ["Ingesting"] * expected
+
+
 def test_tiny_partitions_share_pieces_that_outlast_a_moving_window(monkeypatch):
     monkeypatch.setattr(deferred, "SMALL", 0)
     monkeypatch.setattr(pieces, "CELLS", 32)
@@ -316,8 +328,17 @@ def test_workers_share_an_ingest(form, large, two_workers, monkeypatch):
     assert provenance["peak_memory"]["worker"]
 
 
-def test_the_driver_reads_what_its_workers_cannot_see(large):
-    frame = write_days(range(4, 6))
+@pytest.mark.parametrize("form", ["parquet", "nc", "lazy zarr"])
+def test_the_driver_reads_what_its_workers_cannot_see(form, large):
+    values = field().to_numpy().reshape(36, -1)
+    Path("events").mkdir()
+    if form == "parquet":
+        pd.DataFrame(values).add_prefix("c").to_parquet(data := "events/t.pq", row_group_size=8)
+    elif form == "nc":
+        field().to_netcdf(data := "events/t.nc")
+    else:
+        zarr.create_array("events/t.zarr", data=values, chunks=(8, 18))
+        data = dask.array.from_zarr("events/t.zarr") * 1
 
     def spread(label, function, keys):
         Path("events").rename("elsewhere")
@@ -325,7 +346,7 @@ def test_the_driver_reads_what_its_workers_cannot_see(large):
         Path("elsewhere").rename("events")
         return results
 
-    assert_reads_as(as_source("events", "x", Work(spread=spread)), frame)
+    assert_array_equal(as_source(data, "x", Work(spread=spread)).read(), values)
 
 
 @pytest.mark.parametrize("form", ["zarr", "dask"])

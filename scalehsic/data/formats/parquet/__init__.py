@@ -33,9 +33,10 @@ def open_parquet(members: Sequence[Member], name: str, request: Request) -> Open
     request = replace(request, where=() if later else request.where)
     files = find_files(members, name, request.where)
     layout = layout_of(name, files, request.where)
-    rows = sum(file.rows for file in files)
-    if not rows:
+    if not any(file.rows for file in files):
         raise InputError(f"{name} has column names but no rows.")
+    files = [file for file in files if False not in map(file.passes, layout.where)]
+    rows = sum(file.rows for file in files)
     request = _without_own_index(request, layout)
     source: Source
     if rows * len(layout.schema) > deferred.SMALL:

@@ -16,14 +16,14 @@ from upath import UPath
 
 from scalehsic.arrays import cut
 from scalehsic.data import members
-from scalehsic.data.conditions import Where, nothing_left
+from scalehsic.data.conditions import Condition, Where, nothing_left
 from scalehsic.data.formats.columnar import Arrow
 from scalehsic.data.formats.frames import column_names
 from scalehsic.data.formats.typed import TypedTable, as_index, index_labels, simplified
 from scalehsic.data.identity import listing, stamp
 from scalehsic.data.labels import Labels, distinct
 from scalehsic.data.members import Member, Partition
-from scalehsic.data.where import meets
+from scalehsic.data.where import covers, meets
 from scalehsic.data.work import Changed
 from scalehsic.errors import InputError, unknown
 from scalehsic.files import is_local
@@ -58,6 +58,14 @@ class File:
     whole: RowGroups
     schema: Any
     heights: Sequence[int]  # of its row groups
+    extremes: Mapping[str, Arrow]  # the least and greatest of the columns that are filtered on
+
+    def passes(self, condition: Condition) -> bool | None:
+        """Whether all its values meet a condition, or none. None if the footer does not tell."""
+        if condition.name in self.whole.partition:
+            return True
+        ends = self.extremes.get(condition.name)
+        return None if ends is None else covers(ends, condition)
 
     @property
     def rows(self) -> int:
@@ -82,7 +90,7 @@ def find_files(given: Sequence[Member], name: str, where: Where) -> list[File]:
     if not found:
         raise nothing_left(name, where)
     with ThreadPoolExecutor() as pool:  # each footer is a round trip to an object store
-        files = list(pool.map(_footer, found))
+        files = list(pool.map(partial(_footer, where), found))
     return [file for file in files if file.rows] or files  # an empty one may have any types
 
 
@@ -112,7 +120,7 @@ def _files_in(member: Member) -> list[Member]:
     ]
 
 
-def _footer(member: Member) -> File:
+def _footer(where: Where, member: Member) -> File:
     path, name, partition = member
     before = stamp(path)
     try:
@@ -124,7 +132,24 @@ def _footer(member: Member) -> File:
     schema = file.schema_arrow
     rows, groups = sum(heights), range(len(heights))
     facts = rows, frozenset(schema.names), _range_index(schema, rows)
-    return File(RowGroups(path, name, before, partition, groups, *facts), schema, heights)
+    extremes = {c.name: ends for c in where if (ends := _extremes(file, c.name)) is not None}
+    return File(RowGroups(path, name, before, partition, groups, *facts), schema, heights, extremes)
+
+
+def _extremes(file: Any, name: str) -> Arrow | None:
+    """The least and greatest value in a column, if the footer records them."""
+    footer, paths = file.metadata, [column.path for column in file.schema]
+    if name not in paths:
+        return None
+    kind, j = file.schema_arrow.field(name).type, paths.index(name)
+    found = [footer.row_group(k).column(j).statistics for k in range(footer.num_row_groups)]
+    if not (found and all(each and each.has_min_max for each in found)):
+        return None
+    try:
+        ends = [min(each.min for each in found), max(each.max for each in found)]
+        return simplified(pa.array(ends, kind.value_type if pa.types.is_dictionary(kind) else kind))
+    except (pa.ArrowException, TypeError, ValueError):  # a type that is stored as another
+        return None
 
 
 def _stored_batches(

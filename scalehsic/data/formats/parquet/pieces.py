@@ -162,16 +162,23 @@ def _cut(layout: Layout, files: Sequence[File], request: Request) -> Iterator[_P
             if typed.needs_summary(kinds[field], field in coded)
         }
         parts: list[RowGroups] = []
+        # A nightly condition changes every night, but not what it does to a file that passes it.
+        tests = {
+            file.whole.stamp: [
+                c.name if file.passes(c) else c
+                for c in layout.where
+                if c.name not in file.whole.partition
+            ]
+            for file in alike
+        }
         for file in alike:
             most = max(CELLS // max(1, len(fields)), file.rows // _PIECES_A_FILE)
             parts += map(file.part, pack(np.array(file.heights), most))
         heights = [part.rows for part in parts]
         common = digest([(field, str(kind)) for field, kind in kinds.items()], summarized)
         for span in pack(np.array(heights), CELLS // max(1, len(fields))):
-            content = [(part.stamp, part.groups, part.partition) for part in parts[span]]
-            # A condition on a partition has done its work, and a nightly one changes every night.
-            where = [c for c in layout.where if c.name not in alike[0].whole.partition]
-            key = digest(content, common, where)
+            content = [(p.stamp, p.groups, p.partition, tests[p.stamp]) for p in parts[span]]
+            key = digest(content, common)
             if rows := sum(heights[span]):
                 yield _Piece(parts[span], fields, summarized, key, rows)
 

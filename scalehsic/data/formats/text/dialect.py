@@ -79,7 +79,11 @@ def sniff(lines: list[str], name: str, request: Request) -> Dialect:
     if not found:
         raise InputError(f"{name} is empty{f' after its first {skip} lines' if skip else ''}.")
     width = _width(found)
-    top = 0 if request.skip is not None or _is_from_r(lines) else _titles([row for _, row in found], width)
+    top = (
+        0
+        if request.skip is not None or _is_from_r(lines)
+        else _titles([row for _, row in found], width)
+    )
     (line, first), body = found[top], [row for _, row in found[top + 1 :] if len(row) == width]
 
     where = f"{name}, line {line + 1}"
