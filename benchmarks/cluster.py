@@ -40,7 +40,7 @@ from scalehsic.engine.job import Job
 from scalehsic.engine.tree import Node, pack, unpack
 
 MEMORY = "4GB"
-SAMPLE = 8  # blocks
+SAMPLE, SAMPLE_SECONDS = 8, 30  # blocks of a long pass that are run, or fewer if they take so long
 # The inputs' shapes, the call, the pass that is only sampled, and the scale of time. Two cores
 # carry every worker's messages and merges, so short blocks are slowed down.
 JOBS = {
@@ -96,6 +96,8 @@ def time_blocks(sampled, folder):
                 seconds.append(time.process_time() - began)
                 with (folder / f"{number}.npz").open("wb") as file:
                     pack(file, result)
+            if sampled and sum(seconds) > SAMPLE_SECONDS:
+                break
     return np.array(seconds)
 
 

@@ -5,6 +5,7 @@ python -m benchmarks.runtime real FOLDER     # with golub_expression.csv and dia
 """
 
 import json
+import os
 import sys
 import tempfile
 import timeit
@@ -78,12 +79,18 @@ def checkpoints() -> None:
 
 
 def scaling() -> None:
+    _exact(5000)
+    run_scalehsic("run", "flow.yaml", "-q")  # which compiles
     _exact(250_000)
     command = ["run", "flow.yaml", "--force=pair", "-q"]
-    one, two = (run_scalehsic(*command, f"--workers={n}") for n in (1, 2))
-    print(f"One worker: {one}\nTwo workers: {two}\nSpeed-up: {one.seconds / two.seconds:.2f}")
-    threads = run_scalehsic(*command, "--set=runtime={}")
-    print(f"Threads: {threads}\nSpeed-up: {one.seconds / threads.seconds:.2f}")
+    one = run_scalehsic(*command, "--workers=1")
+    print(f"One worker: {one}")
+    for name, flag in (("Two workers", "--workers=2"), ("Threads", "--set=runtime={}")):
+        run = run_scalehsic(*command, flag)
+        print(f"{name}: {run}\nSpeed-up: {one.seconds / run.seconds:.2f}", end=". ")
+        print(
+            f"CPU time: {run.cpu / one.cpu:.2f} times one worker's. Load {os.getloadavg()[0]:.1f}"
+        )
 
 
 def blocks() -> None:

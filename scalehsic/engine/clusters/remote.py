@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
@@ -102,10 +103,13 @@ class Cluster:
 
     def fetch(self, future: Any) -> Any:
         """The future's result. If that was lost with its worker, this waits for another worker."""
+        done = threading.Event()
 
         async def gather() -> Any:
             return await self.client.gather(future, asynchronous=True)
 
+        future.add_done_callback(lambda _: done.set())
+        self.wait_for(done.wait)  # a gather that is given up before then logs an error
         fetching = asyncio.run_coroutine_threadsafe(gather(), self.client.loop.asyncio_loop)
         try:
             self.wait_for(lambda seconds: futures.wait([fetching], seconds).done)
