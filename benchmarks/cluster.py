@@ -53,9 +53,9 @@ JOBS = {
     "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 4),
     "cca": (
         [(100_000_000, 4), (100_000_000, 3)],
-        lambda x, y, **more: sh.kernel_cca([x, y], method=sh.Nystrom(512), **more),
+        lambda x, y, **more: sh.kernel_cca([x, y], method="nystrom", **more),
         "Summing features",
-        4,
+        8,
     ),
     "tall": ([(20_000_000, 50)], sh.screen, None, 30),
 }
@@ -168,7 +168,8 @@ class Simulation:
         work = np.resize(seconds, len(keys)).sum()
         print(
             f"  {label}: {len(keys):,} blocks, {work:,.1f} s on one core, {wall:,.2f} s here, "
-            f"{work / wall / self.workers:.0%}; driver {peak_memory() / 1e6:.0f} MB",
+            f"{work / wall / self.workers:.0%}; the driver got "
+            f"{(self.received - before) / 1e6:.0f} MB and peaks at {peak_memory() / 1e6:.0f}",
             flush=True,
         )
         self.work, self.wall = self.work + work, self.wall + wall

@@ -49,19 +49,20 @@ class Reduction:
         if shared_disk and work.tree.nbytes > SMALL:
             work.checkpoints.store(work.tree)
         self.head = Task(0, work.tree.done, Partial(work.tree))
-        self.next_block, self.submitted, self.in_flight = self.head.stop, 0, 0
+        self.function: list[Any] = []  # as `Cluster.share` gives it
+        self.next_block = self.head.stop
+        self.submitted = self.in_flight = 0  # tasks that run blocks
         self.batch = 1  # blocks in a task: a power of two, so that its results merge into one
         self.largest_merge = 0  # in tasks, once the size of a result is known
         self.running: dict[Any, Task] = {}  # by Dask's key
         self.finished: dict[int, Task] = {}  # by first block, until a merge takes them
-        self.news: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.news: queue.SimpleQueue[Any] = queue.SimpleQueue()  # the keys of tasks that end
 
     def run(self) -> None:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             try:
-                function = self.cluster.share(self.work.function)
+                self.function = self.cluster.share(self.work.function)
                 while self.head.stop < self.count:
-                    self._submit_blocks(function)
                     self._finish(self.cluster.wait_for(self._next_key))
                     self._advance_head()
                 self._fetch_head()
@@ -70,9 +71,9 @@ class Reduction:
                     if not isinstance(task.result, Partial):
                         task.result.release()
 
-    def _submit_blocks(self, function: list[Any]) -> None:
+    def _submit_blocks(self) -> None:
         self.cluster.check_workers()
-        threads = self.cluster.threads
+        threads, shares = self.cluster.threads, not isinstance(self.function[-1], bytes)
         window = _AHEAD * max(2, len(threads))
         while self.in_flight < window and (start := self.next_block) < self.count:
             size = self.batch
@@ -80,13 +81,13 @@ class Reduction:
                 size //= 2  # tasks shrink towards the end, so that the workers finish together
             keys = cloudpickle.dumps([self.work.keys[k] for k in range(start, start + size)])
             options: dict[str, Any] = {"key": (f"blocks-{self.name}", start), "priority": -start}
-            if self.submitted < 2 * len(threads) and [*map(type, function)] != [bytes]:
+            if self.submitted < 2 * len(threads) and shares:
                 # Dask would send the first tasks to the one worker that has the shared values.
                 options["workers"] = threads[self.submitted % len(threads)]
                 options["allow_other_workers"] = True
             empty = replace(self.work.tree, nodes=[])
             future = self.cluster.client.submit(
-                run_blocks, self.name, empty, start, keys, *function, **options
+                run_blocks, self.name, empty, start, keys, *self.function, **options
             )
             self._watch(Task(start, start + size, future, time.monotonic()))
             self.next_block += size
@@ -100,12 +101,15 @@ class Reduction:
         return task
 
     def _next_key(self, timeout: float) -> Any:
+        """The key of a task that has finished. Workers that come meanwhile get work at once."""
+        self._submit_blocks()
         try:
             return self.news.get(timeout=timeout)
         except queue.Empty:
             return None
 
     def _finish(self, key: Any) -> None:
+        """Take note of a task that has ended, and merge its result if its neighbours are there."""
         if self.running[key].result.status in ("error", "cancelled"):
             # The error of the first block that has one, as in a single process.
             for each in sorted(self.running.values(), key=lambda task: task.start):
