@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from scalehsic.tasks.hsic import joint_test as joint_test
     from scalehsic.tasks.models import transform as transform
     from scalehsic.tasks.models import update as update
+    from scalehsic.tasks.screen import direct_links as direct_links
     from scalehsic.tasks.screen import screen as screen
     from scalehsic.tasks.selection import select_features as select_features
     from scalehsic.tasks.tables import ingest as ingest

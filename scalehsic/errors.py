@@ -58,6 +58,10 @@ class InputError(_Redacted, ValueError):
     """Data or an argument that cannot be used. The message says what is wrong and what to do."""
 
 
+class DeterminedError(InputError):
+    """The covariates determine a variable, so nothing of it is left to test."""
+
+
 class RunError(_Redacted, RuntimeError):
     """The input was fine, but the machines let the job down."""
 

@@ -40,6 +40,7 @@ _SETTINGS = {
 # The kernel or method that a setting means, if none is named.
 _IMPLIED = {"degree": "polynomial", "rank": "nystrom", "max_rank": "cholesky"}
 _IMPLIED |= {"tolerance": "cholesky", "bandwidth": "gaussian", "scale": "gaussian"}
+_SETS_HELP = "A set of columns that is one variable; or a GMT, JSON or YAML file of such sets."
 _PREFIXES = ("", "y_", "z_")  # of the options that read the first, second and third input
 _SHARED = (
     "where",
@@ -76,6 +77,8 @@ def _option(parameter: Parameter, name: str, hidden: bool = False) -> click.Opti
         return click.Option([_flag(name)], type=click.Path(), help=text)
     if rule.role == "known":
         return click.Option([_flag(name)], metavar="A,B|FILE", multiple=True, help=parameter.help)
+    if rule.role == "sets":
+        return click.Option([_flag(name)], metavar="NAME=A,B|FILE", multiple=True, help=_SETS_HELP)
     listed, number = rule.role in _SETTINGS, rule.takes("number", "integer")
     words = "|".join([*rule.words, "N"] if rule.words and number else rule.words)
     metavar = "A,B" if rule.takes("array") else "N" if number else "TEXT"
@@ -191,6 +194,23 @@ def _opener(options: dict[str, Any]) -> Callable[..., Any]:
     return open_input
 
 
+def _sets(texts: tuple[str, ...]) -> dict[str, Any]:
+    """The sets that --sets spells out, or that it names files of."""
+    from scalehsic.engine import document
+
+    sets: dict[str, Any] = {}
+    for text in texts:
+        name, equals, columns = text.partition("=")
+        if not Path(text).is_file() and equals:
+            sets[name] = [column for column in columns.split(",") if column]
+        elif Path(text).is_file() and text.lower().endswith(".gmt"):
+            lines = (line.split("\t") for line in Path(text).read_text("utf-8-sig").splitlines())
+            sets |= {line[0]: [gene for gene in line[2:] if gene] for line in lines if line[0]}
+        else:
+            sets |= document.parse(text, "--sets") if text[:1] == "{" else document.read(Path(text))
+    return sets
+
+
 def _known(texts: tuple[str, ...], open_input: Callable[[str], Any]) -> list[Any] | None:
     """The files and the names of columns that a repeated option such as --given lists."""
     from scalehsic.data.open import parse_argument
@@ -213,6 +233,7 @@ def _run(task: Task, /, **options: Any) -> None:
             role = parameter.rule.role
             value = _spec(role, options, task) if role in _SETTINGS else options.get(name)
             if value is not None and value != ():
+                value = _sets(value) if role == "sets" else value
                 value = _value(value) if not role and isinstance(value, str) else value
                 values[name] = parameter.rule.check(_flag(name), value)
 
@@ -243,7 +264,7 @@ def _run(task: Task, /, **options: Any) -> None:
         refuse_loss(out, task.kind)
         with nullcontext(runtime.workdir) if runtime.workdir else workdir_beside(out) as workdir:
             values["runtime"] = replace(runtime, workdir=workdir)
-            _show(task.run_into(out, values, Call()), options)
+            _show(task.run_into(out, values, Call(paged=True)), options)
 
 
 def _show(result: Any, options: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from math import prod
 from operator import methodcaller
@@ -220,17 +220,28 @@ class Grid:
     def _texts(self) -> list[list[str]]:
         return [[f"{dim}={text}" for text in _brief(self.coords[dim])] for dim in self.dims]
 
-    def unflatten(self, **values: NDArray[Any]) -> Any:
-        """An `xarray.Dataset` on the grid's coordinates, from arrays with one number a column."""
+    def record(self) -> dict[str, Any]:
+        """The fields, in a form that a result can store."""
+        return {f.name: getattr(self, f.name) for f in fields(self)} | {
+            "cells": np.asarray(self.cells)
+        }
+
+    def unflatten(self, **values: Any) -> Any:
+        """An `xarray.Dataset` on the grid's coordinates.
+
+        Each value is an array with a number for each column, or an `xarray.Variable` whose last
+        dimension is that.
+        """
         import xarray as xr
 
-        fields = {}
-        for name, column in values.items():
-            field = np.full(prod(self.shape), np.nan)
-            field[as_indexer(self.cells)] = column
-            fields[name] = (self.dims, field.reshape(self.shape))
+        arrays = {}
+        for name, columns in values.items():
+            field = np.full((*columns.shape[:-1], prod(self.shape)), np.nan)
+            field[..., as_indexer(self.cells)] = columns
+            dims = *getattr(columns, "dims", ())[:-1], *self.dims
+            arrays[name] = (dims, field.reshape(*columns.shape[:-1], *self.shape))
         coords = {dim: ((dim,), self.coords[dim]) for dim in self.dims} | self.auxiliary
-        return xr.Dataset(fields, {k: (*v, self.attrs.get(k, {})) for k, v in coords.items()})
+        return xr.Dataset(arrays, {k: (*v, self.attrs.get(k, {})) for k, v in coords.items()})
 
 
 def _brief(coordinate: NDArray[Any]) -> list[str]:

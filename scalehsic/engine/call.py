@@ -68,6 +68,7 @@ class Call:
     arguments: dict[str, Any] = field(default_factory=dict)  # all but the data and the runtime
     step: StepKey | None = None
     dry_run: bool = False
+    paged: bool = False  # whether the result is saved with a page, whatever its kind
     repeatable: bool = True  # the arguments and inputs say all: no function or model object
     started: float = field(default_factory=time.time)
     inputs: dict[str, "Source"] = field(default_factory=dict)

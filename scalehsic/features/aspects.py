@@ -19,7 +19,7 @@ from scalehsic.features.nuisance import Labels, Nuisance, shared
 from scalehsic.features.order import calendar_of
 from scalehsic.features.residuals import residuals, unit_means, whitened
 from scalehsic.nulls.invariants import MIN_ROWS
-from scalehsic.nulls.mixture import DEFAULT, ONE_KERNEL, Mixture
+from scalehsic.nulls.mixture import ONE_KERNEL, Mixture
 from scalehsic.nulls.order import CLOCK, UNORDERED
 from scalehsic.nulls.seasons import Calendar
 
@@ -73,7 +73,7 @@ def _of_series(job: Job, design: Design, mixture: Mixture) -> list[Aspect]:
     innovations = [whitened(job, source, model) for source in design.sources]
     levels = [residuals(job, source, model)[0] for source in design.sources]
     curves, weight = (
-        (ONE_KERNEL, _LEVELS_BY_DEFAULT) if mixture == DEFAULT else (mixture, _LEVELS_BY_KERNEL)
+        (ONE_KERNEL, _LEVELS_BY_DEFAULT) if mixture.extremes else (mixture, _LEVELS_BY_KERNEL)
     )
     return [
         Aspect(" innovations", innovations, model, mixture, 1 - weight),

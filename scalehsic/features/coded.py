@@ -1,7 +1,8 @@
 """Single columns as a feature map: each value's code looks its features up in a small table.
 
 This is the fast form of a factor. A cell takes two bytes, and columns that have the same ties, as
-all columns without ties do, share one table and one summary.
+all columns without ties do, share one table and one summary. A set of columns has a line of
+codes for each of its axes, as `sets` describes.
 """
 
 import math
@@ -11,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.arrays import Codes, Floats, Indices, Singles, cut
+from scalehsic.arrays import Codes, Floats, Indices, Singles, cut, starts_of
 from scalehsic.features.factor import (
     Factor,
     Features,
     assemble,
     axes_of,
-    condition,
     count_rows,
     owners,
 )
@@ -25,6 +25,8 @@ from scalehsic.features.nuisance import Block, Nuisance
 from scalehsic.features.tables import ColumnTables
 from scalehsic.native.jit import compiled
 from scalehsic.nulls import summary
+
+Batch = tuple[Indices, ColumnTables]  # some columns, and their tables
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Coded:
     rank: Indices
     # For each axis:
     table_rows: Indices
+    lines: Indices  # where its own codes lie, if it belongs to a set; and otherwise -1
     emphasis: Floats
     steps: Floats
     # For each column:
@@ -45,88 +48,85 @@ class Coded:
     log_floor: Floats
 
     @classmethod
-    def of(cls, columns: Sequence[ColumnTables | None], counts: Indices, parts: int) -> "Coded":
+    def of(cls, batches: Sequence[Batch], counts: Indices, parts: int) -> "Coded":
         """The map, without codes, of columns that have `counts` (columns × codes) of each code."""
         from scipy.special import gammaln
 
-        tables = [[c.kernel.table, *c.parts] if c else [np.empty((0, 0))] * parts for c in columns]
-        rank = np.array([[len(table) for table in each] for each in tables]).T.copy()
-        table = np.zeros((rank.sum() + 2 * len(columns) + 1, counts.shape[1]), np.float32)
-        emphasis, steps, marks = (
-            np.ones(rank.sum()),
-            np.zeros(rank.sum()),
-            np.full((2, len(columns)), -1),
-        )
-        starts = (np.cumsum(rank) - rank.ravel()).reshape(rank.shape)
-        for v, column in enumerate(columns):
-            if column is None:
-                continue
-            used = np.flatnonzero(counts[v, 1:]) + 1
-            for start, values in zip(starts[:, v], tables[v], strict=True):
-                table[start : start + len(values), used] = values
-            first = slice(starts[0, v], starts[0, v] + rank[0, v])
-            emphasis[first], steps[first] = column.kernel.emphasis, column.kernel.steps
-            for k, values in enumerate((column.unusual, column.depths)):
-                if values.any():
-                    marks[k, v] = rank.sum() + 2 * v + k
-                    table[marks[k, v], used] = values
+        rank, marks = np.zeros((parts, len(counts)), np.int64), np.full((2, len(counts)), -1)
+        for columns, found in batches:
+            rank[0, columns], rank[1 : len(found.parts) + 1, columns] = (
+                found.kernel.rank,
+                found.rank,
+            )
+        axes, starts = int(rank.sum()), starts_of(rank.ravel())[:-1].reshape(rank.shape)
+        width = 1 + max((found.unusual.shape[1] for _, found in batches), default=0)
+        table = np.zeros((axes + 2 * len(counts) + 1, max(width, counts.shape[1])), np.float32)
+        emphasis, steps = np.ones(axes), np.zeros(axes)
+        for columns, found in batches:
+            codes = slice(1, 1 + found.unusual.shape[1])
+            for part, values in reversed(list(enumerate([found.kernel.table, *found.parts]))):
+                held = np.arange(values.shape[1]) < rank[part, columns, None]
+                rows = (starts[part, columns, None] + np.arange(values.shape[1]))[held]
+                table[rows, codes] = values[held]
+            emphasis[rows], steps[rows] = found.kernel.emphasis[held], found.kernel.steps[held]
+            for k, values in enumerate((found.unusual, found.depths)):
+                marks[k, columns] = np.where(values.any(axis=1), axes + 2 * columns + k, -1)
+                table[axes + 2 * columns + k, codes] = values
         # The tests are two-sided, so an ordering and its reverse give the same statistic.
         ties = gammaln(counts[:, 1:] + 1.0).sum(axis=1)
         floor = np.minimum(ties - gammaln(counts[:, 1:].sum(axis=1) + 1.0) + math.log(2), 0)
-        places, rows = np.arange(len(columns)), np.arange(rank.sum())
-        return cls(None, places, table, rank, rows, emphasis, steps, marks[0], marks[1], floor)
+        by_axis = np.arange(axes), np.full(axes, -1), emphasis, steps
+        return cls(None, np.arange(len(counts)), table, rank, *by_axis, marks[0], marks[1], floor)
 
     def take(self, variables: Indices) -> "Coded":
-        axes = axes_of(self.rank, variables)
+        axes, by_axis = axes_of(self.rank, variables), ("table_rows", "lines", "emphasis", "steps")
         taken: dict[str, Any] = {"rank": self.rank.take(variables, axis=1)}
-        taken |= {name: getattr(self, name)[axes] for name in ("table_rows", "emphasis", "steps")}
+        taken |= {name: getattr(self, name)[axes] for name in by_axis}
         by_column = "places", "marks", "depth_marks", "log_floor"
         return replace(self, **taken, **{n: getattr(self, n)[variables] for n in by_column})
 
     def fetch(self, rows: slice = slice(None)) -> Codes:
-        """These columns' codes, as columns × rows."""
-        first, last = self.places.min(), self.places.max()
-        if last - first > 16 * len(self.places):
-            return np.array([self.codes[place, rows] for place in self.places])
-        codes: Codes = self.codes[first : last + 1, rows][self.places - first]
+        """These columns' codes, as columns × rows, followed by the lines of the sets' axes."""
+        own, lines = self._lines(self.places, rows), self.lines[self.lines >= 0]
+        return np.vstack([own, self._lines(lines, rows)]) if len(lines) else own
+
+    def _lines(self, places: Indices, rows: slice) -> Codes:
+        first, last = places.min(), places.max()
+        if last - first > 16 * len(places):
+            return np.array([self.codes[place, rows] for place in places])
+        codes: Codes = self.codes[first : last + 1, rows][places - first]
         return codes
 
-    def holding(self, codes: Codes) -> "Coded":
-        """The same map on other codes, which have a row for each of these columns."""
-        return replace(self, codes=codes, places=np.arange(len(codes)))
+    def holding(self, codes: Codes | None) -> "Coded":
+        """The same map on other codes, which are laid out as `fetch` gives them."""
+        count, in_sets = len(self.places), self.lines >= 0
+        lines = np.where(in_sets, count + np.cumsum(in_sets) - 1, -1)
+        return replace(self, codes=codes, places=np.arange(count), lines=lines)
 
     def read(self, rows: slice, step: int) -> Iterator[Features]:
         codes = self.fetch(rows)
         return (self.expand(np.ascontiguousarray(codes[:, r])) for r in cut(codes.shape[1], step))
 
     def expand(self, codes: Codes) -> Features:
-        """The features of some codes."""
-        values, columns = (
-            _gather(self.table, self.table_rows, owners(self.rank), codes),
-            np.arange(len(codes)),
-        )
+        """The features of some fetched codes."""
+        owner, own, in_sets = owners(self.rank), codes[: len(self.places)], self.lines >= 0
+        lines = np.where(in_sets, self.holding(None).lines, owner) if in_sets.any() else owner
+        values, present = _gather(self.table, self.table_rows, lines, codes), own > 0
+        if in_sets.any():
+            values[in_sets] *= present[owner[in_sets]]
         unusual, depths = (
-            _gather(self.table, rows, columns, codes) if rows.max() >= 0 else None
+            _gather(self.table, rows, np.arange(len(own)), own) if rows.max() >= 0 else None
             for rows in (self.marks, self.depth_marks)
         )
-        return Features(values, None if codes.all() else codes > 0, unusual, depths)
+        return Features(values, None if present.all() else present, unusual, depths)
 
 
-def coded_factor(
-    patterns: Coded, counts: Indices, which: Indices, codes: Any, places: Indices, model: Nuisance
-) -> Factor:
-    """The factor of the columns at `places` in `codes`, each of which has one of the `patterns`.
-
-    If the rows are all alike, the summaries follow from the `counts` of the patterns' codes alone.
-    """
-    if not model.plain:
-        return condition(replace(patterns.take(which), codes=codes, places=places), model)
+def factor_by_counts(patterns: Coded, counts: Indices, model: Nuisance) -> Factor:
+    """The factor of columns on rows that are all alike, from the `counts` of their codes alone."""
     every_code = np.tile(np.arange(counts.shape[1], dtype=np.uint16), (len(counts), 1))
     block, weights = patterns.expand(every_code), (counts * (every_code > 0)).astype(float)
     totals = summary.add_up(block.values, patterns.rank, weights)
-    counted = count_rows(block, weights, None, 1)
-    factor = assemble(patterns, model, None, totals, counted).take(which)
-    return replace(factor, features=replace(patterns.take(which), codes=codes, places=places))
+    return assemble(patterns, model, None, totals, count_rows(block, weights, None, 1))
 
 
 def values_at(factor: Factor, rows: Indices) -> Singles:

@@ -13,18 +13,18 @@ _JITTER = 0.12  # of a step, since months have 28 to 31 days
 _STEPS_A_ROW = 4  # a record with longer gaps than this on average is taken row by row
 
 
-def time_steps(sources: Sequence[Source]) -> Indices | None:
-    """Each row's time step from 0, if the rows have distinct dates that are mostly one step apart.
+def time_steps(sources: Sequence[Source], repeats: bool = False) -> Indices | None:
+    """Each row's time step from 0, if the rows have dates that are mostly one step apart.
 
-    Other dates, such as birthdays, are no time axis.
+    The dates must be distinct, unless `repeats` are allowed. Others, such as birthdays, are no
+    time axis.
     """
-    moments = next((found for s in sources if (found := _moments(s)) is not None), None)
-    if moments is None or len(moments) < 3 or np.isnan(moments).any():
+    if (dated := _first_moments(sources)) is None:
         return None
-    order = np.argsort(moments, kind="stable")
-    gaps = np.diff(moments[order])
-    if not gaps.min() > 0:
+    moments, places = np.unique(dated, return_inverse=True)
+    if len(moments) < 3 or (len(moments) < len(dated) and not repeats):
         return None
+    gaps = np.diff(moments)
     single = gaps < (1 + 2 * _JITTER) * gaps.min()
     steps = gaps / gaps[single].mean()
     whole = np.rint(steps)
@@ -32,9 +32,18 @@ def time_steps(sources: Sequence[Source]) -> Indices | None:
         return None
     if whole.sum() > _STEPS_A_ROW * len(moments):
         whole = np.minimum(whole, _STEPS_A_ROW)
-    times = np.zeros(len(moments), np.int64)
-    times[order[1:]] = np.cumsum(whole)
-    return times
+    return np.asarray(np.r_[0, np.cumsum(whole)].astype(np.int64)[places])
+
+
+def repeat(sources: Sequence[Source]) -> bool:
+    """Whether the rows have dates, and some have the same."""
+    dated = _first_moments(sources)
+    return dated is not None and len(np.unique(dated)) < len(dated)
+
+
+def _first_moments(sources: Sequence[Source]) -> Floats | None:
+    found = next((found for s in sources if (found := _moments(s)) is not None), None)
+    return None if found is None or np.isnan(found).any() else found
 
 
 def _moments(source: Source) -> Floats | None:

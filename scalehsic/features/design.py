@@ -32,7 +32,7 @@ class Known(NamedTuple):
     # If depth is given: for each table of data, its columns' `depth.Depth.shares` or None.
     shares: Sequence[Floats | None] = ()
 
-    def select(self, rows: Indices) -> "Known":
+    def select(self, rows: Indices | slice) -> "Known":
         within, given, units = ([table.select(rows) for table in each] for each in self[1:4])
         return self._replace(within=within, given=given, units=units)
 
@@ -44,7 +44,8 @@ class Known(NamedTuple):
 class Design:
     """The rows that count, in the order in which they count, and what is known of them."""
 
-    sources: list[Source]  # the data, less the covariates' fit where `residuals` takes that out
+    raw: list[Source]  # the data on those rows
+    sources: list[Source]  # the same, less the covariates' fit where `residuals` takes that out
     known: Known
     nuisance: Nuisance
     determined: list[Mask]  # for each table, the columns that the covariates determine
@@ -53,6 +54,7 @@ class Design:
     groups: int | None  # that `within` makes
     copies: int  # rows that were left out as copies of others
     date_order: Indices | None  # the order that the rows were put in, if they had another
+    timed: bool  # whether the rows have dates, or were said to be a series
     by_column: bool  # whether each column is a variable of its own
 
     @property
@@ -64,11 +66,12 @@ class Design:
         """The names of what is conditioned on."""
         tables = [*self.known.given, *self.known.within]
         named = [list(t.columns) if t.table.names or t.shape[1] > 1 else [t.name] for t in tables]
-        return [
+        each = [
             name if table.table.names or table.shape[1] == 1 else f"{table.name}[{name}]"
             for table, names in zip(tables, named, strict=True)
             for name in names
         ]
+        return list(dict.fromkeys(each))
 
     @property
     def unit_count(self) -> int | None:
@@ -87,9 +90,11 @@ class Design:
 
     @property
     def has_series(self) -> bool:
-        """Whether any two variables are both series, and neither is a clock."""
-        serial = np.sort(self.kinds[self.kinds < order.CLOCK])[-2:]
-        return len(serial) == 2 and bool(order.needs_series(*serial))
+        """Whether any two variables that are compared are both series, and neither is a clock."""
+        kinds = self.kinds * (self.kinds < order.CLOCK)
+        if self.by_column and len(self.sources) == 2:
+            kinds = np.array([side.max() for side in np.split(kinds, [self.sources[0].shape[1]])])
+        return len(kinds) > 1 and bool(order.needs_series(*np.sort(kinds)[-2:]))
 
     @property
     def reason(self) -> str:
@@ -117,6 +122,7 @@ def describe(
         sources, known = _select(sources, known, copies.originals(job, sources))
     m, timed = sources[0].shape[0], known.rows == "series" or any(s.timed for s in sources)
     times, date_order = dates.time_steps(sources) if examined else None, None
+    timed |= times is not None
     if times is not None and (np.diff(times) < 0).any():
         date_order, times = np.argsort(times), np.sort(times)
         sources, known = _select(sources, known, date_order)
@@ -126,23 +132,25 @@ def describe(
     model = nuisance_of(job, m, groups, known.given)
     if times is not None and times[-1] >= m:
         model = replace(model, times=shared(job, "times", times))
+    raw = list(sources)
     determined = [np.zeros(source.shape[1], bool) for source in sources]
     if model.basis is not None:
         for k, source in enumerate(sources):
-            sources[k], determined[k] = residuals(job, source, model)
+            if known.shares_of(k) is None:  # counts gain nothing by it
+                sources[k], determined[k] = residuals(job, source, model)
 
     count = sum(source.shape[1] for source in sources) if by_column else len(sources)
     verdict = Verdict(np.zeros(count, np.int8), order.NO_ORDER)
     if examined and m >= MIN_ROWS:
         centring = model if units is None else with_groups(job, model, units)
         judge = judge_columns if by_column else judge_variables
-        verdict = judge(job, sources, centring, times, timed or times is not None)
+        verdict = judge(job, sources, centring, times, timed)
     if known.rows != "auto":
         least = order.SERIAL if known.rows == "series" and m >= MIN_ROWS else order.UNORDERED
         verdict = Verdict(np.maximum(verdict.kinds, np.int8(least)), "as asked")
     group_count = None if groups is None else int(groups.max()) + 1
-    facts = verdict, units, group_count, before - m, date_order, by_column
-    return Design(sources, known, model, determined, *facts)
+    facts = verdict, units, group_count, before - m, date_order, timed, by_column
+    return Design(raw, sources, known, model, determined, *facts)
 
 
 def of_kinds(sources: Sequence[Source], kinds: Kinds) -> Design:
@@ -151,8 +159,8 @@ def of_kinds(sources: Sequence[Source], kinds: Kinds) -> Design:
         Nuisance(sources[0].shape[0]),
         [np.zeros(s.shape[1], bool) for s in sources],
     )
-    facts = Verdict(kinds, ""), None, None, 0, None, False
-    return Design(list(sources), Known(), model, undetermined, *facts)
+    facts = Verdict(kinds, ""), None, None, 0, None, False, False
+    return Design(list(sources), list(sources), Known(), model, undetermined, *facts)
 
 
 def with_groups(job: Job, model: Nuisance, labels: Labels) -> Nuisance:

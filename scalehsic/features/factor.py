@@ -5,24 +5,25 @@ of several columns `mapped.Mapped`. Nothing that uses a factor needs to know whi
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
+from dataclasses import dataclass, fields, replace
+from functools import partial, reduce
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, starts_of
+from scalehsic.engine.job import State, add
 from scalehsic.features.nuisance import (
-    READ_ROWS,
     Block,
     Labels,
     Nuisance,
     Regression,
     Stretch,
-    regress,
+    regression_sums,
+    solve,
     sum_by_label,
 )
+from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls import summary
 from scalehsic.nulls.invariants import T1
 from scalehsic.nulls.overlaps import DEPTHS
@@ -97,11 +98,10 @@ class Factor:
         """Where one part's axes lie among all."""
         return slice(*starts_of(self.features.rank.sum(axis=1))[number : number + 2])
 
-    def blocks(self, step: int = PRODUCT_ROWS) -> Iterator[Features]:
-        """The factor on all the rows, `step` at a time."""
-        return (
-            block for block, _ in _residual_blocks(self.features, self.nuisance, self.fit, step)
-        )
+    def blocks(self, step: int = PRODUCT_ROWS, rows: slice | None = None) -> Iterator[Features]:
+        """The factor on some rows, or else on all, `step` at a time."""
+        found = _residual_blocks(self.features, self.nuisance, self.fit, step, rows)
+        return (block for block, _ in found)
 
     def take(self, variables: Indices) -> "Factor":
         axes, (summaries, counts, floor) = axes_of(self.features.rank, variables), self.side
@@ -126,16 +126,13 @@ def owners(rank: Indices) -> Indices:
     return np.repeat(np.tile(np.arange(rank.shape[1]), len(rank)), rank.ravel())
 
 
-def condition(features: FeatureSource, model: Nuisance) -> Factor:
+def condition(features: FeatureSource, model: Nuisance, sweep: Sweep = IN_ONE_PIECE) -> Factor:
     """Regress the features on the model in one sweep of the rows, and summarise them in another."""
-    rank, cells = features.rank, model.cells
-    raw = _residual_blocks(features, model, None, PRODUCT_ROWS)
-    fit = regress(model, (Block(f.values, f.present, stretch) for f, stretch in raw), owners(rank))
-    blocks = _residual_blocks(features, model, fit, cells.band_rows or PRODUCT_ROWS)
-    totals, counts = reduce(
-        lambda total, part: tuple(map(add, total, part)),
-        (_add_up(block, stretch, rank) for block, stretch in blocks),
-    )
+    rank = features.rank
+    fit = solve(model, sweep(partial(_regression_sums, features, model), model.m), owners(rank))
+    found = sweep(partial(_totals, features, model, fit), model.m)
+    counts = Counts(*(found.pop(field.name) for field in fields(Counts)))
+    totals = Totals(**found)
     factor = assemble(features, model, fit, totals, counts)
     if model.neighbours is not None:
         first = next(factor.blocks(model.neighbours.rows.stop)).values
@@ -179,10 +176,14 @@ def count_rows(block: Features, weights: Floats | None, cells: Labels | None, co
 
 
 def _residual_blocks(
-    features: FeatureSource, model: Nuisance, fit: Regression | None, step: int
+    features: FeatureSource,
+    model: Nuisance,
+    fit: Regression | None,
+    step: int,
+    among: slice | None = None,
 ) -> Iterator[tuple[Features, Stretch]]:
     owner = owners(features.rank)
-    for rows in cut(model.m, READ_ROWS):
+    for rows in cut(among or model.m, READ_ROWS):
         whole, runs = model.at(rows), cut(rows.stop - rows.start, step)
         for run, block in zip(runs, features.read(rows, step), strict=True):
             stretch = whole[run]
@@ -205,11 +206,22 @@ def _peaks(depths: Singles) -> Singles:
     return depths
 
 
-def _add_up(block: Features, stretch: Stretch, rank: Indices) -> tuple[Totals, Counts]:
+def _regression_sums(features: FeatureSource, model: Nuisance, rows: slice) -> State:
+    raw = _residual_blocks(features, model, None, PRODUCT_ROWS, rows)
+    blocks = (Block(block.values, block.present, stretch) for block, stretch in raw)
+    return regression_sums(blocks, int(features.rank.sum()))
+
+
+def _totals(features: FeatureSource, model: Nuisance, fit: Regression, rows: slice) -> State:
+    blocks = _residual_blocks(features, model, fit, model.cells.band_rows or PRODUCT_ROWS, rows)
+    return reduce(add, (_add_up(block, stretch, features.rank) for block, stretch in blocks))
+
+
+def _add_up(block: Features, stretch: Stretch, rank: Indices) -> State:
     cells, n = stretch.model.cells, block.values.shape[1]
     totals = summary.add_up(block.values, rank, np.ones((1, n)), stretch.cells, len(cells.sizes))
     if cells.band_rows:
         totals = replace(totals, bands=summary.band_power(block.values, cells.band_rows))
     if block.present is None:
         block = block._replace(present=np.ones((rank.shape[1], n), bool))
-    return totals, count_rows(block, None, stretch.cells, len(cells.sizes))
+    return vars(totals) | vars(count_rows(block, None, stretch.cells, len(cells.sizes)))

@@ -11,7 +11,8 @@ from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.features.covariates import ROWS_A_CELL, SAMPLE, Basis, Regions
-from scalehsic.features.nuisance import READ_ROWS, Labels, Nuisance, shared
+from scalehsic.features.nuisance import Labels, Nuisance, shared
+from scalehsic.features.sweeps import READ_ROWS
 from scalehsic.kernels.scaling import sample_rows
 from scalehsic.nulls.invariants import MIN_ROWS
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scalehsic import specs
 from scalehsic.arrays import Floats, Indices, cut
 from scalehsic.features.complete import Kept
 from scalehsic.features.factor import Features
@@ -13,6 +14,7 @@ from scalehsic.features.variables import Variable
 from scalehsic.features.views import View
 from scalehsic.kernels.gram import Points
 
+SKETCH = specs.Cholesky(tolerance=1e-5, max_rank=128)  # enough for a factor's leading axes
 AXES = 64  # the most that are kept
 _LEAST_VARIANCE = 1e-4  # of an axis that is kept, as a share of the first one's
 _SAMPLE = 2048  # rows from which the axes are found
@@ -29,6 +31,8 @@ class Mapped:
     dominant: Floats | None  # the point that most rows have, if there is one
     shared: Kept | None  # the rows that both variables have, if that is not all
     log_floor: Floats
+    spectrum: Floats  # each axis's variance
+    unit: float  # the kernel's centred Gram matrix is this times that of the axes
 
     @classmethod
     def of(
@@ -40,13 +44,11 @@ class Mapped:
             sample = np.hstack([sample, view.factor(np.sort(view.landmarks))])  # rare values too
         mean = sample.mean(axis=1)
         spectrum, vectors = np.linalg.eigh(np.atleast_2d(np.cov(sample)))
-        kept = np.flatnonzero(spectrum > max(_LEAST_VARIANCE * spectrum[-1], 1e-24))[
-            : -axes - 1 : -1
-        ]
-        weights = vectors[:, kept] / math.sqrt(max(spectrum[-1], 1e-24))
-        return cls(
-            view, weights, mean @ weights, dominant, shared, np.array([_log_floor(variable)])
-        )
+        unit = max(spectrum[-1], 1e-24)
+        kept = np.flatnonzero(spectrum > max(_LEAST_VARIANCE * unit, 1e-24))[: -axes - 1 : -1]
+        weights, floor = vectors[:, kept] / math.sqrt(unit), np.array([_log_floor(variable)])
+        facts = floor, spectrum[kept] / unit, unit
+        return cls(view, weights, mean @ weights, dominant, shared, *facts)
 
     @property
     def rank(self) -> Indices:

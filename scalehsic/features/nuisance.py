@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Indices, Mask, cut
-from scalehsic.engine.job import Job, State
+from scalehsic.engine.job import Job, State, add
 from scalehsic.features.covariates import Basis
 from scalehsic.features.neighbours import Neighbours
+from scalehsic.features.sweeps import READ_ROWS
 from scalehsic.nulls.pvalue import Cells
 from scalehsic.nulls.seasons import Calendar
 from scalehsic.nulls.summary import Additive
 
-READ_ROWS = 2**16  # rows that are fetched from a store at once
 _TERM_ROWS = 2**12  # rows whose terms are held at once
 _STORED_TERMS = 2**22  # with at most this many values, the terms are worked out once and stored
 _COLLINEAR = 1e-11  # of a term's sum of squares: what is left below this is rounding
@@ -199,21 +199,30 @@ class Regression(NamedTuple):
 
 def regress(model: Nuisance, blocks: Iterable[Block], owner: Indices) -> Regression:
     """Fit each axis on the rows that its variable has. The blocks must cover all the rows."""
-    whole = model.equations or Equations(np.array([model.m]), np.zeros((0, 1)), np.zeros((0, 0)))
-    sums, products = (
-        np.zeros((len(owner), len(whole.counts))),
-        np.zeros((len(owner), len(whole.gram))),
-    )
-    squares = np.zeros(len(owner))
-    absent: dict[int, Equations] = {}  # of the rows that each variable with gaps lacks
+    return solve(model, regression_sums(blocks, len(owner)), owner)
+
+
+def regression_sums(blocks: Iterable[Block], axes: int) -> State:
+    """The right side of the normal equations, and the left on the rows that a variable lacks."""
+    total: State = {}
     for values, present, stretch in blocks:
-        sums += stretch.group_sums(values)
-        squares += np.vecdot(values, values)
-        for rows, terms in stretch.terms():
-            products += values[:, rows] @ terms.T
+        products = [values[:, rows] @ terms.T for rows, terms in stretch.terms()]
+        part = {"sums": stretch.group_sums(values), "products": sum(products, np.zeros((axes, 1)))}
+        part["squares"] = np.vecdot(values, values).astype(np.float64)
         for v in () if present is None else np.flatnonzero(~present.all(axis=1)).tolist():
-            missing = stretch.equations(~present[v])  # type: ignore[index]
-            absent[v] = absent[v] + missing if v in absent else missing
+            missing = vars(stretch.equations(~present[v]))  # type: ignore[index]
+            part |= {f"{name} {v}": array for name, array in missing.items()}
+        total = add(total, part)
+    return total
+
+
+def solve(model: Nuisance, total: State, owner: Indices) -> Regression:
+    """The fit, from the `regression_sums` of all the rows. `owner` gives each axis's variable."""
+    whole = model.equations or Equations(np.array([model.m]), np.zeros((0, 1)), np.zeros((0, 0)))
+    sums, squares = total["sums"], total["squares"].copy()
+    products = total["products"][:, : len(whole.gram)]
+    gappy = sorted(int(key.split()[1]) for key in total if key.startswith("gram "))
+    absent = {v: Equations(*(total[f"{name} {v}"] for name in vars(whole))) for v in gappy}
     fit = Regression(np.empty_like(sums), np.empty_like(products), squares.copy(), squares)
     for variable in (None, *absent):  # the complete variables together, and then each of the others
         axes = np.flatnonzero(

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scalehsic.arrays import Floats, Indices, Singles, cut, singles
 from scalehsic.data.source import Source
-from scalehsic.engine.job import Job, State
-from scalehsic.features.nuisance import READ_ROWS, Nuisance, regress
+from scalehsic.engine.job import Job, State, add
+from scalehsic.features import sweeps
+from scalehsic.features.nuisance import Nuisance, Regression, regress
 from scalehsic.features.residuals import Values, column_blocks
+from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.kernels.scaling import standard
 from scalehsic.nulls import order
 from scalehsic.nulls.order import OrderEvidence, OrderSums, Verdict
@@ -19,6 +22,7 @@ from scalehsic.nulls.seasons import Calendar, find_seasons
 _STANDING_COLUMNS = 8  # of a variable of many columns, this many stand for the rest
 _SCALE_ROWS = 256
 _MAYBE_CLOCK = math.log(0.05)  # a clock of eight rows shows at least this much order
+_SLOW_SORT, _RUNS, _RUN_ROWS = math.log(1e-6), 32, 2048
 # Groups that lie together and have under 20 rows, such as matched pairs, leave no order to judge.
 _SMALL_GROUPS = 1 / 20
 _SEASON_VALUES = 2**22  # that are searched for seasons
@@ -64,10 +68,8 @@ def calendar_of(job: Job, sources: Sequence[Source], model: Nuisance) -> Calenda
     count = max(1, min(_SEASON_VALUES // rows, 2048) // len(sources))
     series = []
     for source in sources:
-        blocks = zip(
-            cut(rows, READ_ROWS), _centred(standing_columns(source, count), model), strict=False
-        )
-        series.append(np.hstack([block for _, block in blocks]))
+        centred = _Centred.of(standing_columns(source, count), model, IN_ONE_PIECE)
+        series.append(np.hstack(list(centred.blocks(slice(0, rows)))))
     times = np.arange(model.m) if model.times is None else model.times[:]
     varying = np.vstack(series)
     varying = varying[varying.any(axis=1)]
@@ -86,50 +88,76 @@ def _centring_bias(model: Nuisance) -> float:
     return total / model.m
 
 
-def _centred(source: Source, model: Nuisance) -> Iterator[Singles]:
-    """Runs of columns × rows, squashed into (−1, 1), less the model's fit, and 0 where missing."""
-    head = min(source.shape[0], READ_ROWS)
-    centre, spread = standard(source.read(slice(0, head, -(-head // _SCALE_ROWS))))
+class _Centred(NamedTuple):
+    """Columns squashed into (−1, 1), less the model's fit, and 0 where missing."""
 
-    def squash(block: Floats) -> Singles:
-        block -= centre[:, None]
-        block /= 2 * spread[:, None]
-        scaled = singles(block.clip(-1e30, 1e30, out=block))
-        return np.asarray(scaled / (1 + np.abs(scaled)))
+    values: Values
+    fit: Regression
+    head: Singles  # columns × the first READ_ROWS
 
-    values, owner = Values(source, model, squash), np.arange(source.shape[1])
-    fit = None if model.plain else regress(model, values, owner)
-    for block in values:
-        # The first run's mean is close enough to the whole column's, and saves a pass.
-        if fit is None:
-            fit = regress(Nuisance(block.values.shape[1]), [block], owner)
-        fit.subtract(block, owner)
-        yield block.values
+    @classmethod
+    def of(cls, source: Source, model: Nuisance, sweep: Sweep) -> "_Centred":
+        first, owner = slice(0, min(model.m, READ_ROWS)), np.arange(source.shape[1])
+        centre, spread = standard(source.read(slice(0, first.stop, -(-first.stop // _SCALE_ROWS))))
+        values = Values(source, model, partial(_squash, centre[:, None], 2 * spread[:, None]))
+        head = next(values.blocks(first))
+        # The first rows' mean is close enough to the whole column's, and saves a sweep.
+        fit = regress(Nuisance(first.stop), [head], owner) if model.plain else values.fit(sweep)
+        fit.subtract(head, owner)
+        return cls(values, fit, head.values)
+
+    def blocks(self, among: slice) -> Iterator[Singles]:
+        if among.start == 0:
+            yield self.head
+        for block in self.values.blocks(slice(max(among.start, READ_ROWS), among.stop)):
+            self.fit.subtract(block, np.arange(len(block.values)))
+            yield block.values
+
+    def sums(self, among: slice) -> State:
+        runs = zip(cut(among, READ_ROWS), self.blocks(among), strict=True)
+        m = self.values.model.m
+        return reduce(add, (dict(vars(OrderSums.of(block, rows.start, m))) for rows, block in runs))
+
+
+def _squash(centre: Floats, spread: Floats, block: Floats) -> Singles:
+    block -= centre
+    block /= spread
+    scaled = singles(block.clip(-1e30, 1e30, out=block))
+    return np.asarray(scaled / (1 + np.abs(scaled)))
 
 
 def _gather(
     job: Job, source: Source, model: Nuisance, times: Indices | None, bias: float
 ) -> OrderEvidence:
     task = partial(_evidence, source, model, times is not None, bias)
-    parts = job.collect(f"Judging the order of {source.name}", task, column_blocks(job, source))
+    parts = sweeps.collect(
+        job, f"Judging the order of {source.name}", task, column_blocks(job, source), model.m
+    )
     return _joined([OrderEvidence(**part) for part in parts])
 
 
-def _evidence(whole: Source, model: Nuisance, dated: bool, bias: float, columns: slice) -> State:
+def _evidence(
+    whole: Source,
+    model: Nuisance,
+    dated: bool,
+    bias: float,
+    columns: slice,
+    sweep: Sweep = IN_ONE_PIECE,
+) -> State:
     source, m = whole.select(columns=columns), model.m
-    blocks = _centred(source, model)
-    head = next(blocks)
-    sums = OrderSums.of(head, 0, m)
-    for rows, block in zip(cut(m, READ_ROWS)[1:], blocks, strict=True):
-        sums += OrderSums.of(block, rows.start, m)
-    found = order.evidence(sums, head, bias)
-    ordered = np.flatnonzero(found.log_p < _MAYBE_CLOCK)
-    # A count that restarts shows in the first rows, and a slow sort in rows from all over.
-    for step in {1, -(-m // READ_ROWS)} if len(ordered) else ():
-        rows = slice(0, min(m, step * READ_ROWS), step)
-        times = np.arange(m)[rows] if model.times is None else model.times[rows]
-        for j, column in zip(ordered, source.read(rows, ordered).T, strict=True):
-            found.clock[j] |= order.is_clock(column, times if dated else None)
+    centred = _Centred.of(source, model, sweep)
+    found = order.evidence(OrderSums(**sweep(centred.sums, m)), centred.head, bias)
+    # A count that restarts shows in the first rows, and a slow sort in runs from all over.
+    looks: list[tuple[Any, float]] = [(slice(0, min(m, READ_ROWS)), _MAYBE_CLOCK)]
+    if m > READ_ROWS:
+        starts = np.linspace(0, m - _RUN_ROWS, _RUNS).astype(int)
+        looks.append(((starts[:, None] + np.arange(_RUN_ROWS)).ravel(), _SLOW_SORT))
+    for rows, level in looks:
+        if len(ordered := np.flatnonzero((found.log_p < level) & ~found.clock)):
+            times = np.arange(m)[rows] if model.times is None else model.times[:][rows]
+            found.clock[ordered] = order.are_clocks(
+                source.read(rows, ordered), times if dated else None
+            )
     return found._asdict()
 
 

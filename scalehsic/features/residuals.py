@@ -16,8 +16,17 @@ import numpy as np
 from scalehsic.arrays import Floats, Indices, Mask, cut, singles
 from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job, State
+from scalehsic.features import sweeps
 from scalehsic.features.bins import by_column
-from scalehsic.features.nuisance import READ_ROWS, Block, Nuisance, regress, sum_by_label
+from scalehsic.features.nuisance import (
+    Block,
+    Nuisance,
+    Regression,
+    regression_sums,
+    solve,
+    sum_by_label,
+)
+from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls.autoregression import innovations
 
 # A fit that explains less than this is left to the factor's own regression. Taking it out of values
@@ -48,8 +57,14 @@ class Values:
     model: Nuisance
     transform: Callable[[Floats], Any]  # of columns × rows, which keeps NaN
 
-    def __iter__(self) -> Iterator[Block]:
-        for rows in cut(self.source.shape[0], READ_ROWS):
+    def fit(self, sweep: Sweep) -> Regression:
+        return solve(self.model, sweep(self._sums, self.model.m), np.arange(self.source.shape[1]))
+
+    def _sums(self, rows: slice) -> State:
+        return regression_sums(self.blocks(rows), self.source.shape[1])
+
+    def blocks(self, among: slice) -> Iterator[Block]:
+        for rows in cut(among, READ_ROWS):
             values = self.transform(by_column(self.source.read(rows)))
             gaps = np.isnan(values)
             present = ~gaps if gaps.any() else None
@@ -94,36 +109,57 @@ def _derived(job: Job, source: Source, model: Nuisance, step: _Step) -> tuple[So
     blocks, m = column_blocks(job, source), source.shape[0]
     target = job.array("residuals", source.shape, np.float64, (min(m, READ_ROWS), blocks[0].stop))
     task = partial(_derive, source, model, step, target)
-    parts = job.collect(
-        f"{'Whitening' if step == 'whiten' else 'Regressing'} {source.name}", task, blocks
-    )
+    label = f"{'Whitening' if step == 'whiten' else 'Regressing'} {source.name}"
+    parts = sweeps.collect(job, label, task, blocks, m)
     return like(source, target), np.concatenate([part["determined"] for part in parts])
 
 
-def _derive(whole: Source, model: Nuisance, step: _Step, target: Any, columns: slice) -> State:
+def _derive(
+    whole: Source,
+    model: Nuisance,
+    step: _Step,
+    target: Any,
+    columns: slice,
+    sweep: Sweep = IN_ONE_PIECE,
+) -> State:
     source, m = whole.select(columns=columns), whole.shape[0]
     sample = np.sort(source.read(slice(0, min(m, READ_ROWS), -(-min(m, READ_ROWS) // _SAMPLE))).T)
     centre = np.nan_to_num(sample[:, sample.shape[1] // 4 :][:, :1])  # so that sums keep digits
-    values, owner = Values(source, model, lambda block: block - centre), np.arange(len(sample))
-    fit = regress(model, values, owner)
+    values = Values(source, model, partial(np.add, -centre))
+    fit = values.fit(sweep)
     left = fit.unexplained / (fit.variation + 1e-300)
     adjusted = left * m / model.cells.freedom.sum()
     changed = ~source.categorical
     if step != "always":
         changed &= _is_continuous(sample) & ((adjusted < 1 - _WORTH_REMOVING) | (step == "whiten"))
-    determined = (left < _EXPLAINED) & (fit.variation > 0)
-    for rows, block in zip(cut(m, READ_ROWS), values, strict=True):
+    written = sweep(partial(_write, values, fit, changed, step == "whiten", target, columns), m)
+    smooth = written.get("likeness", 0) > _SMOOTH
+    return {"determined": ((left < _EXPLAINED) | smooth) & (fit.variation > 0)}
+
+
+def _write(
+    values: Values,
+    fit: Regression,
+    changed: Mask,
+    whiten: bool,
+    target: Any,
+    columns: slice,
+    among: slice,
+) -> State:
+    """Write some rows of the residuals. The first rows also say how smooth those are."""
+    found, owner, neighbours = {}, np.arange(len(changed)), values.model.neighbours
+    for rows, block in zip(cut(among, READ_ROWS), values.blocks(among), strict=True):
         fit.subtract(block, owner)
         rest = block.values
-        if model.neighbours is not None and rows.start == 0:
-            first = rest[:, model.neighbours.rows]
-            determined |= model.neighbours.likeness(first, np.ones_like(owner)) > _SMOOTH
+        if neighbours is not None and rows.start == 0:
+            found["likeness"] = neighbours.likeness(rest[:, neighbours.rows], np.ones_like(owner))
         if block.present is not None:
             rest[~block.present] = np.nan
-        if step == "whiten":
+        if whiten:
             rest[changed] = _innovations(rest[changed], block.stretch.times)
-        target[rows, columns] = np.where(changed, rest.T, source.read(rows))
-    return {"determined": determined & (fit.variation > 0)}
+        as_is = None if changed.all() else values.source.read(rows)
+        target[rows, columns] = rest.T if as_is is None else np.where(changed, rest.T, as_is)
+    return found
 
 
 def _is_continuous(ordered: Floats) -> Mask:

@@ -1,14 +1,17 @@
-"""One column's features, as tables with an entry for each of its distinct values."""
+"""Columns' features, as tables with an entry for each of a column's distinct values.
+
+Columns are handled in batches. Their arrays are padded with values that occur 0 times.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scalehsic import specs
-from scalehsic.arrays import Floats
+from scalehsic.arrays import Floats, Indices
 from scalehsic.kernels.cholesky import pivoted
 from scalehsic.kernels.gram import Form, diagonal
 from scalehsic.kernels.median import median_gap
@@ -23,26 +26,37 @@ MAX_LEVELS, _HASHED_AXES = 1000, 512
 # The default test divides each of the kernel's axes by the root of its eigenvalue plus this share
 # of the largest, as in the normalised HSIC of Fukumizu et al. (2008). The first four axes of the
 # Gaussian kernel then count almost equally, so that a parabola is found as easily as a line.
-_RIDGE = 0.02
-_RARE_ROWS = 30  # a level with fewer rows counts less, since its null is far from normal
+RIDGE = 0.02
 _WAVE_PERIODS, _WAVE_VALUES = 3, 12  # the kernel's own axes reach two periods
+_SERIES_BANDWIDTH = 0.14  # on ranks, a Gaussian at least this wide has a short Taylor series
 
 
 class KernelAxes(NamedTuple):
-    """HKH ≈ unit · Σ emphasis · axis axisᵀ. The axes are orthogonal, with the largest first."""
+    """For each column, HKH ≈ unit · Σ emphasis · axis axisᵀ over its first `rank` axes.
 
-    table: Floats  # axes × values, with entries of order 1
-    emphasis: Floats
+    The axes are orthogonal, with the largest first.
+    """
+
+    table: Floats  # columns × axes × values, with entries of order 1
+    rank: Indices
+    emphasis: Floats  # columns × axes
     steps: Floats  # of which each axis's entries are whole multiples, or 0
-    unit: float
-    bandwidth: float
+    unit: Floats
+    bandwidth: Floats
 
 
 class ColumnTables(NamedTuple):
     kernel: KernelAxes
     parts: list[Floats]  # those after the kernel's, in the order of `nulls.mixture`
-    unusual: Floats  # 1 for each value but a dominant one; all 0 if none is
+    rank: Indices  # those parts × columns: how many of the axes each column has
+    unusual: Floats  # columns × values: 1 for each value but a dominant one; all 0 if none is
     depths: Floats  # in the tails, as `overlaps.count_extremes` takes them
+
+
+def is_batched(kernel: specs.AnyKernel) -> bool:
+    """Whether a kernel has so few axes that many columns may be factored at once."""
+    few = isinstance(kernel, specs.Gaussian) and kernel.bandwidth != "multiscale"
+    return few and resolve_scale(kernel, "rank") == "rank"
 
 
 def column_tables(
@@ -53,44 +67,44 @@ def column_tables(
     tolerance: float,
     multipliers: Sequence[float] | None,
 ) -> ColumnTables:
-    """The centred features of a column that has two or more sorted `values`, so many times each.
+    """The centred features of columns that have two or more sorted `values`, so many times each.
 
-    `ordered` is false for a category. `multipliers` of the bandwidth are for a named kernel; with
-    None, the features are those of the default test.
+    Both arrays are columns × values. `ordered` is false for categories. `multipliers` of the
+    bandwidth are for a named kernel; with None, the features are those of the default test.
     """
     from scipy.special import ndtri
 
-    n, none = counts.sum(), np.empty((0, len(counts)))
-    points = _scaled(values, counts, resolve_scale(kernel, "rank"))
+    n, distinct = counts.sum(axis=1, keepdims=True), np.count_nonzero(counts, axis=1)
+    up_to, shares = np.cumsum(counts, axis=1), counts / n
+    places, depths = (up_to - counts / 2) / n, np.zeros(counts.shape)
+    scale = resolve_scale(kernel, "rank")
+    points = places + 0.5 / n if scale == "rank" else values
+    if scale == "standard":
+        points = np.array([_standardised(*column) for column in zip(values, counts, strict=True)])
     first = _kernel_axes(points, counts, kernel, tolerance, 1.0, multipliers is None)
-    places, depths = (np.cumsum(counts) - counts / 2) / n, np.zeros(len(counts))
-    ranks = places[None] if ordered else none
+    ranks, every = places[:, None], np.ones(len(counts), np.int64)
     if multipliers is not None:
         finer = [_kernel_axes(points, counts, kernel, tolerance, k, False) for k in multipliers[1:]]
-        parts = [ranks, *(axes.table for axes in finer)]
+        parts = [(ranks, ordered * every), *((axes.table, axes.rank) for axes in finer)]
     elif not ordered:  # against the other column's ranks, this is the Kruskal-Wallis test
-        parts = [first.table, first.table if len(counts) == 2 else none, none]
+        parts = [(first.table, first.rank), (first.table, 1 * (distinct == 2)), (ranks, 0 * every)]
     else:
-        angles = 2 * math.pi * _WAVE_PERIODS * places
-        waves = np.array([np.cos(angles), np.sin(angles)]) if len(counts) >= _WAVE_VALUES else none
-        parts = [ranks, ndtri(places)[None], waves]
-        for size in overlaps.tail_sizes(np.array([n]))[0] if len(counts) > 2 else ():
-            depths += 1.0 * (np.cumsum(counts[::-1])[::-1] <= size) - (np.cumsum(counts) <= size)
-    dominant = counts.max() >= overlaps.DOMINANT * n
-    unusual = (np.arange(len(counts)) != counts.argmax()) * float(dominant)
-    return ColumnTables(
-        first, [part - (part @ counts / n)[:, None] for part in parts], unusual, depths
-    )
+        angles, scores = 2 * math.pi * _WAVE_PERIODS * places, ndtri(np.where(counts, places, 0.5))
+        waves = np.stack([np.cos(angles), np.sin(angles)], axis=1), 2 * (distinct >= _WAVE_VALUES)
+        parts = [(ranks, every), (scores[:, None], every), waves]
+        for size in overlaps.tail_sizes(n[:, 0]).T[..., None] * (distinct > 2)[:, None]:
+            depths += 1.0 * (n - up_to + counts <= size) - (up_to <= size)
+    dominant = shares.max(axis=1, keepdims=True) >= overlaps.DOMINANT
+    unusual = (np.arange(counts.shape[1]) != counts.argmax(axis=1)[:, None]) * (1.0 * dominant)
+    centred = [table - table @ shares[..., None] for table, _ in parts]
+    rank = np.array([rank for _, rank in parts])
+    return ColumnTables(first, centred, rank, unusual, depths * (counts > 0))
 
 
-def _scaled(values: Floats, counts: Floats, scale: specs.Scale) -> Floats:
-    if scale == "rank":
-        return np.asarray((np.cumsum(counts) - (counts - 1) / 2) / counts.sum())
-    if scale == "none":
-        return values
+def _standardised(values: Floats, counts: Floats) -> Floats:
     centred = values - _median(values, counts)
     order = np.argsort(np.abs(centred))
-    order = order[centred[order] != 0]
+    order = order[(centred[order] != 0) & (counts[order] > 0)]
     return centred / _median(np.abs(centred[order]), counts[order])
 
 
@@ -103,50 +117,81 @@ def _kernel_axes(
     whiten: bool,
 ) -> KernelAxes:
     """Factor to a relative Frobenius error of `tolerance`, at a multiple of the bandwidth."""
-    bandwidth = getattr(kernel, "bandwidth", math.nan)
-    if isinstance(bandwidth, str):
-        bandwidth = median_gap(points, counts) * (multiplier if bandwidth == "multiscale" else 1)
-        kernel = replace(kernel, bandwidth=bandwidth)  # type: ignore[arg-type]
-    shares, tolerance = counts / counts.sum(), max(tolerance, 1e-7)
-    if not isinstance(kernel, specs.Polynomial):  # the others' centred matrices ignore the origin
-        points = points - points[len(points) // 2]
-    form, norm = Form(kernel, 1), 0.0
-    for _ in range(2):  # again if the centred matrix turns out far smaller than the kernel
-        raw, residual = _any_factor(form, points, shares, tolerance, norm)
-        raw = raw - (raw @ shares)[:, None]
-        size = np.abs(raw).max(initial=0.0)
-        if size == 0:
-            return KernelAxes(raw[:0], np.empty(0), np.empty(0), 0.0, bandwidth)
-        raw /= size
-        spectrum, axes = np.linalg.eigh((raw * shares) @ raw.T)
-        left_out = np.sqrt(np.cumsum(spectrum**2))
-        norm = left_out[-1] * size**2
-        if residual <= 0.1 * tolerance * norm or len(raw) == _MAX_PIVOTS:
+    asked = getattr(kernel, "bandwidth", math.nan)
+    if isinstance(asked, str):
+        medians = [median_gap(z[n > 0], n[n > 0]) for z, n in zip(points, counts, strict=True)]
+        bandwidth = np.array(medians) * (multiplier if asked == "multiscale" else 1)
+    else:
+        bandwidth = np.full(len(counts), asked)
+    shares, tolerance = counts / counts.sum(axis=1, keepdims=True), max(tolerance, 1e-7)
+    unit = np.zeros(len(counts))
+    for _ in range(2):  # again if a centred matrix turns out far smaller than its kernel
+        raw, residual = _any_factors(kernel, bandwidth, points, shares, tolerance, unit)
+        raw -= raw @ shares[..., None]
+        size = np.maximum(raw.max(axis=(1, 2)), -raw.min(axis=(1, 2)))
+        raw /= size[:, None, None] + 1e-300
+        spectrum, axes = np.linalg.eigh((raw * shares[:, None]) @ raw.mT)
+        left_out = np.sqrt(np.cumsum(spectrum**2, axis=1))
+        unit = left_out[:, -1] * size**2
+        if (residual <= 0.1 * tolerance * unit).all() or raw.shape[1] == _MAX_PIVOTS:
             break
-    kept = np.flatnonzero(left_out > tolerance * left_out[-1])[::-1]
-    ridge = _RIDGE + isinstance(kernel, specs.Delta) * _RARE_ROWS / counts.max()
-    emphasis = spectrum[kept] / spectrum[-1] + ridge if whiten else np.ones(len(kept))
-    table = axes[:, kept].T @ raw / np.sqrt(left_out[-1] * emphasis)[:, None]
+    rank = (left_out > tolerance * left_out[:, -1:]).sum(axis=1)
+    kept, norm = slice(None, -max(int(rank.max()), 1) - 1, -1), left_out[:, -1:] + 1e-300
+    spectrum = spectrum[:, kept].clip(0)
+    emphasis = spectrum / (spectrum[:, :1] + 1e-300) + RIDGE if whiten else np.ones(spectrum.shape)
+    table = (axes[..., kept] / np.sqrt(norm * emphasis)[:, None]).mT @ raw
+    table *= ((shares > 0)[:, None]) & (np.arange(table.shape[1]) < rank[:, None])[..., None]
     # Among many values, rounding is a little white noise, which no other column follows.
-    steps = np.abs(table).max(axis=1) / LARGEST
-    if shares.max() > _RARE or math.sqrt(emphasis @ steps**2 / 12) > 0.7 * tolerance:
-        return KernelAxes(table, emphasis, 0 * steps, norm, bandwidth)
-    table = np.rint(table / steps[:, None]) * steps[:, None]
-    return KernelAxes(table, emphasis, steps, norm, bandwidth)
+    steps = np.abs(table).max(axis=2) / LARGEST
+    noise = np.sqrt(np.vecdot(emphasis, steps**2) / 12)
+    steps[(shares.max(axis=1) > _RARE) | (noise > 0.7 * tolerance)] = 0
+    rounded = steps > 0
+    table[rounded] = np.rint(table[rounded] / steps[rounded, None]) * steps[rounded, None]
+    return KernelAxes(table, rank, emphasis, steps, unit, bandwidth)
+
+
+def _any_factors(
+    kernel: Any, bandwidth: Floats, points: Floats, shares: Floats, tolerance: float, norms: Floats
+) -> tuple[Floats, Floats]:
+    """Any factor of each column's kernel, and the mean of the diagonal that it leaves."""
+    if is_batched(kernel) and bandwidth.min() >= _SERIES_BANDWIDTH:
+        return _taylor_series((points - 0.5) / bandwidth[:, None], tolerance), np.zeros(len(points))
+    found = []
+    for width, z, weights, norm in zip(bandwidth, points, shares, norms, strict=True):
+        z, weights = z[weights > 0], weights[weights > 0]
+        if not isinstance(kernel, specs.Polynomial):  # the others' centred matrices ignore a shift
+            z = z - z[len(z) // 2]
+        form = Form(kernel if math.isnan(width) else replace(kernel, bandwidth=float(width)), 1)
+        found.append(_any_factor(form, z, weights, tolerance, norm))
+    raw = np.zeros((len(found), max(1, *(len(factor) for factor, _ in found)), points.shape[1]))
+    for target, (factor, _), weights in zip(raw, found, shares, strict=True):
+        target[: len(factor), weights > 0] = factor
+    return raw, np.array([residual for _, residual in found])
+
+
+def _taylor_series(z: Floats, tolerance: float) -> Floats:
+    """exp(−z²/2) zᵏ/√k!, whose products add up to a Gaussian kernel (Cotter et al. 2011)."""
+    from scipy.special import pdtrik
+
+    # The squares of the terms are Poisson probabilities with the mean z².
+    count = math.ceil(pdtrik(1 - 0.01 * tolerance, np.square(z).max())) + 1
+    terms = np.empty((len(z), count, z.shape[1]))
+    terms[:, 0] = np.exp(-z * z / 2)
+    for k in range(1, count):
+        np.multiply(terms[:, k - 1], z / math.sqrt(k), out=terms[:, k])
+    return terms
 
 
 def _any_factor(
     form: Form, z: Floats, shares: Floats, tolerance: float, norm: float
 ) -> tuple[Floats, float]:
-    """Any factor of the kernel on the points z, and the mean of the diagonal that it leaves."""
     match form.kernel:
         case specs.Delta() if len(z) <= MAX_LEVELS:
             return np.eye(len(z)), 0.0
         case specs.Delta():  # random signs keep the statistic unbiased (Weinberger et al. 2009)
             rng, hashed = np.random.default_rng(0), np.zeros((_HASHED_AXES, len(z)))
-            hashed[rng.permutation(len(z)) % _HASHED_AXES, range(len(z))] = rng.choice(
-                [-1, 1], len(z)
-            )
+            axes = rng.permutation(len(z)) % _HASHED_AXES
+            hashed[axes, range(len(z))] = rng.choice([-1, 1], len(z))
             return hashed, 0.0
         case specs.Linear():
             return z[None], 0.0

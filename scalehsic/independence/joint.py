@@ -15,7 +15,8 @@ from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.features import fitting
 from scalehsic.features.design import Known, describe
-from scalehsic.features.nuisance import READ_ROWS
+from scalehsic.features.mapped import SKETCH
+from scalehsic.features.sweeps import READ_ROWS
 from scalehsic.features.variables import Variable, prepare
 from scalehsic.features.views import View
 from scalehsic.independence import joint_sums as joint
@@ -131,7 +132,7 @@ def _serial(job: Job, variables: Sequence[Variable], kinds: order.Kinds, seed: i
 
     Each of those gets the series null, and the smallest p-value Bonferroni's correction.
     """
-    views = [fitting.fit(job, v, pair.SKETCH, seed, k) for k, v in enumerate(variables)]
+    views = [fitting.fit(job, v, SKETCH, seed, k) for k, v in enumerate(variables)]
     m, least = variables[0].m, 0.0
     turns: list[Any] = []
     shapes = [(m, f.shape[1]) for f in _in_turn(views, turns, variables[0].pool)]

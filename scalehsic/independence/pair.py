@@ -17,7 +17,7 @@ from scalehsic.features.aspects import Aspect
 from scalehsic.features.complete import Kept
 from scalehsic.features.design import Design, of_kinds
 from scalehsic.features.factor import condition
-from scalehsic.features.mapped import Mapped, dominant_point
+from scalehsic.features.mapped import SKETCH, Mapped, dominant_point
 from scalehsic.features.variables import prepare
 from scalehsic.kernels.scaling import MULTISCALE, is_multiscale
 from scalehsic.nulls.combine import log_combined
@@ -27,7 +27,6 @@ from scalehsic.screening import columns
 from scalehsic.screening.compare import Comparison, Variables
 from scalehsic.screening.pairs import pair_up
 
-SKETCH = specs.Cholesky(tolerance=1e-5, max_rank=128)  # enough for a factor's leading axes
 _TOLERANCE = 1e-3  # a screen's default
 
 

@@ -11,7 +11,7 @@ from scalehsic import specs
 from scalehsic.arrays import Mask
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
-from scalehsic.errors import InputError
+from scalehsic.errors import DeterminedError, InputError
 from scalehsic.features import fitting
 from scalehsic.features.design import Design, Known, describe
 from scalehsic.features.given import numbered
@@ -207,7 +207,7 @@ def _without_determined(design: Design) -> Design:
 def _refuse_explained(design: Design, before: Mask, after: Mask) -> None:
     """Refuse if a variable that varies `before` conditioning does not `after`."""
     if before.all() and not after.all():
-        raise InputError(
+        raise DeterminedError(
             f"{design.sources[after.argmin()].name} is determined by {' and '.join(design.given)}, "
             "so nothing of it is left to test. Leave out the covariate that determines it. If it "
             "is a label of donors or patients, pass those as units, not as within or given."

@@ -7,7 +7,8 @@ import numpy as np
 
 from scalehsic.arrays import Floats, cut
 from scalehsic.engine.job import Job, State
-from scalehsic.features.nuisance import READ_ROWS, Block, Nuisance, regress
+from scalehsic.features.nuisance import Block, Nuisance, regress
+from scalehsic.features.sweeps import READ_ROWS
 from scalehsic.features.views import stacks
 from scalehsic.independence.factored import Factored
 

@@ -35,6 +35,7 @@ class Model(Result):
         views: Any,
         view: int | None = None,
         *,
+        labelled: bool = False,
         align: Any = None,
         runtime: Runtime | None = None,
     ) -> Any:
@@ -42,12 +43,15 @@ class Model(Result):
 
         `views` is a list with each view's data; or one table, if the model has one view or `view`
         numbers it from 0. Columns are matched by name, and a row with a missing value gets NaN.
-        Scores too large for memory come as zarr arrays in the runtime's `workdir`.
+        Scores too large for memory come as zarr arrays in the runtime's `workdir`. With
+        `labelled`, each comes as a DataFrame whose index holds the rows' labels.
         """
         single = view is not None or len(self._projections) == 1
         with start(runtime) as job:
             pairs = self.matched(job, [views] if single else views, view, align)
             found = [_array(job, pair) for pair in pairs]
+            if labelled:
+                found = [_frame(each, pair[1]) for each, pair in zip(found, pairs, strict=True)]
         return found[0] if single else found
 
     def matched(
@@ -108,6 +112,17 @@ def _array(job: Job, pair: tuple[Projection, Source]) -> Any:
     with job.output(None) as folder:
         project(job, [pair], new_scores(folder, *shape))
     return open_array(folder / "values")
+
+
+def _frame(scores: Any, source: Source) -> Any:
+    import pandas as pd
+
+    labels, names = source.labels, [f"component{k + 1}" for k in range(scores.shape[1])]
+    if labels is None:
+        return pd.DataFrame(scores[:], columns=names)
+    return pd.DataFrame(
+        scores[:], labels.key if isinstance(labels.key, np.ndarray) else labels.load(), names
+    )
 
 
 def new_scores(folder: UPath, m: int, width: int) -> Any:

@@ -43,6 +43,23 @@ def multiples(a: Singles, a_steps: Floats, b: Singles, b_steps: Floats) -> Singl
     return out
 
 
+@compiled("f8[::1](f4[:, ::1], f8[::1])")
+def round_again(a: Singles, before: Floats) -> Floats:
+    """Round the rows that had a step `before` to whole multiples of new steps, and return those."""
+    steps = np.zeros(len(a))
+    for i in range(len(a)):
+        row, largest = a[i], np.uint32(0)
+        bits = row.view(np.uint32)  # the sizes of floats are ordered as their bits are
+        for k in range(len(row) if before[i] else 0):
+            largest = max(largest, np.uint32(bits[k] & np.uint32(0x7FFFFFFF)))
+        size = np.uint32(largest).view(np.float32)
+        if size > 1e-20:
+            steps[i] = step = size / np.float32(LARGEST)
+            for k in range(len(row)):
+                row[k] = np.rint(row[k] / step) * step
+    return steps
+
+
 def _integers(a: Singles, steps: Floats) -> Any:
     """Pairs of 16-bit integers, with spare rows of zeros."""
     out = np.zeros((len(a) + _ACROSS, -(-a.shape[1] // 2) * 2), np.int16)

@@ -6,8 +6,8 @@ KINDS = ("monotone", "curved", "extremes")
 MONOTONE, CURVED, EXTREMES = range(3)
 
 # The parts of a single column's factor. Under a named kernel there are only the first two, and
-# "multiscale" adds one for each narrower bandwidth.
-KERNEL, RANKS, SCORES, WAVES = range(4)
+# "multiscale" adds one for each narrower bandwidth. Only a position in space has fine waves.
+KERNEL, RANKS, SCORES, WAVES, FINE_WAVES = range(5)
 
 
 class Component(NamedTuple):
@@ -26,6 +26,11 @@ class Mixture(NamedTuple):
     extremes: float = 0.0  # the weight of rows that are in the tails of both variables
     independence: float = 0.0  # of the components from each other, as `combine.corrected` takes it
 
+    @property
+    def parts(self) -> int:
+        """How many parts a factor needs. Its ranks are always one, for Spearman's correlation."""
+        return 1 + max(RANKS, *(component.x for component in self.components))
+
 
 # The first two components are nearly the same test, so together they act as one of weight 0.9.
 # With less, Spearman's correlation would find more lines. The kernel's axes have nearly equal
@@ -40,6 +45,13 @@ DEFAULT = Mixture(
     ),
     extremes=0.02,
     independence=0.2,
+)
+WITH_SETS = DEFAULT._replace(
+    components=(
+        *DEFAULT.components,
+        Component(FINE_WAVES, RANKS, 0.01),
+        Component(RANKS, FINE_WAVES, 0.01),
+    )
 )
 ONE_KERNEL = Mixture((Component(KERNEL, KERNEL, 1.0),))
 

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Indices, Mask, Singles, singles
 from scalehsic.native.jit import compiled
-from scalehsic.nulls.summary import Additive
 
 Kinds = NDArray[np.int8]
 
@@ -26,6 +25,7 @@ OUTLINE = 1024  # a column's outline is its mean in this many runs of rows
 DOUBT = math.log(0.2)  # with weaker evidence of order than this, a column is no series
 _CLEAR = math.log(0.005)
 _EXAMINED = 24  # columns whose outlines are searched for the steps between sorted classes
+_GLANCE, _TURNS = 128, 8  # a column with so many turns in its first rows is no clock
 _LEVEL, _SPREAD, _NEARNESS = range(3)
 
 
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OrderSums(Additive):
+class OrderSums:
     """Sums over runs of consecutive rows of some bounded, centred columns."""
 
     # Columns × 3 × 3. For the level and for the spread: squares, cubes and lag-one products. Last,
@@ -96,6 +96,17 @@ def evidence(sums: OrderSums, head: Singles, bias: float) -> OrderEvidence:
     periodograms = np.array([log_p < _CLEAR, log_p >= _CLEAR], np.float32) @ power
     clock = np.zeros(len(log_p), bool)
     return OrderEvidence(log_p, local, clock, singles(outlines), periodograms.astype(float))
+
+
+def are_clocks(table: Floats, times: Indices | None) -> Mask:
+    """`is_clock` of each column. One that turns often among distinct values is passed over."""
+    head = table[:_GLANCE]
+    steps, distinct = np.diff(head, axis=0), (np.diff(np.sort(head, axis=0), axis=0) > 0).mean(0)
+    turns = (steps[1:] * steps[:-1] < 0).sum(axis=0)
+    likely = np.flatnonzero((turns < _TURNS) | (distinct < 0.9))
+    found = np.zeros(table.shape[1], bool)
+    found[likely] = [is_clock(table[:, j], times) for j in likely]
+    return found
 
 
 def is_clock(values: Floats, times: Indices | None = None) -> bool:

@@ -26,7 +26,7 @@ from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, singles, start
 from scalehsic.native.jit import compiled, helper
 from scalehsic.nulls import combine, hybrid, overlaps
 from scalehsic.nulls.invariants import CUBES, MIN_ROWS, PROFILE, T1, TRACE, fill_profile
-from scalehsic.nulls.mixture import EXTREMES, Component, Mixture
+from scalehsic.nulls.mixture import EXTREMES, MONOTONE, Component, Mixture
 from scalehsic.nulls.summary import Counts, Summary, band_edges
 
 # A component that cannot bring the p-value below this is read from a table of its limit law.
@@ -43,6 +43,7 @@ _DIRECTED = 1.5
 # spoil that. Past what chance gives to white noise, it is raised by this margin, with which the
 # persistent series of the calibration table hold.
 _MARGIN, _BY_CHANCE = 0.5, 1.3
+_NAMED, _MOST_GAIN = 0.06, 20  # a larger p-value gets no kind of its own; and see `_kinds`
 _CHECKED_BY_UNIT = math.log(0.3)  # larger p-values are left as the rows give them
 _SHARES = 2**22  # of units in pairs, held at once
 
@@ -98,10 +99,8 @@ def log_pvalues(
         log_p = combine.corrected(log_p, mixture.independence)
     if cross.unusual is not None:
         _correct_for_dominant_values(log_p, cross, x, y, cells)
-    kind, notable = np.zeros(wanted.shape, np.int8), log_p < math.log(_UNREMARKABLE)
-    carried = [p[notable] - math.log(w) for p, w in zip(each, weights, strict=True)]
-    kinds = np.array([component.kind for component in components], np.int8)
-    kind[notable] = kinds[np.nan_to_num(carried, nan=np.inf).argmin(axis=0)]
+    kind, notable = np.zeros(wanted.shape, np.int8), np.flatnonzero(log_p < math.log(_NAMED))
+    kind.flat[notable] = _kinds([p.take(notable) for p in each], components, cells.sizes.sum())
     if cross.extremes is not None and cross.by_unit is None:
         n = np.full(wanted.shape, cells.sizes.sum()) if cross.shared is None else cross.shared
         tails = x.counts.tails, y.counts.tails
@@ -112,6 +111,21 @@ def log_pvalues(
         kind[extreme < log_p] = EXTREMES
         log_p = np.minimum(np.minimum(log_p, extreme), 0.0)
     return Evidence(np.maximum(log_p, np.maximum.outer(x.log_floor, y.log_floor)), kind)
+
+
+def _kinds(each: Sequence[Floats], components: Sequence[Component], m: float) -> NDArray[np.int8]:
+    """The kind of the component that carried each pair's evidence.
+
+    A tight line also lines up the kernel's later axes, which multiplies that component's log p by
+    about 1/(1 − r²). So a curve must do better than that.
+    """
+    carried = np.nan_to_num(each, nan=1e9)
+    for log_p, component in zip(carried, components, strict=True):
+        if component.kind == MONOTONE:
+            log_p *= np.exp(np.clip(-2 * log_p / m, 0, math.log(_MOST_GAIN)))
+        log_p -= math.log(component.weight)
+    kinds = np.array([component.kind for component in components], np.int8)
+    return np.asarray(kinds[carried.argmin(axis=0)])
 
 
 @compiled("f8[:, ::1](f4[:, ::1], i8[::1], i8[::1], f8[::1], f8[::1])")
@@ -142,6 +156,7 @@ def _component(
     x, y = left.summary.part(component.x), right.summary.part(component.y)
     starts, t = (starts_of(x.rank), starts_of(y.rank)), cross.statistics[number]
     own = left.counts.rows.sum(axis=1), right.counts.rows.sum(axis=1)
+    level = math.log(_UNREMARKABLE * component.weight / sum(c.weight for c in mixture.components))
     taken = cells.sizes - cells.freedom
     roots = [np.sqrt(np.maximum(side.counts.rows - taken, 0.5)) for side in (left, right)]
     mean = (x.traces / roots[0]) @ (y.traces / roots[1]).T
@@ -161,14 +176,14 @@ def _component(
             scaled = _allow_for_autocorrelation(products, x, y, cells)
             t = squared_norms(scaled, *starts, *(np.ones(s[-1]) for s in starts))
         effective = np.maximum(1 + (rows - 1) * evenness, MIN_ROWS)
-        if len(cells.sizes) > 1 and scaled is not None:
+        if len(cells.sizes) > 1 and scaled is not None and scaled.size > t.size:
             t = t.copy()
             sides = x.cell_covariances, y.cell_covariances
-            _allow_for_cells(t, mean, scaled, *starts, *sides, cells.freedom, wanted)
+            notable = wanted & (t > mean * _least_ratio(x, y, level))
+            _allow_for_cells(t, mean, scaled, *starts, *sides, cells.freedom, notable)
         if x.leftover.any() and y.leftover.any():
             bias = np.sqrt(np.outer(x.leftover * x.sums[:, T1], y.leftover * y.sums[:, T1]))
             t = np.maximum(np.maximum(np.sqrt(t) - bias, 0) ** 2, np.minimum(t, mean))
-    level = math.log(_UNREMARKABLE * component.weight / sum(c.weight for c in mixture.components))
     if len(mixture.components) == 1:
         axes = max(x.profile[:, TRACE].max(), y.profile[:, TRACE].max()) ** 2
         level *= cells.sizes.sum() > _ROWS_AN_AXIS * axes
@@ -186,6 +201,16 @@ def _component(
     return log_p
 
 
+def _least_ratio(x: Summary, y: Summary, level: float) -> Floats:
+    """Roughly how many times its mean a statistic must be for its log p to reach `level`."""
+    from scipy.special import ndtri_exp
+
+    # By Wilson and Hilferty's approximation, at the most effective axes that any pair has.
+    most = x.profile[:, TRACE].max() * y.profile[:, TRACE].max()
+    spread = math.sqrt(2 / 9) / max(most, 1)
+    return np.asarray(max((1 - spread**2 - ndtri_exp(level) * spread) ** 3, _DIRECTED))
+
+
 def _allow_for_autocorrelation(products: Singles, x: Summary, y: Summary, cells: Cells) -> Singles:
     """The products, each shrunk by how much more it varies in series than in independent rows."""
     widths = np.diff(band_edges(cells.band_rows))
@@ -193,9 +218,19 @@ def _allow_for_autocorrelation(products: Singles, x: Summary, y: Summary, cells:
     # Power in the lowest band of a long series may last from one periodogram to the next.
     weights[0] *= cells.sizes.sum() / cells.band_rows
     left, right = (s.bands / (s.bands.sum(axis=1, keepdims=True) + 1e-300) for s in (x, y))
-    factor = np.maximum(singles(left * weights) @ singles(right.T), 1)
-    np.maximum(factor, factor * (1 + _MARGIN) - _MARGIN * _BY_CHANCE, out=factor)
-    return np.asarray(products / np.sqrt(factor, out=factor))
+    factor = singles(left * weights) @ singles(right.T)
+    _shrink(products, factor)
+    return factor
+
+
+@compiled("void(f4[:, ::1], f4[:, ::1])")
+def _shrink(products: Singles, factor: Singles) -> None:
+    """Replace each of Bartlett's factors by its product, divided by the factor's root."""
+    slope, shift = np.float32(1 + _MARGIN), np.float32(_MARGIN * _BY_CHANCE)
+    for k in range(len(factor)):
+        row, own = factor[k], products[k]
+        for j in range(len(row)):
+            row[j] = own[j] / np.sqrt(max(row[j], np.float32(1), row[j] * slope - shift))
 
 
 def _correct_for_dominant_values(

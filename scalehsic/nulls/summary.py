@@ -43,7 +43,7 @@ class Additive:
 
 
 @dataclass(frozen=True)
-class Counts(Additive):
+class Counts:
     """How many rows of each kind every variable has in each cell."""
 
     rows: Floats  # variables × cells: those with a value
@@ -52,7 +52,7 @@ class Counts(Additive):
 
 
 @dataclass(frozen=True)
-class Totals(Additive):
+class Totals:
     """Sums over rows of a centred factor. `summarise` turns them into a `Summary`."""
 
     # The sums from S2 on, for each part and variable. U, R and B are squared lengths of sums over

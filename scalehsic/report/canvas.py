@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 BLUE, ORANGE, GREY, INK = "#2563a8", "#d95f02", "#9aa3ad", "#1f2933"
+PALETTE = (BLUE, "#1b9e77", "#c0398f", "#e6ab02", "#7570b3", "#17becf", "#8c564b", "#66a61e")
 
 STYLE: Any = {
     "font.size": 9,

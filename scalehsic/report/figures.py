@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _DRAW: dict[str, Callable[[Any], Iterator[Plot]]] = {
     "screen": screens.screen,
+    "direct_links": screens.network,
     "hsic": models.estimate,
     "independence_test": models.null,
     "joint_test": models.null,

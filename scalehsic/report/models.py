@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.lines import Line2D
 
+from scalehsic.report import maps
 from scalehsic.report.canvas import (
     BLUE,
     GREY,
@@ -87,26 +88,48 @@ def canonical(result: Any) -> Iterator[Plot]:
     views = combinations(range(len(result.sample)), 2)
     shown = list(islice(((k, *pair) for pair in views for k in range(min(3, len(training)))), 9))
     figure, axes = panels(len(shown), (2.25, 2.0))
+    sample = result._heldout_sample or result.sample
     for ax, (k, a, b) in zip(axes, shown, strict=True):
-        points(ax, result.sample[a][:, k], result.sample[b][:, k], color=BLUE)
+        points(ax, sample[a][:, k], sample[b][:, k], color=BLUE)
         ax.set(xlabel=names[a], ylabel=names[b])
         ax.set_title(f"component {k + 1}")
-    caption = "Each dot is a fitted row, placed by its scores in two views. New rows agree less."
+    caption = "Each dot is a row, scored in two views by a fit that had not seen it."
+    if sample is result.sample:
+        caption = (
+            "Each dot is a fitted row, placed by its scores in two views. New rows agree less."
+        )
     yield Plot("variates", "Canonical variates", caption, figure)
-    yield _associations(result.associations, names)
+    fields = {k + 1: field for k, field in enumerate(result.patterns) if field is not None}
+    for view, field in fields.items():
+        figure, _ = maps.draw(
+            field["correlation"][:3], maps.Colours("correlation", "RdBu_r", -1, 1)
+        )
+        caption = "The correlation of each cell with the scores of its own view."
+        yield Plot(f"patterns{view}", f"The patterns of {names[view - 1]}", caption, figure)
+    table = result.associations
+    if len(table := table[~table["view"].isin(fields) & (table["view"] <= 3)]):
+        yield _associations(table[table["component"] <= 3], names)
 
 
 def _associations(table: Any, names: list[str]) -> Plot:
-    table = table[(table["component"] <= 3) & (table["view"] <= 3)]
     groups = list(table.groupby(["component", "view"]))
-    figure, axes = panels(len(groups), (1.7, 1.3), min(3, len(names)), (1.45, 0.35, 0.15, 0.3))
+    figure, axes = panels(
+        len(groups),
+        (1.7, 1.3),
+        max(table["view"].nunique(), 3 * (table["view"].nunique() == 1)),
+        (1.45, 0.35, 0.15, 0.3),
+    )
     for ax, ((component, view), group) in zip(axes, groups, strict=True):
         best = group.head(8)
-        ax.barh(range(len(best)), best["association"], color=BLUE)
+        ax.barh(range(len(best)), best["association"], color=GREY)
+        ax.barh(range(len(best)), best["heldout"], 0.45, color=BLUE)
         name_ticks(ax.yaxis, best["column"], 20)
         ax.set(xlim=(0, 1), ylim=(7.6, -0.6), xticks=[0, 0.5, 1])
         ax.set_title(f"component {component}, {names[view - 1]}", loc="right")
-    caption = "The columns that each view's scores depend on most, in any shape, from 0 to 1."
+    caption = (
+        "Grey: the columns that each view's scores depend on most, in any shape, from 0 to 1. That "
+        "is as high on noise. Blue is the part of it that holds on rows left out of the fit."
+    )
     return Plot("associations", "What the components follow", caption, figure)
 
 
@@ -129,11 +152,17 @@ def selection(result: Any) -> Iterator[Plot]:
     if not names:
         return
     left = 0.3 + 0.075 * min(30, max(len(str(name)) for name in names))
-    figure, (ax,) = panels(1, (4.5, 0.2 * len(names) + 0.2), margins=(left, 0.55, 0.3, 0.1))
-    ax.barh(range(len(names)), scores, color=BLUE)
+    figure, (ax,) = panels(1, (4.5, 0.2 * len(names) + 0.2), margins=(left, 0.55, 1.6, 0.1))
+    sure = np.ones(len(names)) if result.qvalues is None else result.qvalues[:_SHOWN] <= 0.05
+    bars = ax.barh(range(len(names)), scores, color=[BLUE if each else GREY for each in sure])
+    if result.marks:
+        ax.bar_label(bars, [label(mark, 28) for mark in result.marks[:_SHOWN]], padding=3, size=7.5)
     name_ticks(ax.yaxis, names, 30)
     ax.set(xlabel="score", ylim=(len(names) - 0.4, -0.6))
-    yield Plot("selected", "The selected features", "The best is at the top.", figure)
+    caption = (
+        "The best is at the top. A grey one, taken alone, is no better than chance would give."
+    )
+    yield Plot("selected", "The selected features", caption, figure)
 
     path = result.path
     if path is None or len(path) < 2:

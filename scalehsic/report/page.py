@@ -24,7 +24,11 @@ LIMIT = 4_500_000  # bytes for all the sections together, so that a page stays u
 LISTED = 5000  # discoveries in a page's table
 
 _TITLES = {"screen": "Dependence screen", "hsic": "HSIC", "kernel_cca": "Kernel CCA"}
-_PAIR_COLUMNS = ["a", "b", "normalized", "spearman", "log10_pvalue", "qvalue", "n"]
+_TITLES |= {"coco": "COCO", "kernel_ica": "Kernel ICA", "coloured_mvu": "Coloured MVU"}
+_TITLES |= {"supervised_pca": "Supervised PCA", "select_features": "Feature selection"}
+# The columns of a screen's table, with their headings. The page's script formats each by its name.
+_PAIR_COLUMNS = {"a": "a", "b": "b", "lag": "lag", "normalized": "HSIC", "spearman": "Spearman ρ"}
+_PAIR_COLUMNS |= {"log10_pvalue": "p", "qvalue": "q", "n": "rows", "kind": "kind"}
 _ROWS = 25  # of any other table
 _TEXT = 2000  # characters of a sentence; a cell has a tenth as many
 
@@ -51,7 +55,8 @@ def write_page(
         named, title = dict(results), title or "Workflow"
         steps = {name: (steps or {}).get(name, {}) for name in {**(steps or {}), **named}}
     else:
-        named, title = {"": results}, title or _TITLES.get(results.kind, results.kind)
+        plain = results.kind.replace("_", " ").capitalize()
+        named, title = {"": results}, title or _TITLES.get(results.kind, plain)
     shown = [(name, result) for name, result in named.items() if result is not None]
     sections, room = {}, LIMIT
     for number, (name, result) in enumerate(shown):
@@ -82,13 +87,14 @@ def _section(template: jinja2.Template, result: Any, room: int) -> str:
         parts = [part for k, part in enumerate(parts) if k not in tables and k + 1 not in tables]
     blocks = [_block(kind, list(run)) for kind, run in groupby(parts, type)]
     images = [vars(plot) | {"url": plot.data_url()} for plot in plots(result)]
-    rows = _pairs(result) if screen else []
+    columns, rows = _pairs(result) if screen else ({}, [])
     left_out = _left_out(result.features) if screen else []
     dropped = 0
     while True:
         text = template.render(
             blocks=blocks,
             images=images,
+            columns=columns,
             rows=rows,
             discoveries=result.discoveries if screen else 0,
             left_out=left_out,
@@ -127,12 +133,18 @@ def _short(value: object, limit: int = _TEXT // 10) -> str:
     return str(value) if len(str(value)) <= limit else f"{str(value)[: limit - 1]}…"
 
 
-def _pairs(result: Any) -> list[list[Any]]:
-    pairs = result.top_pairs(LISTED)[_PAIR_COLUMNS]
-    return [
-        [_short(a), _short(b), *(float(f"{v:.7g}") if math.isfinite(v) else None for v in numbers)]
-        for a, b, *numbers in pairs.itertuples(index=False)
-    ]
+def _pairs(result: Any) -> tuple[dict[str, str], list[list[Any]]]:
+    """The table's columns, and its rows. Each row ends with whether correlation misses the pair."""
+    pairs = result.top_pairs(LISTED)
+    columns = {name: heading for name, heading in _PAIR_COLUMNS.items() if name in pairs}
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return _short(value)
+        return float(f"{value:.7g}") if math.isfinite(value) else None
+
+    rows = pairs[list(columns)].assign(missed=result.is_missed(pairs)).itertuples(index=False)
+    return columns, [list(map(cell, row)) for row in rows]
 
 
 def _left_out(features: Any) -> list[tuple[str, int, list[str]]]:

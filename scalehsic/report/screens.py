@@ -1,4 +1,4 @@
-"""The figures of a screen."""
+"""The figures of a screen, and of a search for direct links."""
 
 from __future__ import annotations
 
@@ -9,101 +9,134 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
+from scalehsic.report import maps, pairs
 from scalehsic.report.canvas import (
     BLUE,
     GREY,
-    INK,
     ORANGE,
+    PALETTE,
     Plot,
     colour_bar,
     label,
     legend_above,
     name_ticks,
     panels,
-    points,
 )
-from scalehsic.report.wording import pvalue_text
+from scalehsic.report.wording import given_clause
 
 if TYPE_CHECKING:
     from scalehsic.screening.result import ScreenResult
 
-_MAPS = 4
-_MAP_SIDE = 1500  # cells drawn along a side: a screen has no more pixels
+_LAGGED_PAIRS = 6
+_NODES, _NAMED_NODES, _DRAWN_LINKS = 150, 60, 3  # the last for each node
+_MODULE_FEATURES = 3000  # with more, finding the modules would hold up the page
 
 
 def screen(result: ScreenResult) -> Iterator[Plot]:
     if result.map is not None:
-        yield from _maps(result.map, result.fdr)
-    best = [pair for pair in result.examples if not pair["missed"]]
-    missed = [pair for pair in result.examples if pair["missed"]]
-    if best:
-        caption = "The pairs with the smallest p-values. Each dot is a row, of a sample if many."
-        yield Plot("top_pairs", "The strongest evidence", caption, _scatters(best, BLUE))
-    if missed:
+        yield from maps.of_screen(result.map, result.fdr)
+    if result.lags and len(result.lags) > 1 and result.discoveries:
+        yield _lags(result)
+    rows = " Many rows are shown by a sample."
+    if result.given:
+        rows += f" Numbers are shown less their fit{given_clause(result.given)}."
+    if best := [pair for pair in result.examples if not pair["missed"]]:
+        caption = f"The pairs with the smallest p-values.{rows}"
+        yield Plot("top_pairs", "The strongest evidence", caption, pairs.draw(best, BLUE))
+    if missed := [pair for pair in result.examples if pair["missed"]]:
         caption = (
-            "The best discoveries whose Spearman correlation ρ is below 0.2 in size: dependent, "
-            "but not by rising or falling together."
+            "The best discoveries that a screen by Spearman's correlation ρ does not make at the "
+            "same false discovery rate."
         )
-        yield Plot("missed", "What correlation misses", caption, _scatters(missed, ORANGE))
+        yield Plot("missed", "What correlation misses", caption, pairs.draw(missed, ORANGE))
     if result.discoveries > 2 and min(result.heat.shape) > 2:
+        if set(result.features["table"]) == {"x"}:
+            yield from network(result)
         yield _heat_map(result.heat)
     if len(result.pvalue_histogram["count"]):
         yield _quantiles(result.pvalue_histogram, result.tests, result.fdr)
 
 
-def _scatters(pairs: list[dict[str, Any]], colour: str) -> Any:
-    # A category goes on the vertical axis, where its names have room.
-    sides = [
-        [(pair["a"], pair["x"], pair["x_levels"]), (pair["b"], pair["y"], pair["y_levels"])]
-        for pair in pairs
+def network(result: Any) -> Iterator[Plot]:
+    """The best pairs of a screen or a search for direct links, each node in its module's colour."""
+    import networkx
+    from matplotlib.collections import LineCollection
+
+    graph, links = networkx.Graph(), result.top_pairs(20_000)
+    if "depth" in result.given:  # as in the modules of genes
+        links = links[~(links.spearman < 0)]
+    every = len(links) <= _NODES * _DRAWN_LINKS / 2
+    for a, b, weight, rho in links[["a", "b", "normalized", "spearman"]].to_numpy():
+        room = len(graph) + (a not in graph) + (b not in graph) <= _NODES
+        if room and (every or min(len(graph.adj.get(end, ())) for end in (a, b)) < _DRAWN_LINKS):
+            graph.add_edge(a, b, weight=weight, rho=rho)
+    if not graph:
+        return
+    places, nodes = _layout(graph), list(graph)
+    modules = result.hubs(None).module if len(result.features) <= _MODULE_FEATURES else {}
+    colours = [
+        PALETTE[k] if (k := modules.get(node, 99)) < len(PALETTE) else GREY for node in nodes
     ]
-    sides = [sorted(two, key=lambda side: len(side[2] or ())) for two in sides]
-    longest = max((len(name) for _, y in sides for name in _shown(y[2])), default=0)
-    left = max(0.85, 0.5 + 0.062 * min(longest, 28))
-    size, across = ((2.25, 1.8), 3) if left < 1.2 else ((2.6, 1.8), 2)
-    figure, axes = panels(len(pairs), size, across, (left, 0.65, 0.15, 0.3))
-    for ax, pair, (x, y) in zip(axes, pairs, sides, strict=True):
-        both = ~np.isnan(x[1] + y[1])
-        across_values, near_x = _along(ax, "x", x[0], x[1][both], x[2])
-        up_values, near_y = _along(ax, "y", y[0], y[1][both], y[2])
-        near = near_x & near_y
-        points(ax, across_values[near], up_values[near], color=colour)
-        if not near.all():
-            far = f"{(~near).sum()} far outside"
-            ax.annotate(far, (1, 0.01), xycoords="axes fraction", ha="right", color=GREY, size=7)
-        rho = pair["spearman"]
-        rho = f",  ρ {rho:.2f}" if rho is not None and np.isfinite(rho) else ""
-        p = pvalue_text(pair["log10_pvalue"])
-        ax.set_title(f"HSIC {pair['normalized']:.2f}{rho},  p {p}", y=1.04, fontsize=8.5)
-    return figure
+    side = float(np.clip(0.9 * len(nodes) ** 0.5 + 0.5, 2.5, 7))
+    figure, (ax,) = panels(1, (1.25 * side, side), margins=(0.4, 0.1, 0.4, 0.1))
+    edges = list(graph.edges(data=True))
+    widths = [0.4 + 2.6 * edge["weight"] ** 0.5 for *_, edge in edges]
+    shades = [ORANGE if edge["rho"] < -0.5 * edge["weight"] ** 0.5 else GREY for *_, edge in edges]
+    lines = [(places[a], places[b]) for a, b, _ in edges]
+    ax.add_collection(LineCollection(lines, colors=shades, linewidths=widths, alpha=0.55))
+    ax.scatter(*np.array([places[node] for node in nodes]).T, 45, colours, zorder=2, edgecolors="w")
+    named: list[Any] = []
+    span = np.ptp(list(places.values()), axis=0) / (1.25 * side, side)  # of an inch
+    for node in sorted(nodes, key=graph.degree, reverse=True):
+        clear = all((np.abs(places[node] - other) > span * (0.5, 0.12)).any() for other in named)
+        if len(nodes) <= _NAMED_NODES / 2 or (clear and len(named) < _NAMED_NODES):
+            named.append(places[node])
+            text: Any = {"textcoords": "offset points", "ha": "center", "fontsize": 7.5}
+            ax.annotate(label(node, 18), places[node], (0, 5), **text)
+    ax.set_axis_off()
+    caption = "Colours are modules. Thicker lines are stronger."
+    caption += " Orange ones are negative correlations." * (ORANGE in shades)
+    if len(edges) < len(links):
+        caption += f" These are the best few links of the best {len(nodes)} features."
+    yield Plot("network", "The network", caption, figure)
 
 
-def _shown(levels: Any) -> Any:
-    return levels if levels and len(levels) <= 14 else []
+def _layout(graph: Any) -> dict[str, Any]:
+    """Places for the nodes. The connected parts go in rows, the largest first."""
+    import networkx
+
+    parts = sorted(networkx.connected_components(graph), key=lambda part: (-len(part), min(part)))
+    places, corner, height = dict[str, Any](), np.zeros(2), 0.0
+    for part in parts:
+        side, own = len(part) ** 0.5, graph.subgraph(part)
+        if corner[0] and corner[0] + side > 1.4 * len(graph) ** 0.5:
+            corner, height = np.array([0, corner[1] - height]), 0.0
+        found = networkx.kamada_kawai_layout(own, weight=None, scale=0.42 * side)
+        places |= {node: corner + at + (side / 2, -side / 2) for node, at in found.items()}
+        corner, height = np.add(corner, (side + 0.3, 0)), max(height, side)
+    return places
 
 
-def _along(ax: Any, side: str, name: str, values: Any, levels: Any) -> tuple[Any, Any]:
-    """Set up one axis. Returns the dots' places along it, and which of them to draw."""
-    axis, near = getattr(ax, f"{side}axis"), np.ones(len(values), dtype=bool)
-    axis.set_label_text(label(name, 38 if side == "x" else 32), fontsize=8)
-    if levels:
-        limit = 28 if side == "y" else max(3, 34 // len(levels))
-        name_ticks(axis, _shown(levels), limit, fontsize=7)
-        values = values + np.random.default_rng(ord(side)).uniform(-0.28, 0.28, len(values))
-    elif _spans_decades(values):
-        ax.set(**{f"{side}scale": "log"})
-        axis.minorticks_off()
-    elif len(values) >= 200:  # a few outliers would squeeze the other dots together
-        low, high = np.quantile(values, [0.01, 0.99])
-        near = (low == high) | (np.abs(values - (low + high) / 2) <= 1.5 * (high - low))
-    return values, near
-
-
-def _spans_decades(values: Any) -> bool:
-    """Whether a linear axis would squeeze most of the dots into a corner."""
-    if not len(values) or values.min() <= 0:
-        return False
-    return bool(values.max() > 100 * values.min() and values.max() > 15 * np.median(values))
+def _lags(result: ScreenResult) -> Plot:
+    """The evidence at each lag, for the best few pairs."""
+    listed = result.top_pairs(100_000)
+    best = listed.drop_duplicates(["a", "b"]).head(_LAGGED_PAIRS)
+    figure, axes = panels(len(best), (2.25, 1.5), 3, (0.7, 0.55, 0.15, 0.45))
+    for ax, (a, b, lag) in zip(axes, best[["a", "b", "lag"]].to_numpy(), strict=True):
+        own = listed[(listed.a == a) & (listed.b == b)]
+        if result.matrix is not None:
+            p = result.matrix.pvalue.sel(a=a, b=b).to_numpy()
+            ax.bar(result.lags, -np.log10(p), color=GREY)
+        ax.bar(own.lag, -own.log10_pvalue, color=BLUE)
+        ax.set(xlabel="lag", ylabel="−log₁₀ p")
+        ax.xaxis.get_major_locator().set_params(integer=True)
+        first, second = (a, b) if lag >= 0 else (b, a)
+        how = (
+            f"leads {label(second, 24)} by {abs(lag)}" if lag else f"goes with {label(second, 24)}"
+        )
+        ax.set_title(f"{label(first, 30)}\n{how}", fontsize=8.5)
+    caption = "The evidence at each lag, for the best pairs. Blue lags are discoveries."
+    return Plot("lags", "Lags", caption, figure)
 
 
 def _clustered(profiles: Any) -> Any:
@@ -162,71 +195,3 @@ def _quantiles(histogram: dict[str, Any], tests: int, fdr: float) -> Plot:
         "something shared by all, such as a batch or a season."
     )
     return Plot("pvalues", "All the p-values", caption, figure)
-
-
-def _maps(field: Any, fdr: float) -> Iterator[Plot]:
-    dims = list(field["normalized"].dims)
-    index = [dim for dim in dims if dim in ("a", "b")]
-    plane = [dim for dim in dims if dim not in index][-2:]
-    if len(plane) == 2 and "lon" in plane[0].lower():
-        plane.reverse()
-    # Of several indices or levels, show those with the most discoveries.
-    rest = [dim for dim in dims if dim not in plane]
-    found = (field["qvalue"] <= fdr).sum(plane).transpose(*rest).to_numpy()
-    best = np.argsort(-found.ravel(), kind="stable")[:_MAPS]
-    shape = [field.sizes[dim] for dim in plane]
-    height = float(np.clip(7.8 * shape[0] / shape[-1], 1.6, 4.2)) if len(plane) == 2 else 2.2
-    width = min(7.8, max(3.5, 1.3 * height * shape[-1] / shape[0])) if len(plane) == 2 else 7.8
-    figure, axes = panels(len(best), (width, height), 1, (0.75, 0.55, 1.0, 0.35))
-    thinned = {dim: slice(None, None, -(-field.sizes[dim] // _MAP_SIDE)) for dim in plane}
-    top = float(field["normalized"].fillna(0).max()) or 1.0
-    for ax, flat in zip(axes, best, strict=True):
-        place = dict(zip(rest, np.unravel_index(flat, found.shape), strict=True))
-        layer = field.isel(place).transpose(*plane)
-        tested = int(layer["qvalue"].count())
-        (_map if len(plane) == 2 else _profile)(ax, layer.isel(thinned), plane, fdr, top)
-        names = [label(f"{'' if d in index else f'{d} = '}{layer[d].item()}", 40) for d in rest]
-        counts = f"{int(found.ravel()[flat]):,} of {tested:,} cells are discoveries"
-        ax.set_title(": ".join([*names, counts]), loc="left")
-    caption = "How strongly each cell depends on the other variable. " + (
-        "Black lines enclose the discoveries; grey cells were not tested."
-        if len(plane) == 2
-        else "Orange dots are the discoveries."
-    )
-    if found.size > _MAPS:
-        caption += f" These are the {_MAPS} of {found.size:,} layers with the most discoveries."
-    yield Plot("map", "Map", caption, figure)
-
-
-def _axis(layer: Any, dim: str) -> tuple[Any, str]:
-    """A coordinate to draw along, which must be in order, and its title."""
-    values, units = layer[dim].to_numpy(), layer[dim].attrs.get("units")
-    if values.dtype.kind in "iuf":
-        values = values.astype(float)
-        if "lon" in dim.lower():  # which may wrap round at 360 or at 180
-            values = np.unwrap(values, period=360)
-            values -= 360 * (values.max() > 360)
-        if len(np.unique(np.sign(np.diff(values)))) <= 1:
-            return values, label(f"{dim} ({units.replace('_', ' ')})" if units else dim, 40)
-    return np.arange(len(values)), label(f"{dim} (position)", 40)
-
-
-def _map(ax: Any, layer: Any, plane: list[str], fdr: float, top: float) -> None:
-    (y, y_title), (x, x_title) = (_axis(layer, dim) for dim in plane)
-    ax.set_facecolor("#d9dde2")
-    values = layer["normalized"].to_numpy()
-    colours = colormaps["YlOrRd"].resampled(16)  # few colours make a small picture
-    image = ax.pcolormesh(x, y, values, cmap=colours, vmin=0, vmax=top, rasterized=True)
-    found = (layer["qvalue"] <= fdr).to_numpy()
-    if found.any() and not found.all() and min(found.shape) > 1:
-        ax.contour(x, y, found, [0.5], colors=INK, linewidths=0.7).set_rasterized(True)
-    ax.set(xlabel=x_title, ylabel=y_title)
-    colour_bar(ax, image, "normalized HSIC")
-
-
-def _profile(ax: Any, layer: Any, plane: list[str], fdr: float, top: float) -> None:
-    x, title = _axis(layer, plane[0])
-    values, found = layer["normalized"].to_numpy(), (layer["qvalue"] <= fdr).to_numpy()
-    ax.plot(x, values, color=BLUE, linewidth=1)
-    points(ax, x[found], values[found], color=ORANGE, zorder=3, alpha=1)
-    ax.set(xlabel=title, ylabel="normalized HSIC", ylim=(0, 1.05 * top))

@@ -1,7 +1,8 @@
 """The sentences that results about whole variables share."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from scalehsic import specs
 
@@ -66,3 +67,15 @@ def conditions(given: Sequence[str], units: int | None, copies: int) -> list[tup
     rows = [("given", ", ".join(given))] if given else []
     rows += [("units", f"{units:,}, which alone count as independent")] if units else []
     return rows + [("copies", f"{copies:,} rows repeat others, and count once")] * bool(copies)
+
+
+def lags_text(lags: Sequence[int]) -> str:
+    run = len(lags) > 2 and lags[-1] - lags[0] == len(lags) - 1
+    listed = f"{lags[0]} to {lags[-1]}" if run else ", ".join(map(str, lags))
+    return f"{listed}; at a positive lag, a leads b"
+
+
+def left_out(reasons: Iterable[str]) -> list[tuple[str, str]]:
+    """A row of a summary that counts the columns left out for each reason, if any were."""
+    counts = sorted(Counter(why for why in reasons if why).items())
+    return [("left out", "; ".join(f"{n:,} {why}" for why, n in counts))] * bool(counts)

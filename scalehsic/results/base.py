@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from upath import UPath
 
-from scalehsic.engine.call import current, plain
+from scalehsic.engine.call import Call, current, plain
 from scalehsic.engine.guards import refuse_overlap
 from scalehsic.engine.job import start
 from scalehsic.engine.marker import Marker, read_marker, write_marker
@@ -45,6 +45,8 @@ class Result:
     kind: ClassVar[str]
     # Where the inputs came from, so that nothing is saved over them. A task sets it on its result.
     _origins: ClassVar[Sequence[str]] = ()
+    # Whether its folder always has report.html. Otherwise it does if the command line made it.
+    _always_paged: ClassVar[bool] = False
 
     # How the inputs were read, and every column and row that reading them left out.
     remarks: list[str] = field(default_factory=_remarks, kw_only=True)
@@ -71,6 +73,8 @@ class Result:
     def write(self, folder: UPath) -> None:
         """Write the fields into a staging folder. Subclasses add their large parts."""
         fields = codec.encode_fields(self, make_folder(folder))
+        if self._always_paged or (current.get() or Call()).paged:
+            import_module("scalehsic.report.page").write_page(self, folder / "report.html")
         write_marker(folder, Marker(plain(self.summary()), kind=self.kind, fields=fields))
 
     @classmethod

@@ -29,12 +29,12 @@ def export_parquet(tables: Iterable[Any], path: Any, inputs: Iterable[str]) -> N
         write_parquet(marked, str(draft))
 
 
-def export_graphml(tables: Iterable[Any], path: Any, inputs: Iterable[str]) -> None:
-    """Write Arrow tables of pairs as a GraphML network, away from the `inputs`."""
+def export_graphml(tables: Iterable[Any], nodes: Any, path: Any, inputs: Iterable[str]) -> None:
+    """Write Arrow tables of pairs and a frame of nodes as GraphML, away from the `inputs`."""
     from scalehsic.report.network import HEAD, write_graphml
 
     with _exporting(path, inputs, lambda file: file.read(len(HEAD)) == HEAD.encode()) as draft:
-        write_graphml(tables, str(draft))
+        write_graphml(tables, nodes, str(draft))
 
 
 @contextmanager

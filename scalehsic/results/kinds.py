@@ -41,6 +41,7 @@ KINDS = {
     "ingest": "tables.stored:Ingested",
     "inspect": "tables.inspection:Inspection",
     "screen": "screening.result:ScreenResult",
+    "direct_links": "links.result:DirectLinks",
 }
 
 

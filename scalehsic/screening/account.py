@@ -1,26 +1,40 @@
 """What a screen's result says of the work, beside its pairs and its matrix."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Indices
+from scalehsic.arrays import Floats, Indices, starts_of
+from scalehsic.data.labels import Grid
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
-from scalehsic.features.design import Design
+from scalehsic.features.nuisance import Nuisance
 from scalehsic.features.residuals import residuals
+from scalehsic.features.sets import Grouping
 from scalehsic.kernels.scaling import resolve_scale, sample_rows
 from scalehsic.nulls import order
 from scalehsic.screening import columns, fdr
 from scalehsic.screening.pairs import Pairing
 from scalehsic.specs import AnyKernel
 
-_PLOTTED_ROWS = 600
+_PLOTTED_ROWS, _MAPPED_ROWS, _RUN = 600, 5000, 50
 
 
-def null_used(pairing: Pairing) -> str:
+class Account(NamedTuple):
+    null: str  # the result's `rows`
+    features: dict[str, NDArray[Any]]
+    complete: bool  # whether no value is missing
+
+
+def of(pairing: Pairing, kernels: Sequence[Sequence[AnyKernel]]) -> Account:
+    tables = pairing.x.columns, pairing.y.columns
+    complete = all((table.facts.rows == table.nuisance.m).all() for table in tables)
+    return Account(_null_used(pairing), _features(pairing, kernels), complete)
+
+
+def _null_used(pairing: Pairing) -> str:
     """The result's `rows`: whether all, none or some of the pairs took a null for series."""
     kinds = np.arange(order.CLOCK + 1, dtype=np.int8)
     x, y = (
@@ -44,17 +58,14 @@ def histogram(counts: Indices) -> dict[str, NDArray[Any]]:
     return {"log10_pvalue": log10, "count": np.diff(ranks[picks], prepend=0)}
 
 
-def features(
-    pairing: Pairing, sources: Sequence[Source], kernels: Sequence[Sequence[AnyKernel]]
-) -> dict[str, NDArray[Any]]:
+def _features(pairing: Pairing, kernels: Sequence[Sequence[AnyKernel]]) -> dict[str, NDArray[Any]]:
     sides = []
-    for side, table, source, used in zip(
-        "xy", (pairing.x, pairing.y), sources, kernels, strict=False
-    ):
+    for side, table, by_column in zip("xy", (pairing.x, pairing.y), kernels, strict=False):
+        used = [by_column[j] for j in table.grouping.heads]
         scales = {kernel: resolve_scale(kernel, "rank") for kernel in set(used)}
         facts = table.columns.facts
         sides.append({
-            "name": np.array(list(source.columns), object),
+            "name": np.array(list(table.grouping.names), object),
             "table": np.full(len(used), side, object),
             "kernel": np.array([kernel.name for kernel in used], object),
             "scale": np.array([scales[kernel] for kernel in used], object),
@@ -67,47 +78,67 @@ def features(
     return {key: np.concatenate([side[key] for side in sides]) for key in sides[0]}
 
 
-def coordinates(sources: Sequence[Source]) -> dict[str, tuple[str, NDArray[Any]]]:
-    """The matrix's coordinates: names, and where on its grid each column of a field lies."""
-    found = {}
-    for dim, source in (("a", sources[0]), ("b", sources[-1])):
-        found[dim] = (dim, np.array(list(source.columns), object))
-        if (field := source.grid) is not None:
+def coordinates(
+    sources: Sequence[Source], groupings: Sequence[Grouping], lags: Sequence[int] | None
+) -> dict[str, tuple[str, NDArray[Any]]]:
+    """The matrix's coordinates: names, lags, and where on its grid each column of a field lies."""
+    found: dict[str, tuple[str, NDArray[Any]]] = {"lag": ("lag", np.array(lags))} if lags else {}
+    for dim, side in (("a", 0), ("b", -1)):
+        found[dim] = (dim, np.array(list(groupings[side].names), object))
+        if (field := _field(sources[side], groupings[side])) is not None:
             places = np.unravel_index(np.asarray(field.cells), field.shape)
             for name, place in zip(field.dims, places, strict=True):
                 found[f"{dim}_{name}"] = (dim, field.coords[name][place])
     return found
 
 
-def grid(sources: Sequence[Source]) -> tuple[str, dict[str, Any]] | None:
+def grid(
+    sources: Sequence[Source], groupings: Sequence[Grouping]
+) -> tuple[str, dict[str, Any]] | None:
     """The field to draw maps of, if a field was screened against another table."""
-    fields = [(s.shape[1], dim, s.grid) for dim, s in zip("ab", sources, strict=False) if s.grid]
+    sides = zip("ab", map(_field, sources, groupings), strict=False)
+    fields = [(dim, field) for dim, field in sides if field]
     if len(sources) < 2 or not fields:
         return None
-    _, dim, largest = max(fields, key=lambda field: field[0])
-    return dim, vars(largest) | {"cells": np.asarray(largest.cells)}
+    dim, largest = max(fields, key=lambda side: len(side[1].cells))
+    return dim, largest.record()
+
+
+def _field(source: Source, grouping: Grouping) -> Grid | None:
+    return None if grouping.members else source.select(columns=grouping.heads).grid
 
 
 def samples(
-    job: Job, design: Design, shown: list[dict[str, Any]], names: Any, seed: int
-) -> dict[str, Any]:
-    """Some rows of the pairs that a report shows, less the fit of what was conditioned on."""
-    sources, m = design.sources, design.m
-    if m > 200 * _PLOTTED_ROWS and not sources[0].in_memory:  # runs of rows touch few chunks
-        rows = (
-            np.linspace(0, m - 50, _PLOTTED_ROWS // 50).astype(int)[:, None] + range(50)
-        ).ravel()
-    else:
-        rows = sample_rows(m, _PLOTTED_ROWS, seed)
-    found: dict[str, Any] = {"pairs": shown}
-    for side, source, known in zip("ab", (sources[0], sources[-1]), names, strict=True):
-        places = sorted({known.index(pair[side]) for pair in shown})
-        plotted = source.select(columns=places)
-        if places and not design.nuisance.plain:
-            plotted = residuals(job, plotted, design.nuisance, always=True)[0]
-        found[side] = {
-            "names": [known[j] for j in places],
-            "levels": [list(source.levels(j)) if source.categorical[j] else None for j in places],
-            "values": plotted.read(rows) if places else np.empty((0, 0)),
-        }
+    job: Job, tables: Sequence[Source], widths: Sequence[list[int]], model: Nuisance, seed: int
+) -> list[dict[str, Any]]:
+    """For each of some pairs, a sample of its values `x` and `y` and their levels.
+
+    The two tables hold the pairs' variables, of so many columns each. Numbers are shown less the
+    fit of what was conditioned on. A set of two columns is shown as it is, and a larger one by its
+    first principal component.
+    """
+    m, count = model.m, _MAPPED_ROWS if 2 in (*widths[0], *widths[1]) else _PLOTTED_ROWS
+    rows = sample_rows(m, count, seed)
+    if m > 200 * count and not tables[0].in_memory:  # runs of rows touch few chunks
+        rows = (np.linspace(0, m - _RUN, count // _RUN).astype(int)[:, None] + range(_RUN)).ravel()
+    found: list[dict[str, Any]] = [{} for _ in widths[0]]
+    for axis, table, own in zip("xy", tables, widths, strict=True):
+        as_is = table.read(rows)
+        rest = as_is if model.plain else residuals(job, table, model, always=True)[0].read(rows)
+        for pair, j, width in zip(found, starts_of(own).tolist(), own, strict=False):
+            few = width == 1 and len(np.unique(as_is[:, j])) <= 2
+            values = (as_is if width == 2 or few else rest)[:, j : j + width]
+            pair[axis] = (
+                _first_component(values) if width > 2 else values[:, 0] if width == 1 else values
+            )
+            named = width == 1 and table.categorical[j]
+            pair[f"{axis}_levels"] = list(table.levels(j)) if named else None
+            pair[f"{axis}_columns"] = width
     return found
+
+
+def _first_component(values: Floats) -> Floats:
+    centred = np.nan_to_num(values - np.nanmean(values, axis=0))
+    centred /= centred.std(axis=0) + 1e-300
+    axis = np.linalg.svd(centred, full_matrices=False)[2][0]
+    return np.asarray(centred @ axis * np.sign(axis.sum() or 1))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scalehsic.arrays import Floats, Indices, Mask, pack, starts_of
 from scalehsic.features.aspects import Aspect
 from scalehsic.features.factor import PRODUCT_ROWS, Factor
+from scalehsic.features.sweeps import IN_ONE_PIECE, Sweep
 from scalehsic.nulls import combine, pvalue
 from scalehsic.nulls.invariants import MIN_ROWS, T1
 from scalehsic.nulls.mixture import KERNEL, RANKS
@@ -25,6 +26,7 @@ from scalehsic.screening.units import UnitShares
 _MOST_AXES = 6400  # on a side of one product
 _BYTES_AN_AXIS = 32 * PRODUCT_ROWS  # for the operands and their product
 _GAP_AXES = 3  # with missing values, an axis brings about this many rows of sums
+_FAR_MORE = 2.5
 _NOTABLE = math.log(0.15)
 
 
@@ -78,6 +80,7 @@ class Comparison:
     by_units: bool  # whether the other aspects are those of units, and not those of series
     budget: int
     device: str = "cpu"
+    sweep: Sweep = IN_ONE_PIECE
 
     def score(self, x: Variables, y: Variables, wanted: Mask, level: float = -math.inf) -> Scores:
         """Score the wanted pairs. With gaps, Spearman's ρ is exact only where log p ≤ `level`."""
@@ -105,6 +108,7 @@ class Comparison:
             _against_clocks(right, left, timed.T & (y.kinds == CLOCK)[:, None], found.log_p.T)
         if left.nuisance.plain and (left.has_gaps or right.has_gaps):
             partial = (found.log_p <= level) & (found.n < np.maximum.outer(left.rows, right.rows))
+            partial &= ~np.isnan(found.spearman)
             gaps.rank_shared_rows(left, right, partial, self.budget, found.spearman)
         return found
 
@@ -140,7 +144,8 @@ class Comparison:
         described = aspect is self.aspects[0]
         needed = {*parts, (KERNEL, KERNEL), (RANKS, RANKS)} if described else {*parts}
         needed = {(RANKS, RANKS)} if route == "grams" else needed
-        sums = multiply_out(x, y, sorted(needed), bool(parts), route == "gaps", self.device)
+        sweep = IN_ONE_PIECE if route == "paired" else self.sweep
+        sums = multiply_out(x, y, sorted(needed), bool(parts), route == "gaps", self.device, sweep)
         shared, norms = None, np.outer(x.norms, y.norms)
         found.n[:] = x.rows[:, None] if route == "paired" else x.nuisance.m
         if sums.shared is not None:
@@ -229,12 +234,11 @@ def _combine_aspects(found: Scores, each: list[Scores], weights: list[float], pa
         return
     log_p = combine.log_harmonic_mean([scores.log_p for scores in each], weights)
     log_p = combine.corrected(log_p, 0.5) if len(each) > 1 else log_p
-    carried = [
-        np.nan_to_num(s.log_p, nan=np.inf) - math.log(w) for s, w in zip(each, weights, strict=True)
-    ]
     np.copyto(found.log_p, log_p, where=pairs)
+    # Levels are searched only by a kernel, in which a line shows too. So they must say far more.
+    first, last = (np.nan_to_num(scores.log_p) for scores in (each[0], each[-1]))
     np.copyto(
-        found.kind, np.where(carried[0] <= carried[-1], each[0].kind, each[-1].kind), where=pairs
+        found.kind, np.where(_FAR_MORE * first <= last, each[0].kind, each[-1].kind), where=pairs
     )
 
 

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from upath import UPath
 
 from scalehsic.arrays import Floats, Indices, cut, pack
-from scalehsic.engine.blockstore import BlockStore
+from scalehsic.engine.blockstore import BlockStore, Key
 from scalehsic.engine.job import Job, State
 from scalehsic.nulls.mixture import KINDS
 from scalehsic.screening import fdr
-from scalehsic.screening.columns import KEPT
-from scalehsic.screening.pairs import CANDIDATE, Pairing, Tile
+from scalehsic.screening.pairs import CANDIDATE, Tile, key_of
 
 # The bins from low up to but not including high, and the most pairs to take from them.
 Band = tuple[int, int, int]
@@ -52,7 +51,7 @@ class Candidates:
     """Files of candidates, each sorted by bin."""
 
     store: BlockStore
-    keys: Sequence[Tile]
+    keys: Sequence[Key]
     holds: Any  # files × bands: whether the file may have any candidate in the band
 
     def read(self, number: int, band: Band) -> Iterator[NDArray[Any]]:
@@ -60,7 +59,7 @@ class Candidates:
             yield self.store.get_range(self.keys[file], CANDIDATE, *band[:2])
 
 
-def gather(job: Job, tiles: Sequence[Tile], store: BlockStore, bands: Sequence[Band]) -> Candidates:
+def gather(job: Job, tiles: Sequence[Key], store: BlockStore, bands: Sequence[Band]) -> Candidates:
     """Copy the bands' candidates from many tiles' files into a few, for the listing to open.
 
     Each tile's file is read once, by one of about √tiles tasks. The candidates of a bin keep their
@@ -78,7 +77,7 @@ def gather(job: Job, tiles: Sequence[Tile], store: BlockStore, bands: Sequence[B
 
 
 def _gather(
-    tiles: Sequence[Tile],
+    tiles: Sequence[Key],
     store: BlockStore,
     gathered: BlockStore,
     bands: Sequence[Band],
@@ -104,12 +103,13 @@ def _gather(
 class ListBand:
     """Makes one band's rows of `pairs`: as Arrow tables, or as a Parquet file in `folder`."""
 
-    pairing: Pairing
     candidates: Candidates
     qvalues: Floats
     names: tuple[Sequence[str], Sequence[str]]
     bands: Sequence[Band]
     folder: UPath | None
+    lagged: bool
+    budget: int
 
     def __call__(self, number: int) -> None:
         from scalehsic.data.tables import write_parquet
@@ -122,7 +122,7 @@ class ListBand:
         for records in self.candidates.read(number, self.bands[number]):
             # Only millions of pairs with one p-value can overfill a band; they are then sorted
             # among themselves in batches.
-            if count > _capacity(self.pairing.comparison.budget):
+            if count > _capacity(self.budget):
                 table = self._table(np.concatenate(held), most)
                 held, count, most = [], 0, most - len(table)
                 yield table
@@ -137,7 +137,7 @@ class ListBand:
         merit = records["bin"].astype(np.uint64) << 32 | records["normalized"].view(np.uint32)
         records = records.take(np.argsort(~merit, kind="stable")[:most])
         a, b, bins = records["a"].copy(), records["b"].copy(), records["bin"].copy()
-        serial = self.pairing.is_series(a, b).astype(np.int8)
+        lag = {"lag": records["lag"].astype(np.int64)} if self.lagged else {}
 
         def words(codes: NDArray[Any], names: Sequence[str]) -> Any:
             return pa.array(names, pa.large_string()).take(codes)
@@ -145,13 +145,14 @@ class ListBand:
         return pa.table({
             "a": words(a, self.names[0]),
             "b": words(b, self.names[1]),
+            **lag,
             "statistic": records["statistic"].copy(),
             "normalized": records["normalized"].astype(np.float64),
             "pvalue": fdr.pvalues()[bins],
             "log10_pvalue": fdr.log_pvalues(bins) / np.log(10),
             "qvalue": self.qvalues[bins],
             "n": records["n"].astype(np.int64),
-            "rows": words(serial, ["independent", "series"]),
+            "rows": words(records["series"].copy(), ["independent", "series"]),
             "spearman": records["spearman"].astype(np.float64),
             "kind": words(records["kind"].copy(), KINDS),
         })  # fmt: skip
@@ -161,26 +162,21 @@ class ListBand:
 class FillMatrix:
     """Writes one tile, and its mirror image, into NumPy or zarr arrays chunked by tile."""
 
-    pairing: Pairing
+    size: int  # of a tile
+    lags: Sequence[int] | None
+    one_table: bool
     cells: BlockStore
     qvalues: Floats
     targets: Mapping[str, Any]
 
-    def __call__(self, tile: Tile) -> None:
-        (a, b), cells = self.pairing.spans(tile), self.cells.get(tile)
-        if self.pairing.symmetric and a == b:
-            upper = np.triu(np.ones(cells["bin"].shape, bool), 1)
-            facts = self.pairing.x.columns.facts
-            rows, kept = facts.rows[a], facts.reason[a] == KEPT
-            own = {"bin": 0, "n": rows, "normalized": kept}
-            own["spearman"] = np.where(kept & facts.numeric[a], 1, np.nan)
-            own["statistic"] = (facts.norm[a] / np.maximum(rows - 1, 1)) ** 2
-            for name, values in cells.items():
-                cells[name] = np.where(upper, values, values.T)
-                np.fill_diagonal(cells[name], own[name])
+    def __call__(self, place: tuple[Tile, int]) -> None:
+        (i, j), lag = place
+        cells = self.cells.get(key_of(*place))
+        a, b = (slice(k * self.size, (k + 1) * self.size) for k in (i, j))
+        layer = () if self.lags is None else (self.lags.index(lag),)
         cells["pvalue"] = fdr.pvalues().take(cells["bin"])
         cells["qvalue"] = self.qvalues.take(cells["bin"])
         for name, target in self.targets.items():
-            target[a, b] = cells[name]
-            if self.pairing.symmetric and a != b:
-                target[b, a] = cells[name].T
+            target[a, b, *layer] = cells[name]
+            if self.one_table and lag == 0 and i != j:
+                target[b, a, *layer] = cells[name].T

@@ -67,15 +67,18 @@ def on_shared_rows(
 ) -> Iterator[tuple[Indices, Factor, Factor]]:
     """Batches of wanted pairs (k × 2), with k variables a side that have only the shared rows."""
     for pairs, left, right, codes in _whole_columns(x, y, wanted, budget, _BATCH):
-        both = (codes[0] > 0) & (codes[1] > 0)
-        features = left.holding(codes[0] * both), right.holding(codes[1] * both)
+        both = (codes[0][: len(pairs)] > 0) & (codes[1][: len(pairs)] > 0)
+        for side in codes:
+            side[: len(pairs)] *= both
+        features = left.holding(codes[0]), right.holding(codes[1])
         yield pairs, condition(features[0], x.nuisance), condition(features[1], x.nuisance)
 
 
 def rank_shared_rows(x: Factor, y: Factor, wanted: Mask, budget: int, out: Floats) -> None:
     """Write Spearman's correlation of the wanted pairs, each ranked afresh on its shared rows."""
     for pairs, left, right, codes in _whole_columns(x, y, wanted, budget, 2**12):
-        out[*pairs.T] = _spearman(*codes, max(left.table.shape[1], right.table.shape[1]))
+        own = codes[0][: len(pairs)], codes[1][: len(pairs)]
+        out[*pairs.T] = _spearman(*own, max(left.table.shape[1], right.table.shape[1]))
 
 
 def _whole_columns(
@@ -107,7 +110,7 @@ def _describe(factor: Factor, sums: SharedSums, n: Singles) -> OnSharedRows:
     norms = np.sqrt(squares + 2 * run_sums(covariances[len(owner) :], mixed))
     growth = norms / (n - 1) * (np.maximum(factor.rows - 1, 1) / (factor.norms + 1e-300))[:, None]
     high, low = np.maximum(spreads.max(axis=0), growth), np.minimum(spreads.min(axis=0), growth)
-    return OnSharedRows(spreads, norms, np.maximum(high, 1 / np.maximum(low, 1e-9)))
+    return OnSharedRows(spreads, norms.astype(float), np.maximum(high, 1 / np.maximum(low, 1e-9)))
 
 
 @compiled("f8[::1](u2[:, ::1], u2[:, ::1], i8)")

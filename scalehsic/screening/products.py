@@ -1,6 +1,7 @@
 """The sums over rows for every pair of two factors' variables: a few float32 matrix products."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain, combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -8,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Indices, Singles, cut, singles, starts_of
+from scalehsic.engine.job import State, add
 from scalehsic.features.factor import PRODUCT_ROWS, Factor, Features, owners
+from scalehsic.features.sweeps import IN_ONE_PIECE, Sweep
 from scalehsic.native.jit import compiled
-from scalehsic.native.multiply import multiples
+from scalehsic.native.multiply import multiples, round_again
 from scalehsic.nulls.mixture import KERNEL
 from scalehsic.nulls.overlaps import count_extremes
 
@@ -40,28 +43,43 @@ class Products(NamedTuple):
 
 
 def multiply_out(
-    x: Factor, y: Factor, parts: Sequence[Parts], tested: bool, gaps: bool, device: str = "cpu"
+    x: Factor,
+    y: Factor,
+    parts: Sequence[Parts],
+    tested: bool,
+    gaps: bool,
+    device: str = "cpu",
+    sweep: Sweep = IN_ONE_PIECE,
 ) -> Products:
     """The products of some parts. If `y is x`, only pairs above the diagonal are sure to be filled.
 
     Unusual and extreme rows are counted if the pairs are to be `tested`.
     """
+    total = sweep(partial(_add_up, x, y, parts, tested, gaps, device), x.nuisance.m)
+    of_x, of_y = (
+        SharedSums(total[f"first {side}"], total[f"second {side}"]) if gaps else None
+        for side in ("x", "x" if y is x else "y")
+    )
+    cross = {each: singles(total[str(each)]) for each in parts}
+    unusual = singles(total["unusual"]) if "unusual" in total else None
+    return Products(cross, unusual, total.get("extremes"), total.get("shared"), of_x, of_y)
+
+
+def _add_up(
+    x: Factor, y: Factor, parts: Sequence[Parts], tested: bool, gaps: bool, device: str, rows: slice
+) -> State:
     multiply: Multiply = _product
     if device == "gpu":
         from scalehsic.native.cuda import product as multiply
-    total: Any = None
-    blocks = (
-        ((block, block) for block in x.blocks())
-        if y is x
-        else zip(x.blocks(), y.blocks(), strict=True)
-    )
-    for left, right in blocks:
+    total: State = {}
+    rights = None if y is x else y.blocks(rows=rows)
+    for left in x.blocks(rows=rows):
+        right = left if rights is None else next(rights)
         part = _block(x, y, left, right, parts, tested, gaps, multiply)
-        if total is not None:
-            total = _each(_accumulate, total, part)
-        else:
-            total = _each(_widen, part) if x.nuisance.m > _SHORT_SUM else part
-    return total._replace(cross=_each(singles, total.cross))  # type: ignore[no-any-return]
+        if not total and x.nuisance.m > _SHORT_SUM:
+            part = {k: v.astype(float) if v.dtype == np.float32 else v for k, v in part.items()}
+        total = add(total, part)
+    return total
 
 
 def gram_statistics(x: Factor, y: Factor, part: int) -> Floats:
@@ -100,43 +118,45 @@ def _block(
     tested: bool,
     gaps: bool,
     multiply: Multiply,
-) -> Products:
-    as_coded = x.fit is None and multiply is _product
-    usual = _usual_values(x, left) if as_coded and left.present is None else None
-    cross = {}
+) -> State:
+    on_cpu, found = multiply is _product, dict[str, Any]()
+    usual = _usual_values(x, left) if on_cpu and x.fit is None and left.present is None else None
+    steps = _rounded(x, left)
+    steps_y = steps if right is left else _rounded(y, right)
     for down, across in parts:
         a, b = x.part(down), y.part(across)
         f = left.values[a]
         g = f if right is left and down == across else right.values[b]
         if usual is not None:
-            cross[down, across] = _sparse_product(f - usual[a], g) + usual[a] * g.sum(axis=1)
-        elif as_coded:
-            cross[down, across] = multiples(f, x.features.steps[a], g, y.features.steps[b])
+            product = _sparse_product(f - usual[a], g) + usual[a] * g.sum(axis=1)
         else:
-            cross[down, across] = multiply(f, g)
-    found = Products(cross, None, None, None, None, None)
+            product = multiples(f, steps[a], g, steps_y[b]) if on_cpu else multiply(f, g)
+        found[str((down, across))] = product
     if tested and left.unusual is not None and right.unusual is not None:
         by_rows = multiply if usual is None else _sparse_product
-        found = found._replace(unusual=by_rows(left.unusual, right.unusual))
+        found["unusual"] = by_rows(left.unusual, right.unusual)
     if tested and left.depths is not None and right.depths is not None:
-        found = found._replace(extremes=count_extremes(left.depths, right.depths))
-    if not gaps:
-        return found
-    present = [
-        np.ones((len(f), b.values.shape[1]), np.float32)
-        if b.present is None
-        else singles(b.present)
-        for f, b in ((x, left), (y, right))
-    ]
-    of_x = _shared_sums(x, left, present[1], multiply)
-    of_y = of_x if y is x else _shared_sums(y, right, present[0], multiply)
-    return found._replace(shared=multiply(*present), x=of_x, y=of_y)
+        found["extremes"] = count_extremes(left.depths, right.depths)
+    if gaps:
+        present = _present(x, left), _present(y, right)
+        found["shared"] = multiply(*present)
+        sides = ("x", x, left, present[1]), ("y", y, right, present[0])
+        for side, factor, block, others in sides[: 2 - (y is x)]:
+            first, second = squared_axes(factor.features.rank)
+            found[f"first {side}"] = multiply(block.values, others)
+            found[f"second {side}"] = multiply(block.values[first] * block.values[second], others)
+    return found
 
 
-def _shared_sums(factor: Factor, block: Features, present: Any, multiply: Multiply) -> SharedSums:
-    left, right = squared_axes(factor.features.rank)
-    squares = block.values[left] * block.values[right]
-    return SharedSums(multiply(block.values, present), multiply(squares, present))
+def _rounded(factor: Factor, block: Features) -> Floats:
+    """The axes' steps. A regression spoils their rounding, so it is then done again, in place."""
+    steps = factor.features.steps
+    return steps if factor.fit is None else round_again(block.values, steps)
+
+
+def _present(factor: Factor, block: Features) -> Singles:
+    shape = len(factor), block.values.shape[1]
+    return np.ones(shape, np.float32) if block.present is None else singles(block.present)
 
 
 def _usual_values(factor: Factor, block: Features) -> Singles | None:
@@ -148,24 +168,6 @@ def _usual_values(factor: Factor, block: Features) -> Singles | None:
     if unusual[owner].mean() >= _SPARSE * factor.nuisance.m:
         return None
     return np.take_along_axis(block.values, block.unusual.argmin(axis=1)[owner, None], axis=1)
-
-
-def _each(function: Callable[..., Any], *values: Any) -> Any:
-    """Apply a function to the arrays at each place in like dictionaries and named tuples."""
-    first = values[0]
-    if isinstance(first, dict):
-        return {key: _each(function, *(value[key] for value in values)) for key in first}
-    if isinstance(first, tuple):
-        return type(first)(*(_each(function, *each) for each in zip(*values, strict=True)))
-    return None if first is None else function(*values)
-
-
-def _accumulate(total: NDArray[Any], part: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(total + part)
-
-
-def _widen(array: NDArray[Any]) -> NDArray[Any]:
-    return array.astype(np.float64) if array.dtype == np.float32 else array
 
 
 def _product(left: Singles, right: Singles) -> Singles:

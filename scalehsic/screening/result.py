@@ -1,6 +1,6 @@
 """What a screen returns."""
 
-import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from upath import UPath
 
+from scalehsic.arrays import Mask
 from scalehsic.data.labels import Grid
 from scalehsic.data.tables import write_csv
-from scalehsic.report.wording import conditions, given_clause, pvalue_text
+from scalehsic.report.wording import conditions, given_clause, lags_text, left_out, pvalue_text
 from scalehsic.results.base import Result
-from scalehsic.results.exports import export_graphml, export_parquet
+from scalehsic.screening import correlation
+from scalehsic.screening.network import Network
 from scalehsic.screening.store import Coordinates, Store, missed_by_correlation
 
 if TYPE_CHECKING:
@@ -26,10 +28,11 @@ _HEAT_FEATURES = 60
 
 
 @dataclass(frozen=True, eq=False)
-class ScreenResult(Result):
+class ScreenResult(Result, Network):
     """The pairs of columns that depend on each other, and an account of what was tested."""
 
     kind: ClassVar[str] = "screen"
+    _always_paged = True
 
     inputs: list[str]
     m: int
@@ -51,6 +54,7 @@ class ScreenResult(Result):
     given: list[str] = field(default_factory=list)  # the names of what was conditioned on
     units: int | None = None
     copies: int = 0  # rows that were left out as copies of others
+    lags: list[int] | None = None
     _correlation_threshold: float = 1.96
 
     @cached_property
@@ -72,9 +76,17 @@ class ScreenResult(Result):
                 break
         return _frame(pa.concat_tables(found))
 
+    def is_missed(self, pairs: "pd.DataFrame") -> Mask:
+        """Which of some rows of `pairs` a screen by Spearman's correlation does not find."""
+        spearman, n = pairs["spearman"].to_numpy(), pairs["n"].to_numpy()
+        return correlation.is_missed(spearman, n, self._correlation_threshold)
+
     @cached_property
     def matrix(self) -> "xr.Dataset | None":
-        """statistic, normalized, pvalue, qvalue and spearman (and n, with gaps) over (a, b)."""
+        """statistic, normalized, pvalue, qvalue and spearman (and n, with gaps) over (a, b).
+
+        With lags there is a third dimension, `lag`.
+        """
         dataset: xr.Dataset | None = self._store.matrix(self._coordinates)
         return dataset
 
@@ -87,31 +99,37 @@ class ScreenResult(Result):
 
     @cached_property
     def map(self) -> "xr.Dataset | None":
-        """The matrix on a gridded field's own coordinates, if one was screened against a table."""
+        """The matrix on a gridded field's own coordinates, if one was screened against a table.
+
+        With lags it also has `best_lag`, the one with the smallest p-value in each cell.
+        """
         if self._grid is None or self.matrix is None:
             return None
         import xarray as xr
 
         dim, grid = self._grid[0], Grid(**self._grid[1])
-        other = "b" if dim == "a" else "a"
-        matrix = self.matrix.transpose(other, dim).compute()
-        maps = [
-            grid.unflatten(**{str(name): values.data[k] for name, values in matrix.items()})
-            for k in range(matrix.sizes[other])
-        ]
-        fields: xr.Dataset = maps[0] if len(maps) == 1 else xr.concat(maps, matrix[other].variable)
-        return fields
+        other, lag = "b" if dim == "a" else "a", ["lag"] if self.lags else []
+        matrix = self.matrix.transpose(other, *lag, dim).compute()
+        if self.lags:
+            # p-values that are too small for a float tie, and the score then decides.
+            merit = (matrix.normalized - np.log(matrix.pvalue)).fillna(-1)
+            matrix["best_lag"] = merit.idxmax("lag").where(merit.max("lag") >= 0)
+        fields: xr.Dataset = grid.unflatten(**{str(k): v.variable for k, v in matrix.items()})
+        fields = fields.assign_coords({name: matrix[name].variable for name in (other, *lag)})
+        return fields.squeeze(other, drop=True) if fields.sizes[other] == 1 else fields
 
     @property
     def examples(self) -> list[dict[str, Any]]:
         """Rows of `pairs` to plot, each with `missed` and a sample of values `x` and `y`."""
-        shown = [dict(pair) for pair in self._samples["pairs"]]
-        for pair in shown:
+        pairs = [dict(pair) for pair in self._samples["pairs"]]
+        if "points" in self._samples:
+            return [pair | more for pair, more in zip(pairs, self._samples["points"], strict=True)]
+        for pair in pairs:  # as the first format stored them
             for side, axis in ("ax", "by"):
                 sample = self._samples[side]
                 j = sample["names"].index(pair[side])
                 pair[axis], pair[f"{axis}_levels"] = sample["values"][:, j], sample["levels"][j]
-        return shown
+        return pairs
 
     @cached_property
     def heat(self) -> "pd.DataFrame":
@@ -126,33 +144,23 @@ class ScreenResult(Result):
             table.filter(pc.and_(pc.is_in(table["a"], sets[0]), pc.is_in(table["b"], sets[1])))
             for table in self._store.batches(["a", "b", "normalized"])
         )
-        heat = _frame(among).pivot(index="a", columns="b", values="normalized")
+        heat = _frame(among).groupby(["a", "b"]).normalized.max().unstack()
         heat = heat.reindex(index=down, columns=across)
         return heat.fillna(heat.T).mask(np.eye(len(heat), dtype=bool), 1.0) if symmetric else heat
 
-    def to_parquet(self, path: str | os.PathLike[str]) -> None:
-        """Write `pairs` as one Parquet file, without holding them all in memory."""
-        export_parquet(self._store.batches(), path, self._origins)
+    def _tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return self._store.batches(columns)
 
-    def to_graphml(self, path: str | os.PathLike[str]) -> None:
-        """Write the discoveries as a network, for Cytoscape or Gephi."""
-        export_graphml(self._store.batches(), path, self._origins)
-
-    def to_networkx(self) -> Any:
-        """The discoveries as a `networkx.Graph`, with the columns of `pairs` on its edges."""
-        from scalehsic.report.network import to_networkx
-
-        return to_networkx(self._store.batches())
+    def _node_names(self) -> Sequence[str]:
+        return list(self._features["name"])
 
     def summary(self) -> dict[str, Any]:
-        left_out = int((self._features["left_out"] != "").sum())
+        unused = int((self._features["left_out"] != "").sum())
         best = self._samples["pairs"]
         listed = [{k: v for k, v in p.items() if k != "missed"} for p in best if not p["missed"]]
-        return super().summary() | {"left_out": left_out, "top_pairs": listed}
+        return super().summary() | {"left_out": unused, "top_pairs": listed}
 
     def describe(self) -> list[Any]:
-        reasons, counts = np.unique(self._features["left_out"], return_counts=True)
-        left_out = [f"{n:,} {why}" for why, n in zip(reasons, counts, strict=True) if why]
         verb = "is" if self.discoveries == 1 else "are"
         lines: list[Any] = [
             f"{self.discoveries:,} of {self.tests:,} pair{'s' * (self.tests != 1)} {verb} "
@@ -161,25 +169,23 @@ class ScreenResult(Result):
             ("screened", " against ".join(self.inputs)),
             ("rows", f"{self.m:,}" + (f", in {self.groups:,} groups" if self.groups else "")),
             *conditions(self.given, self.units, self.copies),
+            *([("lags", lags_text(self.lags))] if self.lags else []),
             ("features", f"{len(self._features['name']):,}"),
-            *([("left out", "; ".join(left_out))] if left_out else []),
+            *left_out(self._features["left_out"]),
             ("null", f"{self.rows} ({self.reason})"),
         ]
         if self.discoveries:
-            lines += ["The strongest evidence:", _shown(self.top_pairs(10))]
+            lines += ["The strongest evidence:", shown(self.top_pairs(10))]
         if self.discoveries > 10 and any(pair["missed"] for pair in self._samples["pairs"]):
             lines += [
                 "Among those that a correlation screen misses:",
-                _shown(self.top_pairs(5, True)),
+                shown(self.top_pairs(5, True)),
             ]
         return lines
 
     def write(self, folder: UPath) -> None:
-        from scalehsic.report.page import write_page
-
         self._store.copy_to(folder, self._coordinates)
         write_csv(self._store.batches(), folder / "pairs.csv")
-        write_page(self, folder / "report.html")
         super().write(folder)
 
     @classmethod
@@ -187,10 +193,10 @@ class ScreenResult(Result):
         return super().read(folder, _store=Store(folder), **extra)
 
 
-def _shown(pairs: "pd.DataFrame") -> "pd.DataFrame":
-    """The p-value is spelled from its logarithm, which goes on where a double runs out."""
-    shown = pairs.filter(["a", "b", "kind", "normalized", "spearman", "pvalue", "n"])
-    return shown.assign(pvalue=pairs["log10_pvalue"].map(pvalue_text))
+def shown(pairs: "pd.DataFrame") -> "pd.DataFrame":
+    """Pairs to print. The p-value is spelled from its logarithm, which outlasts a double."""
+    some = pairs.filter(["a", "b", "lag", "kind", "normalized", "spearman", "pvalue", "n"])
+    return some.assign(pvalue=pairs["log10_pvalue"].map(pvalue_text))
 
 
 def _frame(table: pa.Table) -> "pd.DataFrame":

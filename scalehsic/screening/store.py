@@ -51,7 +51,9 @@ class Store:
         import xarray as xr
 
         if self.arrays is not None:
-            return xr.Dataset({k: (("a", "b"), v) for k, v in self.arrays.items()}, coordinates)
+            return xr.Dataset(
+                {k: (_dims(coordinates), v) for k, v in self.arrays.items()}, coordinates
+            )
         if self.folder is None or not (self.folder / MATRIX / "zarr.json").exists():
             return None
         return xr.open_zarr(location(self.folder / MATRIX), consolidated=False)
@@ -80,23 +82,28 @@ def new_matrix(
     folder: UPath | None, dtypes: Mapping[str, Any], coordinates: Coordinates, chunk: int
 ) -> dict[str, Any]:
     """Empty arrays for the matrix. Those of an interrupted run are kept, with what they hold."""
-    shape = len(coordinates["a"][1]), len(coordinates["b"][1])
+    dims = _dims(coordinates)
+    shape = tuple(len(coordinates[dim][1]) for dim in dims)
     if folder is None:
         return {name: np.empty(shape, dtype) for name, dtype in dtypes.items()}
     import zarr
 
-    path, extra = folder / MATRIX, " ".join(name for name in coordinates if name not in ("a", "b"))
+    path, extra = folder / MATRIX, " ".join(name for name in coordinates if name not in dims)
     if not (path / "zarr.json").exists() or b"chunk_grid" not in (path / "zarr.json").read_bytes():
         _write_coordinates(path, coordinates)
-        chunks = min(chunk, shape[0]), min(chunk, shape[1])
+        chunks = (min(chunk, shape[0]), min(chunk, shape[1]), 1)[: len(dims)]
         attributes = {"coordinates": extra} if extra else {}
         for name, dtype in dtypes.items():
-            options: dict[str, Any] = {"dimension_names": ("a", "b"), "attributes": attributes}
+            options: dict[str, Any] = {"dimension_names": dims, "attributes": attributes}
             repeats = name in ("qvalue", "n")  # the others would shrink by a tenth, and slowly
             create_array(path / name, shape, dtype, chunks, compress=repeats, **options)
         with warnings.catch_warnings(action="ignore"):  # without it, plain open_zarr warns
             zarr.consolidate_metadata(location(path))
     return {name: open_array(path / name, writable=True) for name in dtypes}
+
+
+def _dims(coordinates: Coordinates) -> tuple[str, ...]:
+    return tuple(dim for dim in ("a", "b", "lag") if dim in coordinates)
 
 
 def _write_coordinates(path: UPath, coordinates: Coordinates) -> None:

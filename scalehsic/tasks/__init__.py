@@ -11,6 +11,7 @@ TASKS: dict[str, str] = {
     "independence_test": "hsic",
     "joint_test": "hsic",
     "screen": "screen",
+    "direct_links": "screen",
     "kernel_cca": "cca",
     "coco": "cca",
     "select_features": "selection",

@@ -6,8 +6,9 @@ pydantic does this too, but importing it would double the time of `scalehsic --h
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -16,7 +17,7 @@ from scalehsic.errors import InputError, suggest
 
 Schema = dict[str, Any]
 # The arguments that the command line and workflows spell in a way of their own.
-Role = Literal["", "data", "known", "views", "model", "kernel", "method", "folder"]
+Role = Literal["", "data", "known", "views", "model", "kernel", "method", "sets", "folder"]
 
 DEFINITIONS: dict[str, Schema] = {}  # the long schemas, which others refer to by name
 
@@ -162,6 +163,23 @@ def spec(*classes: Any, what: str) -> Rule:
     return Rule(f"a {what} ({', '.join(named)})", convert, schema, tuple(named))
 
 
+def _whole_numbers(value: Any) -> Any:
+    """One, several, or a range that is written with both its ends, as "-12:12"."""
+    if isinstance(value, str) and (ends := re.fullmatch(r"(-?\d{1,9}):(-?\d{1,9})", value)):
+        value = range(int(ends[1]), int(ends[2]) + 1)
+    if isinstance(value, range):
+        return value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return several(_PLAIN[int]).convert(value if isinstance(value, list | tuple) else [value])
+
+
+def _names(value: Any) -> Any:
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise Mismatch
+    names = [value] if isinstance(value, str) else list(map(str, value))
+    return sorted(names) if isinstance(value, Set) else names
+
+
 def _path(value: Any) -> Any:
     if value == "" or not (isinstance(value, str | os.PathLike) or hasattr(value, "fs")):
         raise Mismatch
@@ -174,6 +192,13 @@ _NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "str
 KNOWN = _is(object, "data or the names of columns", _NAMES, role="known")
 MODEL = _is(object, "a model", {"type": "string"}, role="model")
 FOLDER = Rule("a path or URL", _path, {"type": "string"}, role="folder")
+_NUMBERS = [
+    {"type": "integer"},
+    {"type": "string"},
+    {"type": "array", "items": {"type": "integer"}},
+]
+LAGS = Rule("whole numbers, or a range such as -12:12", _whole_numbers, {"anyOf": _NUMBERS})
+SETS = replace(by_name(Rule("a list of columns", _names, {"type": "array"})), role="sets")
 _PLAIN = {
     NoneType: NOTHING,
     Any: _is(object, "anything", {}),

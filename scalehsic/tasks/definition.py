@@ -44,6 +44,8 @@ ColumnKernels = Annotated[
     AnyKernel | Sequence[AnyKernel | None] | Mapping[Any, AnyKernel] | None, _COLUMN_KERNELS
 ]
 Methods = Annotated[AnyMethod | Sequence[AnyMethod], _METHODS]
+Lags = Annotated[int | Sequence[int] | str, arguments.LAGS]
+Sets = Annotated[Mapping[Any, Any], arguments.SETS]
 Model = Annotated[Any, arguments.MODEL]
 Rows = Literal["auto", "independent", "series"]
 Align = Literal["inner", "position", "day", "month", "year"] | None
@@ -143,7 +145,7 @@ class Task:
         self._defaults = {
             name: parameter.default
             for name, parameter in self.parameters.items()
-            if name != "runtime" and parameter.rule.role in ("", "kernel", "method")
+            if name != "runtime" and parameter.rule.role in ("", "kernel", "method", "sets")
         }
 
     def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:

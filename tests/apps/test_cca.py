@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from scipy.linalg import block_diag, eigh
 from scipy.signal import lfilter
@@ -266,3 +267,29 @@ def test_coco_on_noise_constants_and_series():
     walks = random.standard_normal((2, 400)).cumsum(axis=1)
     assert sh.coco(*walks, rows="independent").pvalue < 0.01 < sh.coco(*walks).pvalue
     assert sh.coco(*walks, permutations=99).permutations is None
+
+
+def test_the_outputs_tell_real_views_from_shuffled_ones():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(60, 1))
+    x, y = (hidden * (np.arange(40) < 10) + rng.normal(size=(60, 40)) for _ in range(2))
+    real, noise = sh.kernel_cca([x, y], 1), sh.kernel_cca([x, rng.permutation(y)], 1)
+    assert real.associations.heldout.max() > 0.5 > 0.25 > noise.associations.heldout.max()
+    for model, low, high in ((real, 0.7, 0.97), (noise, -0.4, 0.4)):
+        dots = model.plot()["variates"].axes[0].collections[0].get_offsets()
+        assert len(dots) == 60 and low < np.corrcoef(dots.T)[0, 1] < high
+
+
+def test_a_fields_patterns_are_maps_and_scores_keep_their_labels(tmp_path):
+    rng, days = np.random.default_rng(1), pd.date_range("2020-01-01", periods=150)
+    index = pd.DataFrame({"index": rng.normal(size=150)}, days)
+    values = index.to_numpy()[..., None] * [2, -2, 0] + rng.normal(size=(150, 2, 3))
+    field = xr.DataArray(values, {"time": days, "lon": [0, 10, 20]}, ("time", "lat", "lon"))
+    sh.kernel_cca([field, index], 1, "linear").save(tmp_path / "model")
+    model = sh.load(tmp_path / "model")
+    pattern = model.patterns[0].correlation.sel(component=1).mean("lat")
+    assert model.patterns[1] is None and pattern.sel(lon=0) * pattern.sel(lon=10) < -0.7
+    assert "patterns1" in model.plot() and model.scores.index[1] == "2020-01-02"
+    again = model.transform(index, view=1, labelled=True)
+    assert (again.index == days).all()
+    np.testing.assert_allclose(again.component1, model.scores["view2.1"], atol=1e-9)

@@ -134,3 +134,13 @@ def test_bad_input():
     ):
         with pytest.raises(sh.InputError, match=message):
             sh.select_features(*data, 2)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_qvalues_tell_real_features_from_those_of_a_shuffled_target(width):
+    random = np.random.default_rng(1)
+    x = random.normal(size=(150, 400))
+    y = x[:, :1] ** 2 + x[:, 1:2] + 0.5 * random.normal(size=(150, width))
+    real, noise = (sh.select_features(x, target, 2) for target in (y, random.permutation(y)))
+    assert real.qvalues.max() < 1e-3 < 0.05 < noise.qvalues.min()
+    assert "may be noise" in str(noise) and "may be noise" not in str(real)

@@ -9,13 +9,14 @@ from xml.etree import ElementTree
 import networkx
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 import xarray as xr
+from click.testing import CliRunner
 from matplotlib.figure import Figure
 
 import scalehsic as sh
-from scalehsic.report import network, page
+from scalehsic.cli import main
+from scalehsic.report import page
 
 HOSTILE = [
     "<b>x</b>",
@@ -53,10 +54,10 @@ def texts(url):
 
 def test_a_screen_has_its_figures(screened):
     figures = screened.plot()
-    assert list(figures) == ["top_pairs", "missed", "heat_map", "pvalues"]
+    assert list(figures) == ["top_pairs", "missed", "network", "heat_map", "pvalues"]
     assert all(isinstance(figure, Figure) for figure in figures.values())
     assert all("bowl" in (ax.get_xlabel(), ax.get_ylabel()) for ax in figures["missed"].axes)
-    heat_map = re.findall(r'src="(data:[^"]+)"', figures._repr_html_())[2]
+    heat_map = re.findall(r'src="(data:[^"]+)"', figures._repr_html_())[3]
     assert {HOSTILE[0], HOSTILE[3], "=1+1"} <= texts(heat_map)
     _, observed = figures["pvalues"].axes[0].lines[-1].get_data()
     assert observed.max() == pytest.approx(-screened.pairs["log10_pvalue"].min(), rel=0.05)
@@ -122,10 +123,10 @@ def test_a_page_keeps_to_its_limit(screened, tmp_path, monkeypatch):
 
 
 def test_the_network_has_an_edge_for_each_pair(screened, tmp_path):
-    pairs = screened.pairs.replace(HOSTILE[-1], "größe")
-    tables = [pa.Table.from_pandas(pairs)]
-    network.write_graphml(tables, tmp_path / "n.graphml")
-    for graph in (network.to_networkx(tables), networkx.read_graphml(tmp_path / "n.graphml")):
+    pairs, named = screened.pairs, {HOSTILE[-1].replace("\x1b", "\ufffd"): HOSTILE[-1]}
+    screened.to_graphml(tmp_path / "n.graphml")
+    read = networkx.relabel_nodes(networkx.read_graphml(tmp_path / "n.graphml"), named)
+    for graph in (screened.to_networkx(), read):
         assert graph.number_of_edges() == len(pairs)
         for pair in pairs.itertuples():
             assert graph.edges[pair.a, pair.b]["weight"] == pair.normalized
@@ -187,4 +188,44 @@ def test_a_workflow_page_shows_every_step(screened, visit, tmp_path):
     assert tab.locator("h1").inner_text() == HOSTILE[1]
     assert tab.locator("h2").all_inner_texts() == list(results)
     assert tab.locator(".error").inner_text() == HOSTILE[2]
-    assert tab.locator("img").count() == 6
+    assert tab.locator("img").count() == 7
+
+
+def test_each_kind_of_pair_gets_its_own_picture():
+    random = np.random.default_rng(5)
+    dose = random.normal(size=600)
+    ill, site = (
+        np.where(dose + random.normal(size=600) > 0, "ill", "well"),
+        np.digitize(dose, [-1, 1]),
+    )
+    labels = pd.DataFrame({"state": ill, "site": np.array(["low", "mid", "top"])[site]})
+    axes = sh.screen(pd.DataFrame({"dose": dose}), labels).plot()["top_pairs"].axes
+    rates, classes = sorted(axes, key=lambda ax: ax.get_ylabel())
+    assert (
+        rates.get_title().startswith("high in ill")
+        and rates.get_ylabel() == "share with state = well"
+    )
+    share = rates.lines[0].get_ydata()
+    assert share[0] > 0.9 > 0.1 > share[-1]
+    assert [text.get_text() for text in classes.get_yticklabels()] == ["low", "mid", "top"]
+    assert sh.select_features(np.c_[dose, dose**2], ill, 1).marks == ["high in ill"]
+
+
+def test_a_map_is_signed_only_if_the_dependence_is_monotone():
+    random = np.random.default_rng(6)
+    index, noise = random.normal(size=(200, 1, 1)), random.normal(size=(200, 3, 4))
+    for shape, low in ((index, -0.5), (index**2, 0)):
+        field = xr.DataArray(noise + shape * [2, -2, 0, 0], dims=("time", "lat", "lon"))
+        drawn = sh.screen(field, index.ravel()).plot()["map"].axes[0].collections[0].get_array()
+        assert drawn.min() < low if low else drawn.min() >= 0
+
+
+@pytest.mark.parametrize(
+    "words", ["hsic t.csv:a t.csv:b", "select t.csv:a,b t.csv:c --k 1", "inspect t.csv"]
+)
+def test_every_command_writes_a_page(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X.iloc[:, :3].set_axis(list("abc"), axis=1).to_csv("t.csv", index=False)
+    for _ in range(2):  # the second run replaces the first one's page
+        assert CliRunner().invoke(main, [*words.split(), "--out", "out"]).exit_code == 0
+    assert "<h1>" in (tmp_path / "out/report.html").read_text("utf-8")

@@ -16,9 +16,10 @@ from scalehsic.features import moments
 from scalehsic.features.design import Known, describe
 from scalehsic.features.moments import Folds
 from scalehsic.features.summary import Moments
-from scalehsic.features.variables import one_each, prepare
+from scalehsic.features.variables import Variable, one_each, prepare
 from scalehsic.features.views import View
 from scalehsic.independence.calibration import as_pvalue
+from scalehsic.kernels.maps import STRIDE
 from scalehsic.models.cca import associations, heldout, solvers
 from scalehsic.models.cca.folds import CrossValidation, units, without
 from scalehsic.models.cca.result import CCAResult
@@ -102,7 +103,6 @@ def fit(
         Projection.of(job, sources[k], view, weights[k] * flips, total.mean(k))
         for k, view in enumerate(views)
     ]
-    shown = slice(None, None, -(-len(sample) // PLOTTED))
     return CCAResult(
         projections,
         **parts,
@@ -117,7 +117,10 @@ def fit(
         solver=solver,
         notes=notes,
         names=[source.name for source in sources],
-        sample=[s[shown] * flips - p.origin for s, p in zip(scores, projections, strict=True)],
+        sample=[s * flips - p.origin for s, p in zip(scores, projections, strict=True)],
+        _sample_labels=_labels(design.sources, variables[0], sample),
+        _heldout_sample=_out_of_fold(views, validation, folds, [w * flips for w in weights]),
+        _grids=[_grid(source, p.used) for source, p in zip(sources, projections, strict=True)],
         _landmark_rows=[_landmark_rows(view, design.date_order) for view in views],
         _associations=links,
         _folds=sums,
@@ -210,15 +213,58 @@ def _nested(validation: CrossValidation) -> bool:
     return sum(validation.total.ranks) <= _NESTED_RANK * (2 if m <= _FEW_ROWS else 1)
 
 
+def _held_out(validation: CrossValidation) -> tuple[int, ...]:
+    """The folds that are each left out of a fit."""
+    every = _nested(validation) or validation.fixed is not None
+    return validation.everything if every else validation.everything[-1:]
+
+
+def _out_of_fold(
+    views: Sequence[View], validation: CrossValidation, folds: Folds, weights: list[Floats]
+) -> list[Floats]:
+    """Each view's scores of some rows, by fits that did not see them."""
+    rows, held = views[0].variable.pool, _held_out(validation)
+    fold_of = np.empty(len(rows), int)
+    for number in np.unique(rows // STRIDE).tolist():
+        here, first = rows // STRIDE == number, number * STRIDE
+        fold_of[here] = folds.of(slice(first, min(first + STRIDE, folds.m)))[rows[here] - first]
+    wanted = np.flatnonzero(np.isin(fold_of, held))
+    wanted = wanted[:: -(-len(wanted) // PLOTTED)]
+    rows, fold_of = rows[wanted], fold_of[wanted]
+    scores = [np.empty((len(rows), w.shape[1])) for w in weights]
+    whole = sum(validation.folds[1:], validation.folds[0])
+    for fold in np.unique(fold_of).tolist():
+        fit, total = validation.fit(without(validation.everything, fold)), validation.total
+        # A component's sign is arbitrary, so that of all its views follows the whole fit's.
+        agreement = sum((w * (total[k, k] @ weights[k])).sum(axis=0) for k, w in enumerate(fit))
+        for k, view in enumerate(views):
+            own = fit[k] * np.where(agreement < 0, -1, 1)
+            found = view.along(own, rows[fold_of == fold])
+            scores[k][fold_of == fold] = found - whole.mean(k) @ own
+    return scores
+
+
+def _labels(sources: Sequence[Source], variable: Variable, rows: Indices) -> list[Any]:
+    """The labels of some of a variable's rows, or else their numbers."""
+    rows = rows if variable.kept is None else variable.kept.positions(rows)
+    labelled = (source.select(rows).row_labels for source in sources if source.table.labels)
+    found: list[Any] = next(labelled, rows).tolist()  # type: ignore[union-attr]
+    return found
+
+
+def _grid(source: Source, used: Indices) -> dict[str, Any] | None:
+    grid = source.select(columns=used).grid
+    return None if grid is None else grid.record()
+
+
 def _solve(
     validation: CrossValidation, solver: str, start: list[Floats] | None, seed: int
 ) -> tuple[_Solved, list[Floats]]:
     """Solve on all the folds. Also gives each view's weights for scores of unit variance."""
     total, count, everything = validation.total, validation.count, validation.everything
-    nested = _nested(validation) or validation.fixed is not None
-    held = everything if nested else everything[-1:]
+    held = _held_out(validation)
     pooled = sum(validation.scores(validation.fit(without(everything, f)), f) for f in held)
-    ridges = validation.ridges(everything if nested else everything[:-1])
+    ridges = validation.ridges(everything if held == everything else everything[:-1])
     if solver == "eigen":
         solution, sweeps = solvers.eigensolve(total, ridges, count), 0
     else:

@@ -53,7 +53,11 @@ class CCAResult(Model):
     _tuned: bool  # whether cross-validation chose the ridges
     _kinds: Any
     _seed: int
-    _seen: list[RowSketch] = field(default_factory=list)  # the first release kept none
+    # The defaults are for results in which these were not stored.
+    _seen: list[RowSketch] = field(default_factory=list)
+    _sample_labels: list[Any] | None = None
+    _heldout_sample: list[Floats] | None = None  # scores by fits that had not seen the rows
+    _grids: list[dict[str, Any] | None] | None = None
 
     @property
     def landmark_rows(self) -> list[Any]:
@@ -80,11 +84,43 @@ class CCAResult(Model):
         """A DataFrame of how each column goes with each of its own view's scores.
 
         `correlation` is Pearson's. `association` is the correlation ratio, from 0 to 1, which also
-        sees curves and categories.
+        sees curves and categories. Both say what a score is made of, and are as high on noise.
+        `heldout` is the association times the component's held-out correlation, and so is high
+        only if the column takes part in a real relation between the views.
         """
         import pandas as pd
 
         return pd.concat(self._association_tables(), ignore_index=True)
+
+    @property
+    def patterns(self) -> list[Any]:
+        """For each view that is a field, its `associations` as an `xarray.Dataset` of maps."""
+        import xarray as xr
+
+        from scalehsic.data.labels import Grid
+
+        found, components = [], np.arange(1, len(self.beta) + 1)
+        for k, grid in enumerate(self._grids or [None] * len(self._projections)):
+            arrays = {
+                n: xr.Variable(("component", "cell"), a.T) for n, a in self._measures(k).items()
+            }
+            found.append(
+                grid and Grid(**grid).unflatten(**arrays).assign_coords(component=components)
+            )
+        return found
+
+    @property
+    def scores(self) -> Any:
+        """The fitted rows' scores by row label, with columns view1.1, view1.2, view2.1 and so on.
+
+        Of more than 4,096 rows it is a sample, and `transform` gives them all.
+        """
+        import pandas as pd
+
+        names = [
+            f"view{k + 1}.{c + 1}" for k in range(len(self.sample)) for c in range(len(self.beta))
+        ]
+        return pd.DataFrame(np.hstack(self.sample), self._sample_labels, names).rename_axis("row")
 
     def update(
         self, views: Any, *, align: Any = None, runtime: Runtime | None = None
@@ -100,14 +136,16 @@ class CCAResult(Model):
             return update(job, self, views, align)
 
     def tables(self) -> dict[str, Any]:
-        return {"components": self._components(), "associations": self._association_tables()}
+        tables = {"components": self._components(), "associations": self._association_tables()}
+        return tables | {"scores": self.scores.reset_index()}
 
     def describe(self) -> list[Any]:
         ridges = ", ".join(f"{ridge:.3g}" for ridge in self.regularization)
         ranks = ", ".join(map(str, self.ranks))
         components = self._components().head(10)
-        for k, (_, ratio) in enumerate(self._associations):
-            names, tops = self._projections[k].columns, ratio.argmax(axis=0)[:10]
+        for k, projection in enumerate(self._projections):
+            measures, names = self._measures(k), projection.columns
+            tops, ratio = measures["association"].argmax(axis=0)[:10], measures["heldout"]
             components[f"view {k + 1} follows"] = [
                 f"{names[j]} ({ratio[j, c]:.2f})" for c, j in enumerate(tops)
             ]
@@ -125,17 +163,21 @@ class CCAResult(Model):
             wording.kernels_used(self.kernels),
         ]
 
+    def _measures(self, view: int) -> dict[str, Floats]:
+        """Each as columns × components."""
+        correlation, ratio = self._associations[view]
+        heldout = ratio * self.heldout_correlations.clip(0)
+        return {"association": ratio, "correlation": correlation, "heldout": heldout}
+
     def _association_tables(self) -> Iterator[Any]:
         import pandas as pd
 
-        for k, (correlation, ratio) in enumerate(self._associations):
-            names = self._projections[k].columns
-            for c, order in enumerate(np.argsort(-ratio.T, kind="stable")):
+        for k, projection in enumerate(self._projections):
+            measures, names = self._measures(k), projection.columns
+            for c, order in enumerate(np.argsort(-measures["association"].T, kind="stable")):
                 for best in np.array_split(order, -(-len(order) // 2**16)):
-                    yield pd.DataFrame({
-                        "view": k + 1, "component": c + 1, "column": [names[j] for j in best],
-                        "association": ratio[best, c], "correlation": correlation[best, c],
-                    })  # fmt: skip
+                    which = {"view": k + 1, "component": c + 1, "column": [names[j] for j in best]}
+                    yield pd.DataFrame(which | {n: a[best, c] for n, a in measures.items()})
 
     def _components(self) -> Any:
         import pandas as pd

@@ -16,7 +16,8 @@ from scalehsic.arrays import Floats, Indices, Singles, cut, run_sums
 from scalehsic.engine.job import Job, State
 from scalehsic.features.factor import PRODUCT_ROWS, Factor, condition
 from scalehsic.features.mapped import Mapped
-from scalehsic.features.nuisance import READ_ROWS, Nuisance
+from scalehsic.features.nuisance import Nuisance
+from scalehsic.features.sweeps import READ_ROWS
 from scalehsic.features.views import View
 from scalehsic.nulls.invariants import NORM, TRACE
 from scalehsic.nulls.mixture import KERNEL

@@ -1,7 +1,7 @@
 """Choosing the columns of x that a target depends on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,6 +20,7 @@ from scalehsic.features import fitting
 from scalehsic.features.complete import complete_rows
 from scalehsic.features.design import Design, Known, describe
 from scalehsic.features.empty import filled_columns
+from scalehsic.features.sets import Grouping
 from scalehsic.features.variables import one_each
 from scalehsic.independence.estimate import refuse_multiscale
 from scalehsic.kernels.scaling import sample_rows
@@ -28,16 +29,18 @@ from scalehsic.models.selection import greedy, relevance
 from scalehsic.models.selection.lasso import lasso_path
 from scalehsic.nulls.invariants import MIN_ROWS, TRACE
 from scalehsic.report import wording
-from scalehsic.screening import columns
+from scalehsic.report.markers import marker
+from scalehsic.screening import columns, factoring, fdr
 from scalehsic.screening.columns import Columns
-from scalehsic.screening.pairs import Pairing, Tile, pair_up
-from scalehsic.screening.screen import column_kernels
+from scalehsic.screening.pairs import Pairing, Tile
+from scalehsic.screening.question import Question
 from scalehsic.tables.stored import StoredTable
 
 # Half the median distance between ranks, at which a curve scores nearly as well as a line.
 KERNEL = specs.Gaussian(0.15, "rank")
 _TOLERANCE = 1e-2
 _TARGET = specs.Cholesky(tolerance=1e-5, max_rank=256)
+_RATE, _MARKED_ROWS = 0.05, 10_000
 _NEAR, _NEIGHBOURS = 0.5, 10
 _FETCHED = 16  # columns of the Gram matrix that one pass gets
 
@@ -64,20 +67,29 @@ class Selection(StoredTable):
     path: pd.DataFrame | None = field(repr=False)
     # The defaults are for results in which these were not stored.
     given: list[str] = field(default_factory=list)  # the names of what was conditioned on
-    log10_pvalues: Floats | None = None  # of the picks, if they were ranked by those
+    # Of each pick taken alone, in a screen of all the columns against the target.
+    log10_pvalues: Floats | None = None
+    qvalues: Floats | None = None
+    marks: list[str] | None = None  # for a target of classes: which class, and which way
 
     @property
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame({
+        columns = {
             "rank": np.arange(1, len(self.selected) + 1),
             "feature": pd.Series(self.selected, dtype=object),
             "score": self.scores,
             "relevance": self.relevance.to_numpy()[self.indices],
-            **({} if self.log10_pvalues is None else {"log10_pvalue": self.log10_pvalues}),
-        })  # fmt: skip
+            "log10_pvalue": self.log10_pvalues,
+            "qvalue": self.qvalues,
+            "marks": self.marks,
+        }
+        return pd.DataFrame(
+            {name: values for name, values in columns.items() if values is not None}
+        )
 
     def describe(self) -> list[Any]:
-        table, near = self.table.head(25), self.neighbours.groupby("feature").neighbour.agg(list)
+        table = self.table.head(25).drop(columns="log10_pvalue", errors="ignore")
+        near = self.neighbours.groupby("feature").neighbour.agg(list)
         if len(near):
             lists = [near.get(name, []) for name in table.feature]
             table["redundant with"] = [
@@ -131,21 +143,20 @@ def select(
     seconds = m * p * (6e-8 + passes * min(m, greedy.BATCH) * 4e-10)
     memory = plan.memory + 4 * p * (k + _FETCHED) + searched * 64 * min(m, greedy.BATCH) ** 2
     job.expect(seconds, method=strategy, memory=memory, disk=2 * m * p)
-    x = columns.by_columns(job, x)
+    x = factoring.by_columns(job, x)
     design = describe(job, [x, y], known._replace(rows="independent"))
     plan = columns.Plan.of(job, x.shape, set(kernels), _TOLERANCE, seed, design)
     target = _target(job, design, of_y, seed)
-    table = columns.prepare(
+    table = factoring.prepare(
         job, design.sources[0], "x", kernels, plan, design.nuisance, design.determined[0]
     )
     usable = np.flatnonzero(table.facts.reason == columns.KEPT)
     if not len(usable):
         raise InputError(f"No column of {whole.name} varies, so there is nothing to select.")
     scores, names = relevance.with_target(job, table, target), np.array(list(x.columns), object)
-    gram, count, log_p = _Gram(job, table), min(k, len(usable)), None
+    gram, count, log_p = _Gram(job, table), min(k, len(usable)), _screened(job, x, y, known, seed)
     ranked = usable[np.argsort(-scores[usable], kind="stable")]
     if strategy == "marginal" and not (of_x or of_y) and y.shape[1] == 1:
-        log_p = _screened(job, [x, y], known, seed)
         ranked = ranked[np.argsort(log_p[ranked], kind="stable")]
     if searched:
         batches = greedy.Batches.of(table, target.values[:, :].T.astype(float), seed)
@@ -158,6 +169,13 @@ def select(
         order = ranked[: count if strategy == "marginal" else 1].tolist()
         choice = _Choice(order, scores[order] * (strategy == "marginal"))
 
+    bins = fdr.to_bins(log_p)
+    qvalues = fdr.qvalues(np.bincount(bins))[bins[choice.order]]
+    if not (qvalues <= _RATE).any():
+        notes.append(
+            f"Taken alone, no selected feature depends on {y.name} more than chance would give "
+            f"among {p:,} columns, so this selection may be noise."
+        )
     data = whole.select(columns=choice.order)
     if not data.in_memory:  # it may be a working copy, which ends with the job
         with job.output(None) as folder:
@@ -176,7 +194,9 @@ def select(
         neighbours=_neighbours(gram, choice.order, names),
         path=choice.path,
         given=design.given,
-        log10_pvalues=None if log_p is None else log_p[choice.order] / np.log(10),
+        log10_pvalues=log_p[choice.order] / np.log(10),
+        qvalues=qvalues,
+        marks=_marks(x.select(columns=choice.order), y, seed),
     )
 
 
@@ -211,13 +231,24 @@ def _rows_with_target(job: Job, y: Source, known: Known) -> Indices | None:
     return None if kept is None else kept.positions(slice(None))
 
 
-def _screened(job: Job, sources: list[Source], known: Known, seed: int) -> Floats:
+def _screened(job: Job, x: Source, y: Source, known: Known, seed: int) -> Floats:
     """Each column's log p in a default screen against the target."""
-    design = describe(job, sources, known, by_column=True)
-    plan = columns.Plan.of(job, design.sources[0].shape, None, _TOLERANCE / 10, seed, design)
-    pairing = pair_up(job, design, column_kernels(None, sources), plan)
+    question = Question.of([x, y], known, None, _TOLERANCE / 10, seed)
+    if y.shape[1] > 1:
+        target = Grouping([y.name], np.zeros(1, np.int64), {0: np.arange(y.shape[1])})
+        question = replace(question, groupings=[question.groupings[0], target])
+    design = describe(job, [x, y], known, by_column=True)
+    pairing = question.pair_up(job, design, question.plan(job, design))
     parts = job.collect("Testing columns", partial(_log_pvalues, pairing), pairing.tiles)
     return np.concatenate([part["log_p"] for part in parts])
+
+
+def _marks(picks: Source, y: Source, seed: int) -> list[str] | None:
+    if y.shape[1] > 1 or not y.categorical[0]:
+        return None
+    rows = sample_rows(y.shape[0], _MARKED_ROWS, seed)
+    classes, numbers = y.read(rows)[:, 0], zip(picks.read(rows).T, ~picks.categorical, strict=True)
+    return [marker(values, classes, y.levels(0)) if number else "" for values, number in numbers]
 
 
 def _log_pvalues(pairing: Pairing, tile: Tile) -> State:

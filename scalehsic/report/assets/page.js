@@ -1,6 +1,5 @@
 "use strict";
 const PAGE = 12;
-const [SPEARMAN, P] = [3, 4];
 
 // p-values travel as logarithms, because many are too small for a double.
 function fromLog(log10) {
@@ -10,18 +9,20 @@ function fromLog(log10) {
 }
 const fixed = (value) => value.toFixed(3);
 const qvalue = (value) => (value < 1e-300 ? "< 1e-300" : fromLog(Math.log10(value)));
-const FORMATS = [String, String, fixed, fixed, fromLog, qvalue, (n) => n.toLocaleString("en")];
+const whole = (value) => value.toLocaleString("en");
+// The columns of numbers. Any other is text.
+const FORMATS = { lag: String, normalized: fixed, spearman: fixed, log10_pvalue: fromLog, qvalue, n: whole };
 
 for (const box of document.querySelectorAll(".discoveries")) {
   const find = (selector) => box.querySelector(selector);
   const rows = JSON.parse(find("script").textContent);
   const headers = [...box.querySelectorAll("th")];
-  let [page, sorted, sign] = [0, P, 1];
+  const names = headers.map((header) => header.dataset.name);
+  let [page, sorted, sign] = [0, names.indexOf("log10_pvalue"), 1];
 
   function matches(row, words, missedOnly) {
-    const names = `${row[0]} ${row[1]}`.toLowerCase();
-    const weak = row[SPEARMAN] !== null && Math.abs(row[SPEARMAN]) < 0.2;
-    return words.every((word) => names.includes(word)) && (weak || !missedOnly);
+    const pair = `${row[0]} ${row[1]}`.toLowerCase();
+    return words.every((word) => pair.includes(word)) && (row.at(-1) || !missedOnly);
   }
 
   function show(newPage) {
@@ -32,10 +33,10 @@ for (const box of document.querySelectorAll(".discoveries")) {
     find("tbody").replaceChildren();
     for (const row of found.slice(first, last)) {
       const line = find("tbody").insertRow();
-      row.forEach((value, k) => {
+      names.forEach((name, k) => {
         const cell = line.insertCell();
-        cell.textContent = value === null ? "" : FORMATS[k](value);
-        if (k > 1) cell.className = "number";
+        cell.textContent = row[k] === null ? "" : (FORMATS[name] ?? String)(row[k]);
+        cell.className = headers[k].className;
       });
     }
     find("[role=status]").textContent = found.length
@@ -47,9 +48,9 @@ for (const box of document.querySelectorAll(".discoveries")) {
 
   headers.forEach((header, k) =>
     header.addEventListener("click", () => {
-      sign = k === sorted ? -sign : k === 2 || k === SPEARMAN ? -1 : 1;
+      sign = k === sorted ? -sign : ["normalized", "spearman"].includes(names[k]) ? -1 : 1;
       sorted = k;
-      const compare = k < 2 ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
+      const compare = names[k] in FORMATS ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
       rows.sort((a, b) => sign * compare(a[k], b[k]));
       headers.forEach((other) => other.removeAttribute("aria-sort"));
       header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");

@@ -1,0 +1,62 @@
+"""Sums over a table's rows, which are shared among workers when the table is tall.
+
+Most passes have a task for each block of columns, which goes through all the rows. A tall table has
+too few such blocks to occupy a cluster. Its blocks' logic then runs on the driver, and each sum
+over the rows becomes a pass of its own. The same code serves both ways.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from scalehsic.arrays import cut
+from scalehsic.engine.call import Call, calling
+from scalehsic.engine.job import Job, State, add
+from scalehsic.engine.runtime import Runtime
+
+READ_ROWS = 2**16  # rows that are fetched from a store at once
+TALL = 2**20  # from this many rows, a pass of few blocks is split by rows
+_ENOUGH_TASKS, _MOST_READS = 64, 16  # in a pass; and of READ_ROWS in one task
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Adds up a function of ranges of rows: in one piece, or as a pass of `job`.
+
+    Every range starts at a multiple of READ_ROWS, so that ranges may write to a store.
+    """
+
+    job: Job | None = None
+    label: str = ""
+
+    def __call__(self, function: Callable[[slice], State], m: int, merge: Any = add) -> State:
+        if self.job is None:
+            return function(slice(0, m))
+        reads = min(max(1, m // (_ENOUGH_TASKS * READ_ROWS)), _MOST_READS)
+        return self.job.fold(self.label, function, cut(m, reads * READ_ROWS), merge)
+
+
+IN_ONE_PIECE = Sweep()
+
+
+def splits_rows(m: int, blocks: int) -> bool:
+    """Whether a pass of so many blocks of columns is to be split by rows."""
+    return m >= TALL and blocks < _ENOUGH_TASKS
+
+
+def collect(
+    job: Job, label: str, task: Callable[..., State], keys: Sequence[Any], m: int
+) -> list[State]:
+    """`job.collect` for a task of m rows that takes a key and, optionally, a `Sweep`."""
+    if splits_rows(m, len(keys)):
+        return [task(key, Sweep(job, label)) for key in keys]
+    return job.collect(label, task, keys)
+
+
+@contextmanager
+def inner_job(budget: int) -> Iterator[Job]:
+    """A job that runs inside one task of another, on that task's core and in its memory."""
+    with calling(Call(repeatable=False)), Job(Runtime(workers=1)) as job:
+        job.budget = budget
+        yield job

@@ -1,0 +1,1 @@
+"""Direct links: the dependent pairs that no small set of other columns explains."""
