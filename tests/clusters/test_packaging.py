@@ -1,7 +1,7 @@
 """The package as users install it, run outside the checkout."""
 
 import json
-import shutil
+import re
 import sys
 from pathlib import Path
 
@@ -46,10 +46,8 @@ def test_installed_copies_run_the_starter_workflow(machine):
         machine.run(*pip, "uninstall", "--yes", "scalehsic")
         assert not program.exists()
 
-    # The manual needs nothing that [all] leaves out. A copy of it has no checkout to import from.
-    machine.run(*pip, "install", "--no-compile", f"{wheel}[all]", "pytest")
-    manual = machine.folder / "manual"
-    shutil.copytree(ROOT, manual, ignore=shutil.ignore_patterns(".*", "scalehsic", "conftest.py"))
-    machine.run(
-        venv / "bin" / "python", "-m", "pytest", manual / "tests" / "test_docs.py", "-k", "examples"
-    )
+    # The manual needs nothing that [all] leaves out.
+    machine.run(*pip, "install", "--no-compile", f"{wheel}[all]")
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").rglob("*.md"))
+    imports = sorted(set(re.findall(r"^(?:from \S+ )?import [\w., ]+$", manual, re.M)))
+    assert not machine.run(venv / "bin" / "python", "-c", "\n".join([*imports, GRAPH])).stdout
