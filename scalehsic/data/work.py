@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import json
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -57,6 +59,7 @@ class Work:
         )
         with lock:
             yield folder
+        _release_memory()
 
     def map(
         self, label: str, function: Callable[[Key], Result], keys: Sequence[Key]
@@ -77,7 +80,17 @@ def _if_unchanged(function: Callable[[Any], Any], key: Any) -> dict[str, Any]:
         result = function(key)
     except (Changed, FileNotFoundError):
         return {}
+    finally:
+        _release_memory()
     return {"array": result} if hasattr(result, "dtype") else {"json": json.dumps(result)}
+
+
+def _release_memory() -> None:
+    """Give back what Arrow and the C library keep after a copy, and a job's arrays cannot use."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _result(state: dict[str, Any]) -> Any:

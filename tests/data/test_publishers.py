@@ -57,7 +57,7 @@ def write_10x(form, folder, prefix=""):
         scipy.io.mmwrite(file, matrix)
     features = (f"ID{j}\t{GENES[j]}\t{KINDS[j]}\n" for j in range(14))
     write(folder / f"{prefix}features.tsv.gz", "".join(features))
-    write(folder / f"{prefix}barcodes.tsv.gz", "\n".join([*BARCODES, ""]))
+    write(folder / f"{prefix}barcodes.tsv.gz", " \n".join([*BARCODES, " \n"]))
     return folder
 
 

@@ -14,7 +14,6 @@ from enum import IntEnum, auto
 from typing import Any, Protocol
 
 import numpy as np
-import pyarrow as pa
 from upath import UPath
 
 from scalehsic.arrays import Floats
@@ -189,7 +188,6 @@ class _Stream(deferred.Ingestion):
     def write(self, path: UPath, work: Work, earlier: UPath | None = None) -> Source:
         with ThreadPoolExecutor(1) as writer:
             source = self.read(_ZarrSink(path, self.width, work.budget, writer))
-        pa.default_memory_pool().release_unused()  # which NumPy could not otherwise use
         if self.current_key() != self.key:
             remove(path)
             raise Changed.file(self.name)

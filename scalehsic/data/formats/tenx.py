@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 from upath import UPath
@@ -96,12 +97,17 @@ def _columns(path: UPath, name: str) -> list[Any]:
             table = pyarrow.csv.read_csv(
                 stream,
                 pyarrow.csv.ReadOptions(autogenerate_column_names=True),
-                pyarrow.csv.ParseOptions(delimiter="\t"),
+                pyarrow.csv.ParseOptions(delimiter="\t", invalid_row_handler=_skip_blank),
                 pyarrow.csv.ConvertOptions(column_types={f"f{j}": pa.string() for j in range(3)}),
             )
         except pa.ArrowInvalid as error:
             raise InputError(f"{name}: {path.name} cannot be parsed: {error}") from None
-    return list(table.columns)
+    columns = list(map(pc.utf8_trim_whitespace, table.columns))
+    return [column.filter(pc.not_equal(columns[0], "")) for column in columns]
+
+
+def _skip_blank(row: Any) -> str:
+    return "error" if row.text.strip() else "skip"
 
 
 def _table(values: Any, genes: Any, kinds: Any, labels: Labels) -> Table:
@@ -172,12 +178,13 @@ class _MatrixMarket(deferred.Ingestion):
         if not re.match(rb"(?i)%%MatrixMarket matrix coordinate (integer|real) general", banner):
             raise InputError(f"{self.name}: {self.path.name} is not a sparse matrix of numbers.")
         cells, genes = self.table.values.shape
-        size = re.fullmatch(rb"\s*%d +%d +(\d+)\s*" % (genes, cells), line)
+        size = re.fullmatch(rb"\s*%d\s+%d\s+(\d+)\s*" % (genes, cells), line)
         if size is None:
             raise InputError(
                 f"{self.name} lists {genes:,} features and {cells:,} barcodes, but the size of its "
                 f"matrix is {line.decode(errors='replace').strip()[:60]!r}."
             )
+        self.sep = "\t" if b"\t" in line else " "
         return int(size[1])
 
     def _parsed(self, folder: UPath) -> deferred.Copy:
@@ -218,7 +225,7 @@ class _MatrixMarket(deferred.Ingestion):
                 for batch in pyarrow.csv.open_csv(
                     stream,
                     pyarrow.csv.ReadOptions(column_names=list(kinds), block_size=2**22),
-                    pyarrow.csv.ParseOptions(delimiter=" "),
+                    pyarrow.csv.ParseOptions(delimiter=self.sep, invalid_row_handler=_skip_blank),
                     pyarrow.csv.ConvertOptions(column_types=kinds, null_values=[]),
                 ):
                     genes, cells, values = (column.to_numpy() for column in batch.columns)

@@ -306,7 +306,6 @@ class _Encoder:
         for batch in self._read(run, fields):
             values.append(typed.encoded(batch, encodings))
         values.close()
-        pa.default_memory_pool().release_unused()  # which NumPy could not otherwise use
 
 
 class _StoredPiece:
