@@ -14,10 +14,9 @@ import numpy as np
 
 from scalehsic import specs
 from scalehsic.arrays import Codes, Floats, Indices, cut
-from scalehsic.data.request import unknown
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
-from scalehsic.errors import InputError
+from scalehsic.errors import InputError, unknown
 from scalehsic.features import fitting
 from scalehsic.features.mapped import AXES, SKETCH, Mapped, dominant_point
 from scalehsic.features.tables import RIDGE, ColumnTables, KernelAxes
