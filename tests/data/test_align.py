@@ -237,3 +237,10 @@ def test_a_series_keeps_its_order():
 def test_an_unlabelled_input_follows_the_first():
     found = matched(series(list("abc")), series(list("cb")), np.array([7, 8, 9]), align="inner")
     assert found == [[1, 2], [1, 0], [8, 9]]
+
+
+@pytest.mark.parametrize("name", ["SEQN", "MRN", "USUBJID", "order_number", "account", "index"])
+def test_the_ids_of_surveys_trials_and_shops_match_rows(name):
+    x = pd.DataFrame({name: [7, 8, 9], "v": [1.0, 2, 3]})
+    first, second = match_rows([as_source(x, "x"), as_source(x[::-1].reset_index(drop=True), "y")])
+    assert first.read().tolist() == second.read().tolist() == [[1], [2], [3]]

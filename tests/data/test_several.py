@@ -78,6 +78,7 @@ def assert_reads_as(found, frame, columns=("store", "region", "sales", "items", 
 def test_files_are_one_table_with_every_column(form, held_or_copied):
     frame = write_days(range(6), "csv" if form == "csv" else "parquet")
     folders = [f"events/day={day}" for day in DAYS]
+    Path("events/README.md").write_text("A folder for each day.")
     found = open_data({"folder": "events", "list": folders}.get(form, "events/*/0.*"))
     assert_reads_as(found, frame)
     assert (found.row_labels.tolist(), found.timed) == (frame["day"].tolist(), True)

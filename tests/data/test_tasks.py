@@ -163,3 +163,12 @@ def test_an_estimator_takes_every_column_as_a_feature():
     x = pd.DataFrame({"id": np.arange(90), "a": rng.normal(size=90), "b": rng.normal(size=90)})
     selector = estimators.HSICSelector(k=1).fit(x, x.b**2)
     assert selector.get_feature_names_out().tolist() == ["b"]
+
+
+def test_a_screen_names_gaps_that_follow_another_column():
+    rng = np.random.default_rng(0)
+    left = rng.random(400) < 0.3
+    refund = np.where(left, rng.normal(size=400), np.nan)
+    found = sh.screen(pd.DataFrame({"left": left, "refund": refund, "age": rng.normal(size=400)}))
+    sentence = "Whether 'refund' is missing depends on 'left'."
+    assert sentence in str(found) and sentence in found.summary()["remarks"]
