@@ -116,6 +116,9 @@ TABLES = {
     "binary columns": curved(then=lambda table: table > 0.5),
     "a heavy-tailed covariate": curved(draw="heavy"),
     "a skewed covariate": curved(draw="lognormal"),
+    "counts and a heavy-tailed covariate": curved(
+        2, draw="heavy", then=lambda t: t.clip(0).round()
+    ),
     "two covariates that interact": curved(d=2),
     "five covariates that interact": curved(d=5),
     "ten covariates that interact": curved(d=10),

@@ -33,7 +33,7 @@ def pack(costs: NDArray[Any], limit: float) -> list[slice]:
 def starts_of(lengths: NDArray[Any] | list[int]) -> Indices:
     """Where each of some consecutive runs starts, and last where they all end."""
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    np.add.accumulate(lengths, out=starts[1:])
     return starts
 
 

@@ -90,7 +90,7 @@ def _samples(source: Source, seed: int, among: slice) -> State:
                     draws = np.random.default_rng([seed, rows.start, len(values)])
                     picks[len(values)] = draws.choice(len(values), quota, replace=False)
                 ends = [values.argmin(), values.argmax()] if quota > _FEW_DRAWS else []
-                values = values[np.union1d(picks[len(values)], ends).astype(int)]
+                values = np.r_[values[picks[len(values)]], values[ends]]
             sample.append(values)
     return {str(f): np.concatenate(sample) for f, sample in enumerate(samples)}
 

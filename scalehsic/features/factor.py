@@ -19,8 +19,7 @@ from scalehsic.features.nuisance import (
     Nuisance,
     Regression,
     Stretch,
-    regression_sums,
-    solve,
+    regress,
     sum_by_label,
 )
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
@@ -129,7 +128,7 @@ def owners(rank: Indices) -> Indices:
 def condition(features: FeatureSource, model: Nuisance, sweep: Sweep = IN_ONE_PIECE) -> Factor:
     """Regress the features on the model in one sweep of the rows, and summarise them in another."""
     rank = features.rank
-    fit = solve(model, sweep(partial(_regression_sums, features, model), model.m), owners(rank))
+    fit = regress(model, partial(_raw_blocks, features, model), owners(rank), sweep)
     found = sweep(partial(_totals, features, model, fit), model.m)
     counts = Counts(*(found.pop(field.name) for field in fields(Counts)))
     totals = Totals(**found)
@@ -206,10 +205,9 @@ def _peaks(depths: Singles) -> Singles:
     return depths
 
 
-def _regression_sums(features: FeatureSource, model: Nuisance, rows: slice) -> State:
+def _raw_blocks(features: FeatureSource, model: Nuisance, rows: slice) -> Iterator[Block]:
     raw = _residual_blocks(features, model, None, PRODUCT_ROWS, rows)
-    blocks = (Block(block.values, block.present, stretch) for block, stretch in raw)
-    return regression_sums(blocks, int(features.rank.sum()))
+    return (Block(block.values, block.present, stretch) for block, stretch in raw)
 
 
 def _totals(features: FeatureSource, model: Nuisance, fit: Regression, rows: slice) -> State:

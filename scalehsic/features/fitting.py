@@ -13,7 +13,7 @@ from scalehsic import specs
 from scalehsic.arrays import Floats, Indices
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.features import pivots as stragglers
+from scalehsic.features import pivots
 from scalehsic.features.points import at_hand
 from scalehsic.features.variables import POOL, Variable
 from scalehsic.features.views import View
@@ -58,14 +58,16 @@ def finite(variable: Variable) -> View | None:
         features = maps.Coordinates(np.zeros(d))
     else:
         return None
-    return View(variable, maps.recentred(features, _pilot(variable)), "exact", form.bounded, True)
+    return View(
+        variable, maps.recentred(features, _pilot(variable)), "exact", form.kernel.bounded, True
+    )
 
 
 def low_rank(job: Job, variable: Variable, rank: int, seed: int) -> View | None:
     """A map of at most `rank` features that reaches near machine precision, if there is one."""
     if view := finite(variable):
         return view if view.rank <= rank else None
-    smooth = isinstance(variable.form.kernel, specs.Gaussian | specs.Polynomial)
+    smooth = variable.form.kernel.smooth
     if variable.form.numbers > 3 or (variable.m <= rank and not smooth):
         return None
     method, rng = replace(_AUTO, max_rank=rank), np.random.default_rng(seed)
@@ -97,7 +99,7 @@ def _pilot(variable: Variable, size: int = _PILOT) -> Any:
 
 
 def _fourier(job: Job, variable: Variable, rank: int, rng: Generator) -> View:
-    if not isinstance(variable.form.kernel, specs.Gaussian | specs.Laplace):
+    if not variable.form.kernel.has_fourier_features:
         raise InputError(
             f"Random Fourier features exist for the Gaussian and Laplace kernels, and "
             f"{variable.name} has a {variable.form.kernel.name} kernel. Use Nystrom or Cholesky."
@@ -124,7 +126,7 @@ def _nystrom(job: Job, variable: Variable, rank: int, rng: Generator) -> View:
 def _with_residual(view: View, residual: float) -> View:
     """A map whose residual is far above single-precision rounding may be summed in it."""
     assert isinstance(view.features, maps.Landmarks)
-    large = view.variable.m >= _SINGLE_ROWS and view.variable.form.bounded
+    large = view.variable.m >= _SINGLE_ROWS and view.variable.form.kernel.bounded
     single = large and view.features.rounding() < residual / 30
     return replace(view, single=bool(single), residual=residual)
 
@@ -143,7 +145,7 @@ def _cholesky(job: Job, variable: Variable, method: specs.Cholesky, rng: Generat
         # Rows unlike any in the pool are too few to matter beside a residual this large.
         if len(rows) == m or residual > 1e-3:
             return _with_residual(view, residual)
-        found = stragglers.find(job, view, rows, residual, int(rng.integers(2**32)))
+        found = pivots.find(job, view, rows, residual, int(rng.integers(2**32)))
         left = found.left
         if left <= max(method.tolerance, 2 * residual) or left > previous / 2:
             break

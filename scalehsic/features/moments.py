@@ -172,6 +172,6 @@ def _on_cpu(single: bool, folds: Folds | None, views: Sequence[View], rows: slic
 
 def _trace(view: View, rows: slice) -> float:
     form = view.variable.form
-    if form.bounded or not isinstance(view.features, maps.Landmarks):
+    if form.kernel.bounded or not isinstance(view.features, maps.Landmarks):
         return float(rows.stop - rows.start)
     return float(diagonal(form, view.variable.block(rows)).sum())

@@ -16,6 +16,9 @@ _COUNT = 6  # neighbours of each row
 _SURE = 2.5  # standard errors by which a likeness must pass what chance gives
 # Among more covariates the neighbours are further off, and show a smaller share of what is left.
 _GROWTH = 0.25
+# From this many covariates on, neighbours can miss a leftover that matters: this much for each, up
+# to the last number. Set on the interacting covariates of `benchmarks/conditional_tables.py`.
+_MANY, _UNSEEN, _MOST_UNSEEN = 4, 0.007, 0.1
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,11 @@ class Neighbours:
     @property
     def rows(self) -> slice:
         return slice(0, self.averaging.shape[0])
+
+    @property
+    def unseen(self) -> float:
+        """The share of a residual that may be a function of the covariates, and yet not show."""
+        return min(_UNSEEN * self.covariates, _MOST_UNSEEN) * (self.covariates >= _MANY)
 
     def likeness(self, residuals: NDArray[Any], lengths: Indices) -> Floats:
         """For runs of axes (× the first rows), their correlation with their neighbours' mean.

@@ -4,8 +4,8 @@ All of them are taken out of a column or a factor by one least-squares regressio
 for each group and a slope for each term. Its normal equations add over ranges of rows.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from scalehsic.arrays import Floats, Indices, Mask, cut
 from scalehsic.engine.job import Job, State, add
 from scalehsic.features.covariates import Basis
 from scalehsic.features.neighbours import Neighbours
-from scalehsic.features.sweeps import READ_ROWS
+from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls.pvalue import Cells
 from scalehsic.nulls.seasons import Calendar
 from scalehsic.nulls.summary import Additive
@@ -24,6 +24,8 @@ from scalehsic.nulls.summary import Additive
 _TERM_ROWS = 2**12  # rows whose terms are held at once
 _STORED_TERMS = 2**22  # with at most this many values, the terms are worked out once and stored
 _COLLINEAR = 1e-11  # of a term's sum of squares: what is left below this is rounding
+_CACHED_AXES = 96  # whose fitted values stay in the cache
+_GAP_ENTRIES = 2**21
 _FEW_GROUPS = 32  # up to here, a dense product sums groups faster than a sparse one
 _CURVED_LAG = 2  # up to this many covariates, `curved_lag` is affordable
 
@@ -85,21 +87,31 @@ class Stretch:
                 ]
                 if self.model.curved_lag and now.shape[1] <= _CURVED_LAG:
                     terms.append(basis.terms(earlier[0], None))
-            yield rows, np.vstack([*terms, calendar.terms(some.times)] if calendar else terms)
+            raw = np.vstack([*terms, calendar.terms(some.times)] if calendar else terms)
+            yield rows, some.orthonormal(raw)
+
+    def orthonormal(self, terms: Floats) -> Floats:
+        """Raw terms in the model's own combinations, once it has those."""
+        if self.model.rotation is None:
+            return terms
+        whitener, means = self.model.rotation
+        return whitener @ (terms - (means if self.groups is None else means[:, self.groups]))
+
+    def with_terms(self) -> "Stretch":
+        """The same rows, with their regressors worked out once and for all."""
+        if self.stored_terms is not None or len(self.times) > _TERM_ROWS:
+            return self
+        return next((replace(self, stored_terms=terms.T) for _, terms in self.terms()), self)
 
     def group_sums(self, values: NDArray[Any]) -> Floats:
         """Each row of `values` (anything × rows), summed in each group."""
         return sum_by_label(values, self.groups, self.model.group_count)
 
-    def equations(self, weights: Mask | None = None) -> Equations:
-        """The equations of all these rows, or of those that `weights` marks."""
-        weights = np.ones(len(self.times), bool) if weights is None else weights
-        counts, gram = self.group_sums(weights[None])[0], np.zeros((0, 0))
-        sums = np.zeros((0, len(counts)))
+    def equations(self) -> Equations:
+        counts = self.group_sums(np.ones((1, len(self.times))))[0]
+        sums, gram = np.zeros((0, len(counts))), np.zeros((0, 0))
         for rows, terms in self.terms():
-            some, terms = self[rows], terms[:, weights[rows]]
-            groups = None if some.groups is None else some.groups[weights[rows]]
-            part = sum_by_label(terms, groups, len(counts)), terms @ terms.T
+            part = self[rows].group_sums(terms), terms @ terms.T
             sums, gram = (sums + part[0], gram + part[1]) if rows.start else part
         return Equations(counts, sums, gram)
 
@@ -121,7 +133,9 @@ class Nuisance:
     # The rest is worked out by `settled`.
     stored_terms: Any = None
     equations: Equations | None = None
-    whitener: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    # From the raw terms, which are far from independent, to terms that are centred in each group
+    # and orthonormal. With those, single precision is enough.
+    rotation: tuple[Floats, Floats] | None = None
     known_cells: Cells | None = None
     neighbours: Neighbours | None = None
 
@@ -148,26 +162,39 @@ class Nuisance:
 
     def settled(self, job: Job, cells: Labels | None) -> "Nuisance":
         """The model with these cells, and with its equations and degrees of freedom."""
-        model = replace(self, stored_terms=None, cell_labels=shared(job, "cells", cells))
+        model = replace(
+            self, stored_terms=None, rotation=None, cell_labels=shared(job, "cells", cells)
+        )
         if model.plain:
             return model
         blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else int(cells.max()) + 1
-        size = sum(len(terms) for _, terms in model.at(slice(0, 1)).terms())
+        size, raw_terms = sum(len(terms) for _, terms in model.at(slice(0, 1)).terms()), None
         if 0 < self.m * size <= _STORED_TERMS:
-            terms = [terms.T for rows in blocks for _, terms in model.at(rows).terms()]
-            model = replace(model, stored_terms=shared(job, "terms", np.vstack(terms)))
-        equations = Equations(**job.fold("Fitting covariates", partial(_equations, model), blocks))
-        model = replace(model, equations=equations)
-        model = replace(model, whitener=equations.whitener(model.scale))
+            raw_terms = np.hstack([terms for _, terms in model.at(slice(0, self.m)).terms()])
+            raw = replace(model.at(slice(0, self.m)), stored_terms=raw_terms.T).equations()
+        else:
+            raw = Equations(**job.fold("Fitting covariates", partial(_equations, model), blocks))
+        whitener = raw.whitener(np.sqrt(np.diagonal(raw.gram) + 1e-300))
+        equations = Equations(
+            raw.counts, np.zeros((len(whitener), len(raw.counts))), np.eye(len(whitener))
+        )
+        model = replace(model, equations=equations, rotation=(whitener, raw.means))
+        if raw_terms is not None:
+            terms = model.at(slice(0, self.m)).orthonormal(raw_terms)
+            model = replace(model, stored_terms=shared(job, "terms", terms.T))
         found = job.fold("Counting degrees of freedom", partial(_leverage, model, count), blocks)
         band_rows = min(self.m, READ_ROWS) if self.calendar else 0
-        cells_found = Cells(found["rows"], found["rows"] - found["leverage"], band_rows)
-        return replace(model, known_cells=cells_found, neighbours=_neighbours(model))
+        neighbours = _neighbours(model)
+        unseen = neighbours.unseen if neighbours else 0.0
+        cells_found = Cells(
+            found["rows"], found["rows"] - found["leverage"], band_rows, unseen, bool(neighbours)
+        )
+        return replace(model, known_cells=cells_found, neighbours=neighbours)
 
     @property
-    def scale(self) -> Floats:
-        assert self.equations is not None
-        return np.sqrt(np.diagonal(self.equations.gram) + 1e-300)
+    def terms(self) -> int:
+        """How many regressors there are beside the groups' means."""
+        return 0 if self.rotation is None else len(self.rotation[0])
 
 
 class Block(NamedTuple):
@@ -192,53 +219,72 @@ class Regression(NamedTuple):
         means = self.means.astype(values.dtype, copy=False)
         values -= means if groups is None else means.take(groups, axis=1)
         for rows, terms in block.stretch.terms():
-            values[:, rows] -= self.slopes @ terms
+            terms, slopes = (a.astype(values.dtype, copy=False) for a in (terms, self.slopes))
+            for axes in cut(len(values), _CACHED_AXES):
+                values[axes, rows] -= slopes[axes] @ terms
         if block.present is not None:
             values *= block.present[owner]
 
 
-def regress(model: Nuisance, blocks: Iterable[Block], owner: Indices) -> Regression:
-    """Fit each axis on the rows that its variable has. The blocks must cover all the rows."""
-    return solve(model, regression_sums(blocks, len(owner)), owner)
+Blocks = Callable[[slice], Iterable[Block]]  # of any range of rows
 
 
-def regression_sums(blocks: Iterable[Block], axes: int) -> State:
-    """The right side of the normal equations, and the left on the rows that a variable lacks."""
-    total: State = {}
-    for values, present, stretch in blocks:
-        products = [values[:, rows] @ terms.T for rows, terms in stretch.terms()]
-        part = {"sums": stretch.group_sums(values), "products": sum(products, np.zeros((axes, 1)))}
-        part["squares"] = np.vecdot(values, values).astype(np.float64)
-        for v in () if present is None else np.flatnonzero(~present.all(axis=1)).tolist():
-            missing = vars(stretch.equations(~present[v]))  # type: ignore[index]
-            part |= {f"{name} {v}": array for name, array in missing.items()}
-        total = add(total, part)
-    return total
-
-
-def solve(model: Nuisance, total: State, owner: Indices) -> Regression:
-    """The fit, from the `regression_sums` of all the rows. `owner` gives each axis's variable."""
+def regress(
+    model: Nuisance, blocks: Blocks, owner: Indices, sweep: Sweep = IN_ONE_PIECE
+) -> Regression:
+    """Fit each axis on the rows that its variable has. `owner` gives each axis's variable."""
     whole = model.equations or Equations(np.array([model.m]), np.zeros((0, 1)), np.zeros((0, 0)))
-    sums, squares = total["sums"], total["squares"].copy()
-    products = total["products"][:, : len(whole.gram)]
-    gappy = sorted(int(key.split()[1]) for key in total if key.startswith("gram "))
-    absent = {v: Equations(*(total[f"{name} {v}"] for name in vars(whole))) for v in gappy}
-    fit = Regression(np.empty_like(sums), np.empty_like(products), squares.copy(), squares)
-    for variable in (None, *absent):  # the complete variables together, and then each of the others
-        axes = np.flatnonzero(
-            ~np.isin(owner, list(absent)) if variable is None else owner == variable
-        )
-        equations, whitener = whole, model.whitener
-        if variable is not None:
-            equations = whole - absent[variable]
-            whitener = equations.whitener(model.scale) if len(whitener) else whitener
+    total = sweep(partial(_right_side, blocks, len(owner)), model.m)
+    sums, products = total["sums"], total["products"][:, : len(whole.gram)]
+    squares, gappy = total["squares"], np.flatnonzero(total.get("gaps", 0))
+    fit = Regression(np.empty_like(sums), np.empty_like(products), squares.copy(), squares.copy())
+
+    def solve(axes: Mask, equations: Equations, whitener: Floats) -> None:
         means = sums[axes] / equations.counts.clip(1)
         whitened = (products[axes] - means @ equations.sums.T) @ whitener.T
         fit.slopes[axes] = whitened @ whitener
         fit.means[axes] = means - fit.slopes[axes] @ equations.means
         fit.variation[axes] -= sums[axes].sum(axis=1) ** 2 / max(equations.counts.sum(), 1)
         fit.unexplained[axes] -= np.vecdot(means, sums[axes]) + np.vecdot(whitened, whitened)
+
+    solve(~np.isin(owner, gappy), whole, whole.gram)
+    # A variable with gaps has equations of its own, and only so many of those are held at once.
+    for some in cut(
+        len(gappy), _GAP_ENTRIES // (whole.gram.size + whole.sums.size + len(whole.counts)) + 1
+    ):
+        absent = sweep(partial(_absent, blocks, gappy[some]), model.m)
+        for k, variable in enumerate(gappy[some]):
+            own = whole - Equations(*(absent[f"{name} {k}"] for name in vars(whole)))
+            solve(
+                owner == variable,
+                own,
+                own.whitener(np.ones(model.terms)) if model.terms else own.gram,
+            )
     return fit
+
+
+def _right_side(blocks: Blocks, axes: int, among: slice) -> State:
+    total: State = {}
+    for values, present, stretch in blocks(among):
+        products = [
+            values[:, r] @ terms.T.astype(values.dtype, copy=False) for r, terms in stretch.terms()
+        ]
+        part = {"sums": stretch.group_sums(values), "products": sum(products, np.zeros((axes, 1)))}
+        part["squares"] = np.vecdot(values, values).astype(np.float64)
+        total = add(total, part if present is None else part | {"gaps": ~present.all(axis=1)})
+    return total
+
+
+def _absent(blocks: Blocks, variables: Indices, among: slice) -> State:
+    """The equations of the rows that each of some variables lacks."""
+    total: State = {}
+    for _, present, stretch in blocks(among):
+        if present is not None:
+            stretch = stretch.with_terms()
+            for k in np.flatnonzero(~present[variables].all(axis=1)):
+                found = vars(stretch[np.flatnonzero(~present[variables[k]])].equations())
+                total = add(total, {f"{name} {k}": array for name, array in found.items()})
+    return total
 
 
 def sum_by_label(values: NDArray[Any], labels: NDArray[Any] | None, count: int) -> Floats:
@@ -270,8 +316,8 @@ def _neighbours(model: Nuisance) -> Neighbours | None:
     rows = slice(0, min(model.m, Neighbours.ROWS))
     stretch, points = model.at(rows), model.basis.compressed(model.covariates[rows])
     groups = np.zeros(rows.stop, np.int32) if stretch.groups is None else stretch.groups
-    terms = np.hstack([part for _, part in stretch.terms()]) - model.equations.means[:, groups]
-    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], model.whitener @ terms)
+    terms = np.hstack([part for _, part in stretch.terms()])
+    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], terms)
 
 
 def _equations(model: Nuisance, rows: slice) -> State:
@@ -285,10 +331,9 @@ def _leverage(model: Nuisance, count: int, rows: slice) -> State:
     groups = np.zeros(len(stretch.times), np.int32) if stretch.groups is None else stretch.groups
     leverage = 1 / model.equations.counts[groups]
     if model.m > READ_ROWS:  # the terms take so little from so many rows that where does not matter
-        leverage += len(model.whitener) / model.m
+        leverage += model.terms / model.m
     else:
         for some, terms in stretch.terms():
-            centred = terms - model.equations.means.take(groups[some], axis=1)
-            leverage[some] += np.square(model.whitener @ centred).sum(axis=0)
+            leverage[some] += np.square(terms).sum(axis=0)
     found = sum_by_label(np.stack([np.ones(len(leverage)), leverage]), stretch.cells, count)
     return {"rows": found[0], "leverage": found[1]}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, Singles, cut, singles
+from scalehsic.arrays import Floats, Indices, Singles, cut, singles, starts_of
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job, State, add
 from scalehsic.features import sweeps
@@ -35,26 +35,41 @@ def judge_columns(
     bias = _centring_bias(model)
     if bias > _SMALL_GROUPS:
         return Verdict(np.zeros(sum(s.shape[1] for s in sources), np.int8), "the groups are small")
-    return order.judge(_joined([_gather(job, s, model, times, bias) for s in sources]), timed)
+    found = _joined([_gather(job, s, model, times, bias) for s in sources])
+
+    def outlines(columns: Indices) -> Floats:
+        starts = starts_of([source.shape[1] for source in sources])
+        sides = zip(
+            sources, starts, np.split(columns, columns.searchsorted(starts[1:-1])), strict=False
+        )
+        return _outlines(
+            job, [s.select(columns=j - first) for s, first, j in sides if len(j)], model
+        )
+
+    return order.judge(found, timed, outlines)
 
 
 def judge_variables(
     job: Job, sources: Sequence[Source], model: Nuisance, times: Indices | None, timed: bool
 ) -> Verdict:
     """A kind for each table as a whole. Of two, neither is a series if the first plainly is not."""
-    bias, found = _centring_bias(model), []
+    bias, found, telling = _centring_bias(model), [], []
     if bias > _SMALL_GROUPS:
         return Verdict(np.zeros(len(sources), np.int8), "the groups are small")
     for source in sources:
         columns = _gather(job, standing_columns(source), model, times, bias)
         # A variable is as ordered as its most ordered column, and a clock if they all are.
         least = [np.fmin.reduce(p, keepdims=True) + math.log(len(p)) for p in columns[:2]]
-        outline = columns.outlines[[np.nan_to_num(columns.log_p).argmin()]]
+        telling.append(
+            standing_columns(source).select(columns=[int(np.nan_to_num(columns.log_p).argmin())])
+        )
         clock = np.array([columns.clock.all()])
-        found.append(OrderEvidence(least[0], least[1], clock, outline, columns.periodograms))
+        found.append(OrderEvidence(least[0], least[1], clock, columns.periodograms))
         if len(sources) == 2 and not timed and not least[0] < order.DOUBT:
             return Verdict(np.zeros(2, np.int8), order.NO_ORDER)
-    return order.judge(_joined(found), timed)
+    return order.judge(
+        _joined(found), timed, lambda k: _outlines(job, [telling[j] for j in k], model)
+    )
 
 
 def standing_columns(source: Source, count: int = _STANDING_COLUMNS) -> Source:
@@ -102,7 +117,11 @@ class _Centred(NamedTuple):
         values = Values(source, model, partial(_squash, centre[:, None], 2 * spread[:, None]))
         head = next(values.blocks(first))
         # The first rows' mean is close enough to the whole column's, and saves a sweep.
-        fit = regress(Nuisance(first.stop), [head], owner) if model.plain else values.fit(sweep)
+        fit = (
+            regress(Nuisance(first.stop), lambda _: [head], owner)
+            if model.plain
+            else values.fit(sweep)
+        )
         fit.subtract(head, owner)
         return cls(values, fit, head.values)
 
@@ -159,6 +178,16 @@ def _evidence(
                 source.read(rows, ordered), times if dated else None
             )
     return found._asdict()
+
+
+def _outlines(job: Job, tables: Sequence[Source], model: Nuisance) -> Floats:
+    parts = sweeps.collect(job, "Outlining columns", partial(_outline, model), tables, model.m)
+    return np.vstack([part["outlines"] for part in parts])
+
+
+def _outline(model: Nuisance, table: Source, sweep: Sweep = IN_ONE_PIECE) -> State:
+    sums = sweep(_Centred.of(table, model, sweep).sums, model.m)
+    return {"outlines": sums["outlines"] / sums["run_rows"]}
 
 
 def _joined(parts: Sequence[OrderEvidence]) -> OrderEvidence:

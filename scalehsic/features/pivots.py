@@ -16,13 +16,13 @@ from scalehsic.kernels.maps import STRIDE
 _CANDIDATES = 512  # rows that a pass offers as pivots
 
 
-class Stragglers(NamedTuple):
+class Unexplained(NamedTuple):
     left: float  # the residual's share of the kernel's trace, over all rows
     rows: Indices  # drawn in proportion to their residuals
     weights: Floats  # the rows that each stands for, as its chance of being drawn implies
 
 
-def find(job: Job, view: View, pool: Indices, residual: float, seed: int) -> Stragglers:
+def find(job: Job, view: View, pool: Indices, residual: float, seed: int) -> Unexplained:
     """Those outside the `pool`, on which the factor leaves `residual` of the trace."""
     variable = view.variable
     known = np.unique(_cells(variable, variable.block(pool))) if variable.smooth_line else None
@@ -33,7 +33,7 @@ def find(job: Job, view: View, pool: Indices, residual: float, seed: int) -> Str
     left += 0.0 if known is None else max(residual, 0.0)
     fresh = ~np.isin(found["rows"], pool)
     weights = found["residual"] / _CANDIDATES / found["residuals"][fresh]
-    return Stragglers(left, found["rows"][fresh], weights)
+    return Unexplained(left, found["rows"][fresh], weights)
 
 
 def _candidates(view: View, known: Indices | None, seed: int, rows: slice) -> State:

@@ -22,8 +22,7 @@ from scalehsic.features.nuisance import (
     Block,
     Nuisance,
     Regression,
-    regression_sums,
-    solve,
+    regress,
     sum_by_label,
 )
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
@@ -32,6 +31,9 @@ from scalehsic.nulls.autoregression import innovations
 # A fit that explains less than this is left to the factor's own regression. Taking it out of values
 # that were made from counts would turn its noise into an order among the zeros.
 _WORTH_REMOVING = 0.25
+# With one or two covariates, that regression can take out up to this share. It is better to let it:
+# a curve of x is no curve of x's residual.
+_FEW_COVARIATES, _LEFT_TO_THE_FACTOR = 2, 0.6
 # Values are continuous if a sample has this many, and none on more than this share of its rows.
 _MANY_VALUES, _COMMON = 10, 0.25
 _SAMPLE = 2048
@@ -58,10 +60,7 @@ class Values:
     transform: Callable[[Floats], Any]  # of columns × rows, which keeps NaN
 
     def fit(self, sweep: Sweep) -> Regression:
-        return solve(self.model, sweep(self._sums, self.model.m), np.arange(self.source.shape[1]))
-
-    def _sums(self, rows: slice) -> State:
-        return regression_sums(self.blocks(rows), self.source.shape[1])
+        return regress(self.model, self.blocks, np.arange(self.source.shape[1]), sweep)
 
     def blocks(self, among: slice) -> Iterator[Block]:
         for rows in cut(among, READ_ROWS):
@@ -131,7 +130,9 @@ def _derive(
     adjusted = left * m / model.cells.freedom.sum()
     changed = ~source.categorical
     if step != "always":
-        changed &= _is_continuous(sample) & ((adjusted < 1 - _WORTH_REMOVING) | (step == "whiten"))
+        few = model.basis and len(model.basis.centre) <= _FEW_COVARIATES and not model.calendar
+        worth = _LEFT_TO_THE_FACTOR if few else _WORTH_REMOVING
+        changed &= _is_continuous(sample) & ((adjusted < 1 - worth) | (step == "whiten"))
     written = sweep(partial(_write, values, fit, changed, step == "whiten", target, columns), m)
     smooth = written.get("likeness", 0) > _SMOOTH
     return {"determined": ((left < _EXPLAINED) | smooth) & (fit.variation > 0)}

@@ -27,6 +27,7 @@ MAX_LEVELS, _HASHED_AXES = 1000, 512
 # of the largest, as in the normalised HSIC of Fukumizu et al. (2008). The first four axes of the
 # Gaussian kernel then count almost equally, so that a parabola is found as easily as a line.
 RIDGE = 0.02
+_CATEGORY_RIDGE = 0.25  # with less, two rare levels that meet would count for too much
 _WAVE_PERIODS, _WAVE_VALUES = 3, 12  # the kernel's own axes reach two periods
 _SERIES_BANDWIDTH = 0.14  # on ranks, a Gaussian at least this wide has a short Taylor series
 
@@ -81,10 +82,11 @@ def column_tables(
     points = places + 0.5 / n if scale == "rank" else values
     if scale == "standard":
         points = np.array([_standardised(*column) for column in zip(values, counts, strict=True)])
-    first = _kernel_axes(points, counts, kernel, tolerance, 1.0, multipliers is None)
+    ridge = None if multipliers else RIDGE if ordered else _CATEGORY_RIDGE
+    first = _kernel_axes(points, counts, kernel, tolerance, 1.0, ridge)
     ranks, every = places[:, None], np.ones(len(counts), np.int64)
     if multipliers is not None:
-        finer = [_kernel_axes(points, counts, kernel, tolerance, k, False) for k in multipliers[1:]]
+        finer = [_kernel_axes(points, counts, kernel, tolerance, k, None) for k in multipliers[1:]]
         parts = [(ranks, ordered * every), *((axes.table, axes.rank) for axes in finer)]
     elif not ordered:  # against the other column's ranks, this is the Kruskal-Wallis test
         parts = [(first.table, first.rank), (first.table, 1 * (distinct == 2)), (ranks, 0 * every)]
@@ -114,7 +116,7 @@ def _kernel_axes(
     kernel: specs.AnyKernel,
     tolerance: float,
     multiplier: float,
-    whiten: bool,
+    ridge: float | None,
 ) -> KernelAxes:
     """Factor to a relative Frobenius error of `tolerance`, at a multiple of the bandwidth."""
     asked = getattr(kernel, "bandwidth", math.nan)
@@ -138,7 +140,7 @@ def _kernel_axes(
     rank = (left_out > tolerance * left_out[:, -1:]).sum(axis=1)
     kept, norm = slice(None, -max(int(rank.max()), 1) - 1, -1), left_out[:, -1:] + 1e-300
     spectrum = spectrum[:, kept].clip(0)
-    emphasis = spectrum / (spectrum[:, :1] + 1e-300) + RIDGE if whiten else np.ones(spectrum.shape)
+    emphasis = spectrum / (spectrum[:, :1] + 1e-300) + ridge if ridge else np.ones(spectrum.shape)
     table = (axes[..., kept] / np.sqrt(norm * emphasis)[:, None]).mT @ raw
     table *= ((shares > 0)[:, None]) & (np.arange(table.shape[1]) < rank[:, None])[..., None]
     # Among many values, rounding is a little white noise, which no other column follows.
@@ -159,7 +161,7 @@ def _any_factors(
     found = []
     for width, z, weights, norm in zip(bandwidth, points, shares, norms, strict=True):
         z, weights = z[weights > 0], weights[weights > 0]
-        if not isinstance(kernel, specs.Polynomial):  # the others' centred matrices ignore a shift
+        if kernel.ignores_shifts:
             z = z - z[len(z) // 2]
         form = Form(kernel if math.isnan(width) else replace(kernel, bandwidth=float(width)), 1)
         found.append(_any_factor(form, z, weights, tolerance, norm))
@@ -185,22 +187,21 @@ def _taylor_series(z: Floats, tolerance: float) -> Floats:
 def _any_factor(
     form: Form, z: Floats, shares: Floats, tolerance: float, norm: float
 ) -> tuple[Floats, float]:
-    match form.kernel:
-        case specs.Delta() if len(z) <= MAX_LEVELS:
-            return np.eye(len(z)), 0.0
-        case specs.Delta():  # random signs keep the statistic unbiased (Weinberger et al. 2009)
-            rng, hashed = np.random.default_rng(0), np.zeros((_HASHED_AXES, len(z)))
-            axes = rng.permutation(len(z)) % _HASHED_AXES
-            hashed[axes, range(len(z))] = rng.choice([-1, 1], len(z))
-            return hashed, 0.0
-        case specs.Linear():
-            return z[None], 0.0
-        case specs.Polynomial(degree=d):
-            return np.array([math.sqrt(math.comb(d, k)) * z**k for k in range(1, d + 1)]), 0.0
+    if (exact := form.kernel.column_features(z)) is not None:
+        return np.array(exact), 0.0
+    if isinstance(form.kernel, specs.Delta):
+        return np.eye(len(z)) if len(z) <= MAX_LEVELS else _hashed(len(z)), 0.0
     lengths = diagonal(form, z[:, None])
     target = 0.05 * tolerance * (norm or 0.05 * float(shares @ lengths))
     found = pivoted(form, z[:, None], lengths, shares, target, _MAX_PIVOTS, seed=0)
     return found[0], found[3]
+
+
+def _hashed(levels: int) -> Floats:
+    """Random signs keep the statistic unbiased (Weinberger et al. 2009)."""
+    rng, hashed = np.random.default_rng(0), np.zeros((_HASHED_AXES, levels))
+    hashed[rng.permutation(levels) % _HASHED_AXES, range(levels)] = rng.choice([-1, 1], levels)
+    return hashed
 
 
 def _median(ordered: Floats, counts: Floats) -> float:

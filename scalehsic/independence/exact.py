@@ -137,7 +137,7 @@ def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
 def _typical(variable: Variable) -> float:
     """A typical kernel value. Subtracting it changes nothing but how much the sums cancel."""
     if variable.wide:
-        return 0.5 * variable.form.bounded
+        return 0.5 * variable.form.kernel.bounded
     points = variable.block(variable.pool[:: -(-len(variable.pool) // 32)])
     values = np.sort(gram(variable.form, points, points), axis=None)
     return float(values[len(values) // 2])

@@ -72,7 +72,7 @@ class HSICResult(Result):
         """
         self._check("delta", delta, rows, "The deviation bound")
         for kernel in self.kernels:
-            if not isinstance(kernel, specs.Gaussian | specs.Laplace | specs.Delta):
+            if not kernel.bounded:
                 raise InputError(
                     f"The deviation bound needs kernels with values in [0, 1], and a {kernel.name} "
                     "kernel is not known to be bounded. Use confidence_interval."

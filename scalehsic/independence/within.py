@@ -29,19 +29,22 @@ def residual_products(job: Job, found: Factored, model: Nuisance) -> Floats:
 
 def _explained(found: Factored, model: Nuisance, _: int) -> State:
     """The products of the centred factors' fitted values."""
-    fit = regress(model, _blocks(found, model), np.zeros(sum(found.moments.ranks), np.int64))
+    fit = regress(
+        model, partial(_blocks, found, model), np.zeros(sum(found.moments.ranks), np.int64)
+    )
     assert model.equations is not None
     equations, kept = model.equations, found.views[0].variable.kept
     for rows in cut(model.m, READ_ROWS) if kept else ():
-        equations -= model.at(rows).equations(~kept.within(rows)[0])  # type: ignore[union-attr]
+        if len(gaps := np.flatnonzero(~kept.within(rows)[0])):  # type: ignore[union-attr]
+            equations -= model.at(rows)[gaps].equations()
     mixed = fit.slopes @ equations.sums @ fit.means.T
     own = (fit.means * equations.counts) @ fit.means.T + fit.slopes @ equations.gram @ fit.slopes.T
     return {"explained": own + mixed + mixed.T}
 
 
-def _blocks(found: Factored, model: Nuisance) -> Iterator[Block]:
+def _blocks(found: Factored, model: Nuisance, whole: slice) -> Iterator[Block]:
     kept, mean = found.views[0].variable.kept, np.r_[found.moments.mean(0), found.moments.mean(1)]
-    for rows in cut(model.m, READ_ROWS):
+    for rows in cut(whole, READ_ROWS):
         stretch, n = model.at(rows), rows.stop - rows.start
         present, among = (np.ones(n, bool), rows) if kept is None else kept.within(rows)
         places = np.flatnonzero(present)

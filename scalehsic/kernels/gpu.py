@@ -12,17 +12,13 @@ from scalehsic import specs
 from scalehsic.arrays import Floats
 from scalehsic.errors import InputError
 from scalehsic.kernels.gram import (
-    DELTA,
-    DISTANCE,
-    GAUSSIAN,
-    LAPLACE,
-    POLYNOMIAL,
     Form,
     Points,
     panels,
 )
 from scalehsic.native.cuda import jit, launch, own_stream, thread
 from scalehsic.native.lanes import EXP2
+from scalehsic.specs import DELTA, DISTANCE, GAUSSIAN, LAPLACE, POLYNOMIAL
 
 _WARP, _WARPS = 32, 4
 _ROWS = 4 * _WARP  # of one warp's patch
@@ -58,7 +54,7 @@ def gram(form: Form, a: _Points, b: _Points, offsets: Floats) -> Any:
     """The tile of a against b on the device, less an offset for each point of a."""
     out, kernel = cp.empty((a.values.shape[1], b.values.shape[1])), _filler(_shape(form, a))
     grid = out.shape[1] // _ROWS, -(-a.n // (4 * _WARPS))
-    launch(kernel, grid, (_WARP, _WARPS), b.values, a.values, form.recipe()[1], out)
+    launch(kernel, grid, (_WARP, _WARPS), b.values, a.values, form.kernel.recipe()[1], out)
     return out[: a.n, : b.n] - cp.asarray(offsets)[:, None]
 
 
@@ -71,7 +67,7 @@ def block_sums(
         right = left if b is a else list(map(upload, forms, b))
         kernel = _summer(*map(_expand, forms, left, right))
         points, height, width = [side.values for side in (*left, *right)], left[0].n, right[0].n
-        settings = tuple(form.recipe()[1] for form in forms), tuple(map(float, offsets))
+        settings = tuple(form.kernel.recipe()[1] for form in forms), tuple(map(float, offsets))
         products, down, across = cp.zeros(3), cp.zeros((2, height)), cp.zeros((2, width))
         for top in range(0, height, _SLAB):
             end = min(top + _SLAB, height)
@@ -94,12 +90,12 @@ def block_sums(
 
 def _shape(form: Form, points: _Points) -> tuple[int, int, int]:
     """What a kernel is compiled for: its kind, the columns of numbers, and all the columns."""
-    return form.recipe()[0], form.numbers, len(points.values) - 1
+    return form.kernel.recipe()[0], form.numbers, len(points.values) - 1
 
 
 def _expand(form: Form, a: _Points, b: _Points) -> tuple[int, int, int]:
     """`_shape`, having rescaled both sets of points for the expanded form if it is safe."""
-    (kind, parameter), shape = form.recipe(), _shape(form, a)
+    (kind, parameter), shape = form.kernel.recipe(), _shape(form, a)
     sides = [a.values] if b is a else [a.values, b.values]
     if kind != GAUSSIAN:
         return shape

@@ -17,13 +17,13 @@ from scalehsic.errors import InputError
 from scalehsic.native import lanes
 from scalehsic.native.jit import compiled, helper
 from scalehsic.native.lanes import WIDTH, Lanes, lanewise, padded
+from scalehsic.specs import DELTA, DISTANCE, GAUSSIAN, LAPLACE, PLAIN
 
 Points = Any
 # All that a compiled loop needs to give entries of a tile: see `operands`.
 Operands = tuple[Any, ...]
 OPERANDS = "Tuple((f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[::1], f8[:, ::1], f8[::1], i8, i8, f8))"
 
-GAUSSIAN, LAPLACE, DISTANCE, DELTA, PLAIN, POLYNOMIAL = range(6)  # the first four take distances
 DIRECT = 16  # up to this many columns, differences in registers beat a matrix product
 PANEL = 1024  # the most columns held at a time
 
@@ -38,33 +38,14 @@ class Form:
     numbers: int
 
     @property
-    def bounded(self) -> bool:
-        """Whether values lie in [0, 1], with ones on the diagonal."""
-        return isinstance(self.kernel, specs.Gaussian | specs.Laplace | specs.Delta)
-
-    @property
     def at_origin(self) -> float:
         """k(0, 0), or 0 for a kernel of the user's own."""
-        return float(self.bounded or isinstance(self.kernel, specs.Polynomial))
+        return float(self.kernel.diagonal(0.0, 1))
 
     @property
     def direct(self) -> bool:
         """Whether a single row of a tile is as cheap, entry for entry, as many."""
         return self.numbers <= DIRECT and not isinstance(self.kernel, specs.Kernel)
-
-    def recipe(self) -> tuple[int, float]:
-        match self.kernel:
-            case specs.Gaussian(bandwidth=width):
-                return GAUSSIAN, max(-0.5 / math.log(2) / float(width) / float(width), -1e300)
-            case specs.Laplace(bandwidth=width):
-                return LAPLACE, max(-1 / math.log(2) / float(width), -1e300)
-            case specs.Distance():
-                return DISTANCE, 0.0
-            case specs.Delta():
-                return DELTA, 0.0
-            case specs.Polynomial(degree=degree):
-                return POLYNOMIAL, float(degree)
-        return PLAIN, 0.0
 
 
 def panels(columns: int) -> list[slice]:
@@ -85,16 +66,13 @@ def fill_gram(form: Form, a: Points, b: Points, offset: Floats | float, out: NDA
 
 def diagonal(form: Form, a: Points) -> Floats:
     """k(x, x) for each point."""
-    if form.bounded:
+    if form.kernel.bounded:
         return np.ones(a.shape[0])
     if isinstance(form.kernel, specs.Kernel):
         runs = (a[start : start + 64] for start in range(0, len(a), 64))
         return np.concatenate([np.diagonal(gram(form, run, run)) for run in runs])
     squares: Any = sum(_squares(a[:, panel]) for panel in panels(form.numbers))
-    if isinstance(form.kernel, specs.Polynomial):
-        squares = (1 + squares / form.numbers) ** form.kernel.degree
-    values: Floats = np.sqrt(squares) if isinstance(form.kernel, specs.Distance) else squares
-    return values
+    return np.asarray(form.kernel.diagonal(squares, form.numbers))
 
 
 def median_distance(a: Points, numbers: int) -> float:
@@ -117,7 +95,7 @@ def operands(form: Form, a: Points, b: Points, offset: Floats | float) -> Operan
     worked out ahead; the lengths that Distance needs, or the squared ones that make a Gaussian's
     products into distances; the offsets; how many columns are numbers; the recipe.
     """
-    (kind, parameter), numbers, n = form.recipe(), form.numbers, b.shape[0]
+    (kind, parameter), numbers, n = form.kernel.recipe(), form.numbers, b.shape[0]
     ahead, skip, near = _NONE, 0 if form.direct else numbers, False
     if isinstance(form.kernel, specs.Kernel):
         ahead = _custom(form.kernel, a[:, :numbers], b[:, :numbers])

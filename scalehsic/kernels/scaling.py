@@ -6,7 +6,7 @@ import numpy as np
 
 from scalehsic.arrays import Floats, Indices
 from scalehsic.native.jit import compiled, helper
-from scalehsic.specs import AnyKernel, Delta, Distance, Gaussian, Laplace, Scale
+from scalehsic.specs import AnyKernel, Delta, Scale
 
 # Multiples of the median bandwidth that "multiscale" tries. The narrowest resolves about ten
 # oscillations across a variable's range.
@@ -23,8 +23,7 @@ def resolve_scale(kernel: AnyKernel, default: Scale = "standard") -> Scale:
         return "none"
     if kernel.scale is not None:
         return kernel.scale
-    numeric = isinstance(kernel, Gaussian | Laplace) and not isinstance(kernel.bandwidth, str)
-    return "none" if numeric or isinstance(kernel, Distance) else default
+    return "none" if kernel.in_own_units else default
 
 
 def standard(values: Floats) -> tuple[Floats, Floats]:

@@ -46,14 +46,19 @@ DEFAULT = Mixture(
     extremes=0.02,
     independence=0.2,
 )
-WITH_SETS = DEFAULT._replace(
-    components=(
-        *DEFAULT.components,
-        Component(FINE_WAVES, RANKS, 0.01),
-        Component(RANKS, FINE_WAVES, 0.01),
-    )
-)
+_CURVES_GIVEN_COVARIATES = 0.6  # where no correlation has to be matched, curves can weigh more
+_FINE = Component(FINE_WAVES, RANKS, 0.01), Component(RANKS, FINE_WAVES, 0.01)
 ONE_KERNEL = Mixture((Component(KERNEL, KERNEL, 1.0),))
+
+
+def default(covariates: bool, sets: bool) -> Mixture:
+    """The default test, given numeric `covariates` or not, and of `sets` of columns or not."""
+    components = list(DEFAULT.components)
+    if covariates:
+        components[2] = components[2]._replace(weight=_CURVES_GIVEN_COVARIATES)
+    return DEFAULT._replace(
+        components=(*components, *_FINE * sets), independence=0.2 + 0.2 * covariates
+    )
 
 
 def multiscale(count: int) -> Mixture:

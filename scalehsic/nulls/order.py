@@ -5,6 +5,7 @@ restarts. A table sorted by class is not a series, though every column shifts wi
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats, Indices, Mask, Singles, singles
+from scalehsic.arrays import Floats, Indices, Mask, Singles
 from scalehsic.native.jit import compiled
 
 Kinds = NDArray[np.int8]
@@ -25,6 +26,7 @@ OUTLINE = 1024  # a column's outline is its mean in this many runs of rows
 DOUBT = math.log(0.2)  # with weaker evidence of order than this, a column is no series
 _CLEAR = math.log(0.005)
 _EXAMINED = 24  # columns whose outlines are searched for the steps between sorted classes
+_TOGETHER = 1.5  # times the bias of centring in groups whose rows are in no order
 _GLANCE, _TURNS = 128, 8  # a column with so many turns in its first rows is no clock
 _LEVEL, _SPREAD, _NEARNESS = range(3)
 
@@ -59,7 +61,6 @@ class OrderEvidence(NamedTuple):
     log_p: Floats  # against any order; NaN for a column that does not vary
     log_p_local: Floats  # against order other than a few shifts of level
     clock: Mask
-    outlines: Singles
     periodograms: Floats  # each of mean 1, summed over the clearly ordered columns and the rest
 
 
@@ -80,6 +81,8 @@ def evidence(sums: OrderSums, head: Singles, bias: float) -> OrderEvidence:
     count = mean + np.maximum(z, 0) * np.sqrt(mean)
     deviance = np.maximum(2 * (count * np.log(count / mean) - count + mean), 0)
     tests = list(log_ndtr(-np.where(z > 0, np.sqrt(deviance), -z)).T + math.log(2))
+    if bias * m > _TOGETHER:  # groups that lie together differ in spread, which is then no order
+        tests[_SPREAD] = np.zeros(len(z))
     along = np.linspace(-1, 1, outlines.shape[1])
     slope = sums.outlines @ along / np.sqrt(squares[:, _LEVEL] * (along @ along) / len(along))
     tests.append(log_ndtr(-np.abs(slope)) + math.log(2))
@@ -95,7 +98,7 @@ def evidence(sums: OrderSums, head: Singles, bias: float) -> OrderEvidence:
     local = log_ndtr(-sums.lags[:, _NEARNESS, 0] / np.sqrt(sums.lags[:, _NEARNESS, 1] + 1e-300))
     periodograms = np.array([log_p < _CLEAR, log_p >= _CLEAR], np.float32) @ power
     clock = np.zeros(len(log_p), bool)
-    return OrderEvidence(log_p, local, clock, singles(outlines), periodograms.astype(float))
+    return OrderEvidence(log_p, local, clock, periodograms.astype(float))
 
 
 def are_clocks(table: Floats, times: Indices | None) -> Mask:
@@ -140,18 +143,17 @@ def needs_series(x: Kinds, y: Kinds) -> Mask:
     return needed
 
 
-def judge(found: OrderEvidence, timed: bool) -> Verdict:
+def judge(found: OrderEvidence, timed: bool, outlines: Callable[[Indices], Floats]) -> Verdict:
     """Each column's kind, from its own evidence and that of the table's other columns.
 
-    `timed` says that the rows have dates, which lowers the bar.
+    `timed` says that the rows have dates, which lowers the bar. `outlines` fetches those of some
+    columns, which would be too much to hold for all.
     """
     free = ~found.clock & ~np.isnan(found.log_p)
     count = max(1, int(free.sum()))
     examined = np.flatnonzero(free & (found.log_p < math.log(min(0.05, 0.1 / count))))
     examined = examined[:: -(-len(examined) // _EXAMINED) or 1]
-    grouped = (
-        len(examined) > 0 and not timed and _is_grouped(found.outlines[examined].astype(float))
-    )
+    grouped = len(examined) > 0 and not timed and _is_grouped(outlines(examined))
     log_p = np.where(free, found.log_p_local if grouped else found.log_p, np.nan)
     clear = int((log_p < _CLEAR).sum())
     sure, doubtful = min(_CLEAR, math.log(0.01 / count)), DOUBT

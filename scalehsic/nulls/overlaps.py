@@ -62,17 +62,20 @@ def count_extremes(x: Singles, y: Singles) -> NDArray[np.uint16]:
 
 
 @compiled(
-    "f8[:, ::1](u2[:, :, ::1], f8[:, :, :, ::1], f8[:, :, :, ::1], f8[::1], f8[:, :], b1[:, ::1])"
+    "f8[:, ::1](u2[:, :, ::1], f8[:, :, :, ::1], f8[:, :, :, ::1], f8[::1], f8[:, :], b1, "
+    "b1[:, ::1])"
 )
 def log_extremes(
-    counts: Any, x: Floats, y: Floats, sizes: Floats, n: Floats, wanted: Mask
+    counts: Any, x: Floats, y: Floats, sizes: Floats, n: Floats, graded: bool, wanted: Mask
 ) -> Floats:
     """log p of the fullest corner, with Bonferroni's correction.
 
     x and y are the `Counts.tails` of cells that have `sizes` rows, and n the rows that each pair
-    shares. Tails that crowd into the same cells are treated as if there were fewer rows.
+    shares. Tails that crowd into the same cells are treated as if there were fewer rows. If
+    the cells are `graded` ranges of numbers, tails that crowd into one may crowd as much inside it.
     """
     log_p, whole_x, whole_y = np.zeros(wanted.shape), _over_cells(x), _over_cells(y)
+    rows = sizes.sum()
     for a in range(len(x)):
         for b in range(len(y)):
             for corner in range(4 if wanted[a, b] else 0):
@@ -87,9 +90,17 @@ def log_extremes(
                         continue
                     crowded = 0.0
                     for c in range(len(sizes)):
-                        crowded += (
-                            x[a, corner // 2, depth, c] * y[b, corner % 2, depth, c] / sizes[c]
+                        i, j, size = (
+                            x[a, corner // 2, depth, c],
+                            y[b, corner % 2, depth, c],
+                            sizes[c],
                         )
+                        if graded and min(i, j) > 1:
+                            size = min(
+                                size,
+                                max(i, j, math.sqrt(p * q / (i - 1) / (j - 1)) * size**2 / rows),
+                            )
+                        crowded += i * j / size
                     m = max(np.floor(p * q / max(crowded, expected) + 0.5), p + q - both)
                     log_p[a, b] = min(
                         log_p[a, b], _log_side(both, 1.0, p, q, m) + math.log(CORNERS)

@@ -26,7 +26,7 @@ from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, singles, start
 from scalehsic.native.jit import compiled, helper
 from scalehsic.nulls import combine, hybrid, overlaps
 from scalehsic.nulls.invariants import CUBES, MIN_ROWS, PROFILE, T1, TRACE, fill_profile
-from scalehsic.nulls.mixture import EXTREMES, MONOTONE, Component, Mixture
+from scalehsic.nulls.mixture import EXTREMES, MONOTONE, RANKS, Component, Mixture
 from scalehsic.nulls.summary import Counts, Summary, band_edges
 
 # A component that cannot bring the p-value below this is read from a table of its limit law.
@@ -45,6 +45,10 @@ _DIRECTED = 1.5
 _MARGIN, _BY_CHANCE = 0.5, 1.3
 _NAMED, _MOST_GAIN = 0.06, 20  # a larger p-value gets no kind of its own; and see `_kinds`
 _CHECKED_BY_UNIT = math.log(0.3)  # larger p-values are left as the rows give them
+# Among many covariates, what is left of them in two variables is seldom alike, but is hard to see.
+# So only evidence beyond this log p must also outweigh an unseen leftover, and this share more of
+# the one that was seen.
+_TRUSTED, _UNSURE = math.log(5e-4), 0.4
 _SHARES = 2**22  # of units in pairs, held at once
 
 
@@ -62,6 +66,8 @@ class Cells(NamedTuple):
     sizes: Floats  # the rows in each cell
     freedom: Floats  # those rows, less the degrees of freedom that conditioning took from them
     band_rows: int = 0  # for a series, the length of its periodograms
+    unseen: float = 0.0  # the share of any axis that the covariates may explain unnoticed
+    graded: bool = False  # whether cells are ranges of numbers, whose rows are only nearly alike
 
 
 # Given a component, pairs (k × 2) and their cross products: the statistic's share from
@@ -104,7 +110,13 @@ def log_pvalues(
     if cross.extremes is not None and cross.by_unit is None:
         n = np.full(wanted.shape, cells.sizes.sum()) if cross.shared is None else cross.shared
         tails = x.counts.tails, y.counts.tails
-        extreme = overlaps.log_extremes(cross.extremes, *tails, cells.sizes, n, wanted)
+        left = [side.summary.leftover[RANKS] + cells.unseen for side in (x, y)]
+        if left[0].any() and left[1].any():
+            # A correlation r makes tails of 1/√m of the rows overlap about mʳ times as often.
+            n = n ** (1 - np.sqrt(np.outer(*left)).clip(max=1))
+        extreme = overlaps.log_extremes(
+            cross.extremes, *tails, cells.sizes, n, cells.graded, wanted
+        )
         applies = np.outer(tails[0].any(axis=(1, 2, 3)), tails[1].any(axis=(1, 2, 3)))
         extreme += np.where(applies, -math.log(mixture.extremes), np.inf)
         log_p -= np.where(applies, math.log1p(-mixture.extremes), 0.0)
@@ -182,8 +194,13 @@ def _component(
             notable = wanted & (t > mean * _least_ratio(x, y, level))
             _allow_for_cells(t, mean, scaled, *starts, *sides, cells.freedom, notable)
         if x.leftover.any() and y.leftover.any():
-            bias = np.sqrt(np.outer(x.leftover * x.sums[:, T1], y.leftover * y.sums[:, T1]))
-            t = np.maximum(np.maximum(np.sqrt(t) - bias, 0) ** 2, np.minimum(t, mean))
+            t = _less_bias(t, x.leftover * x.sums[:, T1], y.leftover * y.sums[:, T1], mean)
+        if cells.unseen:
+            left_x, left_y = (
+                s.sums[:, T1] * (s.leftover * _UNSURE + cells.unseen / s.profile[:, TRACE].clip(1))
+                for s in (x, y)
+            )
+            t = _less_bias(t, left_x, left_y, mean * _least_ratio(x, y, _TRUSTED))
     if len(mixture.components) == 1:
         axes = max(x.profile[:, TRACE].max(), y.profile[:, TRACE].max()) ** 2
         level *= cells.sizes.sum() > _ROWS_AN_AXIS * axes
@@ -201,14 +218,22 @@ def _component(
     return log_p
 
 
+def _less_bias(t: Floats, x: Floats, y: Floats, trusted: Floats) -> Floats:
+    """t less what leftovers with these sums of squares can add, but for its `trusted` part."""
+    rest = np.maximum(np.sqrt(t) - np.sqrt(np.outer(x, y)), 0)
+    return np.asarray(np.maximum(rest * rest, np.minimum(t, trusted)))
+
+
 def _least_ratio(x: Summary, y: Summary, level: float) -> Floats:
     """Roughly how many times its mean a statistic must be for its log p to reach `level`."""
     from scipy.special import ndtri_exp
 
-    # By Wilson and Hilferty's approximation, at the most effective axes that any pair has.
-    most = x.profile[:, TRACE].max() * y.profile[:, TRACE].max()
-    spread = math.sqrt(2 / 9) / max(most, 1)
-    return np.asarray(max((1 - spread**2 - ndtri_exp(level) * spread) ** 3, _DIRECTED))
+    # By Wilson and Hilferty's approximation. A profile's trace is the root of its effective axes.
+    spread = np.outer(
+        math.sqrt(2 / 9) / x.profile[:, TRACE].clip(1), 1 / y.profile[:, TRACE].clip(1)
+    )
+    root = 1 - spread * (spread + ndtri_exp(level))
+    return np.asarray(np.maximum(root * root * root, _DIRECTED))
 
 
 def _allow_for_autocorrelation(products: Singles, x: Summary, y: Summary, cells: Cells) -> Singles:

@@ -21,8 +21,6 @@ BLOCKS = 96
 _SLOW = 0.9  # the share of a clock's variance that block means must keep for that
 _SURE = 2.0  # standard errors of autocorrelation, below which the noise is taken to have no memory
 _COEFFICIENTS = np.sin(np.linspace(-1, 1, 129)[1::2] * math.pi / 2)  # even under Jeffreys' prior
-# The power of 1 − φ² in the likelihood is ½. Less leans towards persistence, which ranks hide.
-_PRIOR = 0.25
 _WEIGHTS = 0.45, 0.4, 0.15  # of a monotone trend, any change of level, and a change of spread
 
 
@@ -98,8 +96,8 @@ def _log_f_test(sums: Lagged, tested: int, fitted: int) -> Floats:
     total, freedom = powers @ sums.own, sums.rows - k
     rest = np.maximum(total - explained.sum(axis=1), 1e-12 * total + 1e-300)
     determinants = np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1)
-    log_weights = (_PRIOR * np.log1p(-(_COEFFICIENTS**2)) - determinants)[:, None]
-    log_weights = log_weights - freedom / 2 * np.log(rest)
+    # Leaving out the likelihood's √(1 − φ²) leans towards persistence, which ranks hide.
+    log_weights = -determinants[:, None] - freedom / 2 * np.log(rest)
     share = rest / (rest + explained[:, 1 : tested + 1].sum(axis=1))
     with np.errstate(divide="ignore"):
         log_p = np.log(betainc(freedom / 2, tested / 2, share))

@@ -22,7 +22,7 @@ from scalehsic.nulls import mixture
 from scalehsic.nulls.invariants import MIN_ROWS
 from scalehsic.nulls.pvalue import Side
 from scalehsic.nulls.summary import Counts, Summary
-from scalehsic.specs import AnyKernel, Distance, Gaussian, Laplace
+from scalehsic.specs import AnyKernel
 
 # Why a column is left out.
 REASONS = (
@@ -105,6 +105,7 @@ class Plan:
     size: int  # columns in a block: enough to be worth a task, and few enough to fit
     memory: int  # about the most bytes that a task holds
     has_sets: bool
+    has_covariates: bool
 
     @classmethod
     def of(
@@ -127,7 +128,7 @@ class Plan:
         column = 20 * min(m, READ_ROWS) + 16 * levels * (rank + 4)
         if design is not None:
             column += 1000 * (len(design.nuisance.cells.sizes) + (design.unit_count or 0))
-            column += 16 * len(design.nuisance.whitener) ** 2  # its own equations, if it has gaps
+            column += 16 * rank * design.nuisance.terms  # its regression
             column += 16 * rank * min(m, READ_ROWS) * design.has_series
         wanted = min(512, max(64, int(math.sqrt(_ENOUGH_WORK / m))))
         wanted *= 2 if job.device == "gpu" else 1
@@ -139,18 +140,17 @@ class Plan:
         size = size // 16 * 16 or max(1, size)
         held = min(size, shape[1])
         memory = held * column + 400 * held**2 + int(of_sets[:size].max(initial=0))
-        return cls(multipliers, tolerance, seed, rank, size, memory, bool(axes))
+        covariates = design is not None and design.nuisance.basis is not None
+        return cls(multipliers, tolerance, seed, rank, size, memory, bool(axes), covariates)
 
     @property
     def mixture(self) -> mixture.Mixture:
         if self.multipliers is None:
-            return mixture.WITH_SETS if self.has_sets else mixture.DEFAULT
+            return mixture.default(self.has_covariates, self.has_sets)
         count = len(self.multipliers)
         return mixture.multiscale(count) if count > 1 else mixture.ONE_KERNEL
 
 
 def _likely_rank(kernel: AnyKernel, m: int) -> int:
-    rank = 128 if isinstance(kernel, Laplace | Distance) else 6
-    if isinstance(kernel, Gaussian) and resolve_scale(kernel, "rank") != "rank":
-        rank = 24
+    rank = kernel.column_axes[resolve_scale(kernel, "rank") != "rank"]
     return min(rank, m) * (20 if is_multiscale(kernel) else 1)

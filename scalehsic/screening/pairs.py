@@ -35,7 +35,7 @@ _DEFINED = columns.KEPT, columns.CONSTANT, columns.CONSTANT_WITHIN  # a constant
 
 
 @dataclass(frozen=True)
-class Table:
+class Prepared:
     """One table's columns in every aspect, of which the first is the data as they are."""
 
     aspects: Sequence[Columns]
@@ -56,8 +56,8 @@ class Table:
 class Pairing:
     """Two prepared tables, or one against itself."""
 
-    x: Table
-    y: Table
+    x: Prepared
+    y: Prepared
     comparison: Comparison
     same_columns: bool  # whether x and y are one table, if perhaps on different rows
 
@@ -136,7 +136,7 @@ def pair_up(
             reason = prepared[0].facts.reason
             untested = np.all([c.facts.reason for c in prepared[1:]], axis=0)
             reason[(reason == columns.KEPT) & untested] = columns.FEW_UNITS
-        tables.append(Table(prepared, kinds[side], groupings[side]))
+        tables.append(Prepared(prepared, kinds[side], groupings[side]))
     light = [form._replace(sources=[]) for form in forms]  # tasks need the codes, not the values
     comparison = Comparison(light, design.units is not None, job.budget, job.device)
     return Pairing(tables[0], tables[-1], comparison, same_columns or len(tables) == 1)

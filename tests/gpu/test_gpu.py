@@ -1,4 +1,8 @@
-"""The GPU against the CPU. All but the first test skip where there is no GPU."""
+"""The GPU against the CPU. All but the first two tests skip where there is no GPU."""
+
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -6,6 +10,7 @@ import pytest
 from scipy import sparse
 
 import scalehsic as sh
+from benchmarks import conditional_tables
 from benchmarks.independent_tables import TABLES, with_holes
 from scalehsic.native.gpu import task_memory
 
@@ -32,6 +37,14 @@ def related(m, d, seed=0):
 def test_asking_for_a_missing_gpu_is_an_error(task):
     with pytest.raises(sh.InputError, match="device='cpu'"):
         getattr(sh, task)(*related(50, 3), runtime=sh.Runtime(device="gpu"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not MISSING, reason="there is a GPU here")
+def test_the_logic_on_a_simulator():
+    subprocess.run(
+        [sys.executable, Path(__file__).with_name("simulated.py")], check=True, timeout=600
+    )
 
 
 @needs_gpu
@@ -104,3 +117,17 @@ def test_screens_of_dependent_columns(form):
     gpu, cpu = both(sh.screen, table, within=within, top=20)
     assert_same_screen(gpu, cpu)
     np.testing.assert_allclose(gpu.pairs.spearman[0], cpu.pairs.spearman[0], atol=1e-5)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", conditional_tables.TABLES)
+def test_conditional_screens(name):
+    table, known = conditional_tables.TABLES[name](np.random.default_rng(2), 500, 300)
+    assert_same_screen(*both(sh.screen, table, **known))
+
+
+@needs_gpu
+def test_lags():
+    assert_same_screen(
+        *both(sh.screen, TABLES["AR(0.7)"](np.random.default_rng(3), 100), lags=[0, 2])
+    )

@@ -3,16 +3,26 @@ import pytest
 from scipy import stats
 
 import scalehsic as sh
+from benchmarks import conditional_tables
 from benchmarks.independent_tables import TABLES, autoregressive, season, with_holes
 from tests.screen import dense
 
+# Tables of so few distinct values, or rows, that no p-value can be exact.
+COARSE = {"normal, m=20": 0.3, "binary, m=40": 0.2, "counts, 99% zeros": 0.05}
+COARSE |= {"rainfall: AR(0.7), 92% zeros": 0.005, "rainfall with a wet season": 0.2}
 
-def assert_calibrated(result, least=0.0):
+
+def assert_calibrated(result, least=0.4):
+    """Small p-values come at most 1.5 times as often as they should, and at least `least` times."""
     p = result.matrix.pvalue.values
+    p = p[np.triu_indices(len(p), 1)]
     for level in (0.05, 1e-2, 1e-3, 1e-4):
-        count, expected = (p <= level).sum() / 2, level * result.tests
-        assert count <= stats.poisson.isf(1e-3, 1.5 * expected)
-        assert count >= stats.poisson.ppf(1e-3, least * expected) or not least or level < 1e-3
+        count, expected = (p <= level).sum(), level * result.tests
+        assert (
+            stats.poisson.ppf(1e-3, least * expected)
+            <= count
+            <= stats.poisson.isf(1e-3, 1.5 * expected)
+        )
 
 
 def pvalue(*columns, **options):
@@ -21,8 +31,7 @@ def pvalue(*columns, **options):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_independent_columns_are_calibrated(name):
-    result = sh.screen(TABLES[name](np.random.default_rng(0), 400))
-    assert_calibrated(result, least=0.5 if name.startswith(("normal", "Cauchy", "30%")) else 0)
+    assert_calibrated(sh.screen(TABLES[name](np.random.default_rng(0), 300)), COARSE.get(name, 0.4))
 
 
 def test_the_pvalue_is_that_of_permutations():
@@ -160,19 +169,47 @@ def test_rare_events_that_never_meet_are_unremarkable():
     assert sh.screen(table).matrix.pvalue.min() > 0.3
 
 
-@pytest.mark.parametrize("form", ["plain", "sparse", "missing", "series", "within", "multiscale"])
-def test_an_entry_equals_the_test_of_that_pair(form):
-    rng = np.random.default_rng(14)
+@pytest.mark.parametrize("name", [*conditional_tables.TABLES, *conditional_tables.UNIT_TABLES])
+def test_columns_that_are_independent_given_something_are_calibrated(name):
+    make = (conditional_tables.TABLES | conditional_tables.UNIT_TABLES)[name]
+    table, known = make(np.random.default_rng(0), 500, 200)
+    assert_calibrated(
+        sh.screen(table, **known), 0.1 if "panels" in name or "donors" in name else 0.3
+    )
+
+
+def awkward_table(form, rng):
     table = autoregressive(rng, 0.8, 400, 3) if form == "series" else rng.normal(size=(400, 3))
-    table[:, 1:] += table[:, :1] * [0.15, 0.5]
-    table = np.floor(np.maximum(table - 0.5, 0)) if form == "sparse" else table
-    table[: 40 * (form == "missing")] = np.nan
-    options = {
-        "kernel": sh.Gaussian("multiscale" if form == "multiscale" else "median", "rank"),
-        "within": np.arange(400) // 100 if form == "within" else None,
-    }
-    for pair in sh.screen(table, fdr=1, **options).pairs.itertuples():
-        alone = sh.independence_test(table[:, int(pair.a)], table[:, int(pair.b)], **options)
-        assert (pair.rows, pair.n) == (alone.rows, alone.m)
-        assert pair.normalized == pytest.approx(alone.normalized, abs=2e-3)
+    table[:, 1:] += table[:, :1] * [0.15, 0.4]
+    shapes = {"ties": np.round, "rare": lambda t: np.floor(np.maximum(t - 1, 0))}
+    table = with_holes(rng, shapes.get(form, np.asarray)(table), 0.1 * (form == "gaps"))
+    known = {"groups": {"within": np.arange(400) // 100}, "given": {"given": rng.normal(size=400)}}
+    return table, known.get(form, {})
+
+
+FORMS = ["plain", "ties", "rare", "gaps", "groups", "given", "series"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("form", FORMS)
+def test_a_screen_a_test_and_a_repeated_column_agree(form, seed):
+    """A repeated column takes the route of variables of any width, which shares no factoring."""
+    (table, known), kernel = (
+        awkward_table(form, np.random.default_rng(seed)),
+        sh.Gaussian(scale="rank"),
+    )
+    for pair in sh.screen(table, kernel=kernel, fdr=1, **known).pairs.itertuples():
+        x, y = table[:, int(pair.a)], table[:, int(pair.b)]
+        for columns in (x, np.c_[x, x]):
+            alone = sh.independence_test(columns, y, kernel, **known)
+            assert pair.n == alone.m
+            assert pair.log10_pvalue == pytest.approx(alone.log10_pvalue, rel=0.03, abs=0.03)
+
+
+@pytest.mark.parametrize("kernel", [None, sh.Gaussian("multiscale", "rank")])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_screen_and_a_test_agree_under_several_kernels_at_once(form, kernel):
+    table, known = awkward_table(form, np.random.default_rng(14))
+    for pair in sh.screen(table, kernel=kernel, fdr=1, **known).pairs.itertuples():
+        alone = sh.independence_test(table[:, int(pair.a)], table[:, int(pair.b)], kernel, **known)
         assert pair.log10_pvalue == pytest.approx(alone.log10_pvalue, rel=0.03, abs=0.03)
