@@ -50,7 +50,7 @@ JOBS = {
         "Summing tiles",
         1,
     ),
-    "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 4),
+    "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 5),
     "cca": (
         [(100_000_000, 4), (100_000_000, 3)],
         lambda x, y, **more: sh.kernel_cca([x, y], method="nystrom", **more),
@@ -73,6 +73,17 @@ def write_input(path, m, d):
             block[:, :3] += hidden
             table[top : top + chunks[0], left : left + chunks[1]] = block
     (path / "whole").touch()
+
+
+def compile_loops(name, paths):
+    """Make the call on a corner of its inputs, so that the driver finds its loops compiled.
+
+    Gives the modules that the call imports.
+    """
+    rows = 70_000 if name == "tall" else 3000
+    corners = [zarr.open_array(path, mode="r")[:rows, :50] for path in paths]
+    JOBS[name][1](*corners, runtime=sh.Runtime(workers=1))
+    return [m for m in sys.modules if m.startswith(("scalehsic.", "scipy.", "zarr"))]
 
 
 def time_blocks(sampled, folder):
@@ -195,18 +206,17 @@ def serve(*arguments):
 def simulate(name, home, workers, scale):
     shapes, call, sampled, usual_scale = JOBS[name]
     os.environ.update(ENVIRONMENT)
-    # Forked workers share the memory of their imports, without which 64 would not fit.
-    context = multiprocessing.get_context("forkserver")
-    modules = ["screening.screen", "independence.hsic", "models.cca.fit", "data.formats.zarr"]
-    context.set_forkserver_preload(["zarr", worker.__name__, *(f"scalehsic.{m}" for m in modules)])
     with (
-        ProcessPoolExecutor(1, context) as timer,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as timer,
         tempfile.TemporaryDirectory(dir=home) as folder,
     ):
         paths = [home / f"{m}x{d}.zarr" for m, d in shapes]
         for path, shape in zip(paths, shapes, strict=True):
             if not (path / "whole").exists():
                 timer.submit(write_input, path, *shape).result()
+        # Forked workers share their imports, which 64 could neither hold nor make on two cores.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(timer.submit(compile_loops, name, paths).result())
         cluster = connect(sh.Runtime(), workers=0)
         client, run = (
             cluster.client,
