@@ -3,10 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-oldest test-newest
+.PHONY: demo test lint site test-oldest test-newest
 
 demo: .venv/installed
-	$(BIN)/scalehsic run workflows/quickstart.yaml --force network
+	$(BIN)/scalehsic run workflows/demo.yaml --force everything --force links --force given-z
 
 test: .venv/installed-dev
 	$(BIN)/python $(PYTEST) $(ARGS)
@@ -16,6 +16,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: .venv/installed-dev
+	rm -rf build/pages && mkdir -p build/pages
+	cp -r README.md CHANGELOG.md LICENSE docs cluster workflows build/pages
+	$(BIN)/mkdocs build
 
 # The suite on the lower bounds in pyproject.toml.
 test-oldest: $(BIN)/uv

@@ -1,6 +1,7 @@
 """The manual's examples run as written, and its links lead somewhere.
 
-A page's blocks run in order, in an empty folder. Python is executed. YAML whose first line is a
+A page's blocks run in order, in an empty folder, after any that makes its example data.
+ Python is executed. YAML whose first line is a
 comment with a file name is saved under that name, and any other whole workflow is checked. Every
 `scalehsic` command is run, but for those in `NOT_RUN`.
 """
@@ -21,6 +22,7 @@ from scalehsic.workflow.load import load_workflow
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+MAKES_DATA = "<!-- makes the example data -->\n\n"
 # These need machines that the quick tests lack. Their options are still checked.
 NOT_RUN = {
     "run workflow.yaml --cluster cluster/slurm.yaml",
@@ -41,7 +43,8 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def blocks(page):
     text = page.read_text("utf-8")
-    for match in re.finditer(r"^```(\w*)\n(.*?)^```", text, re.M | re.S):
+    matches = re.finditer(r"^```(\w*)\n(.*?)^```", text, re.M | re.S)
+    for match in sorted(matches, key=lambda m: not text[: m.start()].endswith(MAKES_DATA)):
         yield match[1], match[2], text.count("\n", 0, match.start(2))
 
 

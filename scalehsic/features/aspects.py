@@ -108,7 +108,7 @@ def _between(job: Job, design: Design, units: Labels, mixture: Mixture) -> list[
     tables = [*design.known.within, *design.known.given]
     # What varies inside units is taken out row by row, and what does not, unit by unit.
     columns = [table.select(columns=[j]) for table in tables for j in range(table.shape[1])]
-    constant = [numbered(units, column.read()[:, 0]).max() < len(sizes) for column in columns]
+    constant = [numbered(units, column).max() < len(sizes) for column in columns]
     sources = design.sources
     if varying := [column for column, fixed in zip(columns, constant, strict=True) if not fixed]:
         by_row = nuisance_of(job, design.m, None, varying)

@@ -18,6 +18,8 @@ _KNOTS_A_CUBE_ROOT, _MOST_KNOTS = 3, 100
 _BUMPS_A_ROOT, _ROWS_A_BUMP = 4, 8
 _BUMP_ENTRIES, _LEAST_BUMPS, _MOST_BUMPS = 2e7, 200, 500  # a tall table affords fewer
 _BUMP_WIDTH = 0.8  # of the median distance between centres
+# Among so few covariates, bumps past this many would be alike, and so are made narrower.
+_FINE_UP_TO, _WIDE_BUMPS = 3, 48
 _OWN_SLOPE_ROWS, _OWN_SLOPE_GROUPS = 40, 32  # groups this large get their own curve, up to so many
 ROWS_A_CELL, _MOST_CELLS = 20, 32
 
@@ -30,7 +32,7 @@ class Basis:
     spread: Floats
     knots: list[Floats]  # empty for a covariate of two values, which needs only its line
     bumps: Floats  # their centres × covariates, in the units of `compressed`
-    width: float
+    widths: tuple[float, float]  # of the first _WIDE_BUMPS, and of the rest
     sloped: NDArray[np.intp]  # the groups that have curves of their own
 
     @classmethod
@@ -50,7 +52,8 @@ class Basis:
             : _OWN_SLOPE_GROUPS * (len(group_sizes) > 1)
         ]
         sloped = largest[group_sizes[largest] >= _OWN_SLOPE_ROWS * d]
-        return cls(centre, spread, knots, bumps, width, sloped)
+        narrow = min(1, _WIDE_BUMPS / max(len(bumps), 1)) ** (1 / d) if d <= _FINE_UP_TO else 1
+        return cls(centre, spread, knots, bumps, (width, narrow * width), sloped)
 
     def standardised(self, covariates: Floats) -> Floats:
         standard: Floats = (covariates - self.centre) / self.spread
@@ -70,10 +73,9 @@ class Basis:
             if len(knots):
                 inside = column.clip(knots[0], knots[-1])
                 terms.append(BSpline.design_matrix(inside, knots, 3, True).toarray().T)
-        if len(self.bumps):
-            terms.append(
-                gram(Form(specs.Gaussian(self.width), points.shape[1]), self.bumps, points)
-            )
+        for centres, width in zip(np.split(self.bumps, [_WIDE_BUMPS]), self.widths, strict=True):
+            if len(centres):
+                terms.append(gram(Form(specs.Gaussian(width), points.shape[1]), centres, points))
         if groups is not None and len(self.sloped):
             degrees = np.arange(1, 5 if points.shape[1] == 1 else 2)[:, None, None]
             curves = (points.T**degrees).reshape(-1, len(points))

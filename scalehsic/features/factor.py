@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, starts_of
+from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, run_sums, starts_of
 from scalehsic.engine.job import State, add
 from scalehsic.features.nuisance import (
     Block,
@@ -31,6 +31,7 @@ from scalehsic.nulls.summary import Counts, Totals
 
 PRODUCT_ROWS = 2048  # rows in one product: few enough for float32 sums to keep six digits
 _VANISHED = 1e-9  # a part with this share of its variance left is constant, up to rounding
+_MOVED = 0.05  # the share of a part's variance, beyond chance, that covariates must explain
 _CLUSTER = 5  # rows on each side among which only the most extreme one of a series counts
 
 
@@ -133,11 +134,17 @@ def condition(features: FeatureSource, model: Nuisance, sweep: Sweep = IN_ONE_PI
     counts = Counts(*(found.pop(field.name) for field in fields(Counts)))
     totals = Totals(**found)
     factor = assemble(features, model, fit, totals, counts)
+    variation = run_sums(fit.variation, rank.ravel()).reshape(rank.shape)
     if model.neighbours is not None:
+        # Where covariates move a variable, they also choose its extremes, more sharply than any
+        # cells can follow. Such a variable is not searched for joint extremes.
+        chance = model.cells.freedom.sum() / model.m
+        left = run_sums(fit.unexplained, rank.ravel()).reshape(rank.shape)
+        moved = left < (1 - _MOVED) * chance * variation
+        factor.side.counts.tails[moved.any(axis=0)] = 0
         first = next(factor.blocks(model.neighbours.rows.stop)).values
         factor.side.summary.leftover.flat[:] = model.neighbours.leftover(first, rank.ravel())
-    variation = np.diff(np.r_[0, np.cumsum(fit.variation)][starts_of(rank.ravel())])
-    vanished = factor.side.summary.sums[..., T1] <= _VANISHED * variation.reshape(rank.shape)
+    vanished = factor.side.summary.sums[..., T1] <= _VANISHED * variation
     factor.side.summary.profile[vanished] = factor.norms[vanished[0]] = 0
     return factor
 

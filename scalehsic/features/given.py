@@ -19,29 +19,49 @@ from scalehsic.nulls.invariants import MIN_ROWS
 _FEW_VALUES = 6  # a numeric covariate with no more than these is a label
 _ROWS_A_GROUP = 5  # labels are crossed while groups keep this many rows; after that they only add
 _ROWS_A_COVARIATE = 8
+_LABEL_ROWS = 2**20
 _CONTINUOUS = 20  # a label with more fractional values than this is a measurement
 
 
 def numbered(*labels: Any) -> Labels:
-    """A number from 0 for each combination of the labels' values. A label may be None."""
+    """A number from 0 for each combination of some labels' values.
+
+    A label is an array, a table of one column, or None. It is read a run at a time.
+    """
     combined: Any = None
-    for label in labels:
-        if label is not None:
-            codes = np.unique(label, return_inverse=True)[1]
-            if combined is not None:
-                codes = np.unique(combined * (codes.max() + 1) + codes, return_inverse=True)[1]
-            combined = codes
+    for label in (label for label in labels if label is not None):
+        levels = _levels(label)
+        codes = np.empty(label.shape[0], np.int32)
+        for rows in cut(len(codes), _LABEL_ROWS):
+            codes[rows] = levels.searchsorted(_run(label, rows))
+        combined = codes if combined is None else numbered(combined * np.int64(len(levels)) + codes)
     return np.asarray(combined, np.int32)
+
+
+def sizes_of(labels: Labels) -> Indices:
+    """How many rows have each number."""
+    runs, count = cut(len(labels), _LABEL_ROWS), labels.max() + 1
+    return np.asarray(sum(np.bincount(labels[rows], minlength=count) for rows in runs))
+
+
+def _run(label: Any, rows: slice) -> Any:
+    return label.read(rows)[:, 0] if isinstance(label, Source) else label[rows]
+
+
+def _levels(label: Any) -> Any:
+    runs = cut(label.shape[0], _LABEL_ROWS)
+    return np.unique(np.concatenate([np.unique(_run(label, rows)) for rows in runs]))
 
 
 def labels_of(tables: Sequence[Source], argument: str) -> Labels:
     """The groups or units that some tables of labels name. Each combination of values is one."""
-    columns = [table.read(columns=[j])[:, 0] for table in tables for j in range(table.shape[1])]
+    columns = [table.select(columns=[j]) for table in tables for j in range(table.shape[1])]
     labels, name = numbered(*columns), " and ".join(table.name for table in tables)
-    sizes = np.bincount(labels)
-    fractions = max(len(np.unique(column[column % 1 != 0])) for column in columns)
+    sizes = sizes_of(labels)
+    alone = sizes.min() == 1
+    fractions = max(np.count_nonzero(_levels(column) % 1) for column in columns) if alone else 0
     lonely = 2 * (sizes == 1).sum() > len(labels) or len(labels) - len(sizes) < MIN_ROWS - 1
-    if argument == "within" and (lonely or (fractions > _CONTINUOUS and sizes.min() == 1)):
+    if argument == "within" and (lonely or fractions > _CONTINUOUS):
         raise InputError(
             f"{name} puts {len(labels):,} rows into {len(sizes):,} groups. within takes "
             "labels that repeat, such as a batch or a month. For a continuous variable, use given."
@@ -65,14 +85,14 @@ def nuisance_of(
     for source in given:
         few = np.array([len(np.unique(column)) <= _FEW_VALUES for column in source.read(rows).T])
         for j in np.flatnonzero(few | source.categorical).tolist():
-            label = numbered(source.read(columns=[j])[:, 0])
+            label = numbered(source.select(columns=[j]))
             crossed = numbered(groups, label)
             if groups is None or _ROWS_A_GROUP * (crossed.max() + 1) <= m:
                 groups = crossed
             elif crossed.max() > groups.max():
                 added.append(label)
         numbers.append(source.select(columns=np.flatnonzero(~few & ~source.categorical)))
-    sizes = np.array([m]) if groups is None else np.bincount(groups)
+    sizes = np.array([m]) if groups is None else sizes_of(groups)
     count = sum(source.shape[1] for source in numbers) + sum(int(label.max()) for label in added)
     if given and m - len(sizes) < MIN_ROWS - 1 + _ROWS_A_COVARIATE * count:
         raise InputError(
@@ -105,7 +125,7 @@ def _covariates(
 
 def _merge_small(cells: Labels, groups: Labels | None) -> Labels:
     """A cell of two or three rows says nothing of their spread, so it joins the one before it."""
-    sizes, owners = np.bincount(cells), np.zeros(cells.max() + 1, np.int32)
+    sizes, owners = sizes_of(cells), np.zeros(cells.max() + 1, np.int32)
     owners[cells] = 0 if groups is None else groups
     stays = (sizes >= ROWS_A_CELL / 5) | (np.diff(owners, prepend=-1) != 0)
     return np.asarray(np.cumsum(stays) - 1, np.int32)[cells]

@@ -37,9 +37,7 @@ class Timeline:
         name, m = sources[0].name, sources[0].shape[0]
         if known.rows == "independent":
             raise InputError("lags needs rows in order of time, so leave out rows='independent'.")
-        labels = [
-            table.read(columns=[j])[:, 0] for table in known.units for j in range(table.shape[1])
-        ]
+        labels = [table.select(columns=[j]) for table in known.units for j in range(table.shape[1])]
         units = numbered(*labels) if labels else np.zeros(m, np.int32)
         times = dates.time_steps(sources, repeats=bool(labels))
         if times is None and not labels and dates.repeat(sources):

@@ -19,6 +19,7 @@ _GROWTH = 0.25
 # From this many covariates on, neighbours can miss a leftover that matters: this much for each, up
 # to the last number. Set on the interacting covariates of `benchmarks/conditional_tables.py`.
 _MANY, _UNSEEN, _MOST_UNSEEN = 4, 0.007, 0.1
+_UNSEEN_IF_TALL = 0.003  # with fewer, once the test has more rows to go on than the neighbours have
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Neighbours:
     @property
     def unseen(self) -> float:
         """The share of a residual that may be a function of the covariates, and yet not show."""
-        return min(_UNSEEN * self.covariates, _MOST_UNSEEN) * (self.covariates >= _MANY)
+        if self.covariates >= _MANY:
+            return min(_UNSEEN * self.covariates, _MOST_UNSEEN)
+        return _UNSEEN_IF_TALL if self.rows.stop == self.ROWS else 0.0
 
     def likeness(self, residuals: NDArray[Any], lengths: Indices) -> Floats:
         """For runs of axes (× the first rows), their correlation with their neighbours' mean.

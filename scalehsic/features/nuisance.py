@@ -5,7 +5,7 @@ for each group and a slope for each term. Its normal equations add over ranges o
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,6 +48,10 @@ class Equations(Additive):
         means: Floats = self.sums / self.counts.clip(1)
         return means
 
+    @property
+    def scale(self) -> Floats:
+        return np.sqrt(np.diagonal(self.gram) + 1e-300)
+
     def whitener(self, scale: Floats) -> Floats:
         """Rank × terms: orthonormal combinations of the terms, once centred inside groups."""
         centred = (self.gram - self.means @ self.sums.T) / np.outer(scale, scale)
@@ -87,8 +91,8 @@ class Stretch:
                 ]
                 if self.model.curved_lag and now.shape[1] <= _CURVED_LAG:
                     terms.append(basis.terms(earlier[0], None))
-            raw = np.vstack([*terms, calendar.terms(some.times)] if calendar else terms)
-            yield rows, some.orthonormal(raw)
+            terms += [calendar.terms(some.times)] if calendar else []
+            yield rows, some.orthonormal(np.vstack(terms) if terms[1:] else terms[0])
 
     def orthonormal(self, terms: Floats) -> Floats:
         """Raw terms in the model's own combinations, once it has those."""
@@ -133,8 +137,10 @@ class Nuisance:
     # The rest is worked out by `settled`.
     stored_terms: Any = None
     equations: Equations | None = None
+    whitener: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # of `equations`
     # From the raw terms, which are far from independent, to terms that are centred in each group
-    # and orthonormal. With those, single precision is enough.
+    # and orthonormal. With those, single precision is enough. A tall table goes without, since
+    # turning the terms at every sweep would cost more than it saves.
     rotation: tuple[Floats, Floats] | None = None
     known_cells: Cells | None = None
     neighbours: Neighbours | None = None
@@ -174,11 +180,12 @@ class Nuisance:
             raw = replace(model.at(slice(0, self.m)), stored_terms=raw_terms.T).equations()
         else:
             raw = Equations(**job.fold("Fitting covariates", partial(_equations, model), blocks))
-        whitener = raw.whitener(np.sqrt(np.diagonal(raw.gram) + 1e-300))
-        equations = Equations(
-            raw.counts, np.zeros((len(whitener), len(raw.counts))), np.eye(len(whitener))
-        )
-        model = replace(model, equations=equations, rotation=(whitener, raw.means))
+        whitener = raw.whitener(raw.scale)
+        model = replace(model, equations=raw, whitener=whitener)
+        if self.m <= READ_ROWS or raw_terms is not None:
+            unit = np.eye(len(whitener))
+            turned = Equations(raw.counts, np.zeros((len(unit), len(raw.counts))), unit)
+            model = replace(model, equations=turned, whitener=unit, rotation=(whitener, raw.means))
         if raw_terms is not None:
             terms = model.at(slice(0, self.m)).orthonormal(raw_terms)
             model = replace(model, stored_terms=shared(job, "terms", terms.T))
@@ -194,7 +201,11 @@ class Nuisance:
     @property
     def terms(self) -> int:
         """How many regressors there are beside the groups' means."""
-        return 0 if self.rotation is None else len(self.rotation[0])
+        return len(self.whitener)
+
+    def precision(self, values: NDArray[Any]) -> Any:
+        """The type in which some values can be regressed on the terms."""
+        return values.dtype if self.rotation else np.float64
 
 
 class Block(NamedTuple):
@@ -216,10 +227,11 @@ class Regression(NamedTuple):
     def subtract(self, block: Block, owner: Indices) -> None:
         """Take the fit out of a block, in place. `owner` gives each axis's variable."""
         values, groups = block.values, block.stretch.groups
+        precision = block.stretch.model.precision(values)
         means = self.means.astype(values.dtype, copy=False)
         values -= means if groups is None else means.take(groups, axis=1)
         for rows, terms in block.stretch.terms():
-            terms, slopes = (a.astype(values.dtype, copy=False) for a in (terms, self.slopes))
+            terms, slopes = (a.astype(precision, copy=False) for a in (terms, self.slopes))
             for axes in cut(len(values), _CACHED_AXES):
                 values[axes, rows] -= slopes[axes] @ terms
         if block.present is not None:
@@ -247,7 +259,7 @@ def regress(
         fit.variation[axes] -= sums[axes].sum(axis=1) ** 2 / max(equations.counts.sum(), 1)
         fit.unexplained[axes] -= np.vecdot(means, sums[axes]) + np.vecdot(whitened, whitened)
 
-    solve(~np.isin(owner, gappy), whole, whole.gram)
+    solve(~np.isin(owner, gappy), whole, model.whitener)
     # A variable with gaps has equations of its own, and only so many of those are held at once.
     for some in cut(
         len(gappy), _GAP_ENTRIES // (whole.gram.size + whole.sums.size + len(whole.counts)) + 1
@@ -258,7 +270,7 @@ def regress(
             solve(
                 owner == variable,
                 own,
-                own.whitener(np.ones(model.terms)) if model.terms else own.gram,
+                own.whitener(whole.scale) if model.terms else own.gram,
             )
     return fit
 
@@ -266,8 +278,9 @@ def regress(
 def _right_side(blocks: Blocks, axes: int, among: slice) -> State:
     total: State = {}
     for values, present, stretch in blocks(among):
+        precision = stretch.model.precision(values)
         products = [
-            values[:, r] @ terms.T.astype(values.dtype, copy=False) for r, terms in stretch.terms()
+            values[:, r] @ terms.T.astype(precision, copy=False) for r, terms in stretch.terms()
         ]
         part = {"sums": stretch.group_sums(values), "products": sum(products, np.zeros((axes, 1)))}
         part["squares"] = np.vecdot(values, values).astype(np.float64)
@@ -316,8 +329,8 @@ def _neighbours(model: Nuisance) -> Neighbours | None:
     rows = slice(0, min(model.m, Neighbours.ROWS))
     stretch, points = model.at(rows), model.basis.compressed(model.covariates[rows])
     groups = np.zeros(rows.stop, np.int32) if stretch.groups is None else stretch.groups
-    terms = np.hstack([part for _, part in stretch.terms()])
-    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], terms)
+    terms = np.hstack([part for _, part in stretch.terms()]) - model.equations.means[:, groups]
+    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], model.whitener @ terms)
 
 
 def _equations(model: Nuisance, rows: slice) -> State:

@@ -114,10 +114,10 @@ def log_pvalues(
         if left[0].any() and left[1].any():
             # A correlation r makes tails of 1/√m of the rows overlap about mʳ times as often.
             n = n ** (1 - np.sqrt(np.outer(*left)).clip(max=1))
+        applies = np.outer(tails[0].any(axis=(1, 2, 3)), tails[1].any(axis=(1, 2, 3)))
         extreme = overlaps.log_extremes(
             cross.extremes, *tails, cells.sizes, n, cells.graded, wanted
         )
-        applies = np.outer(tails[0].any(axis=(1, 2, 3)), tails[1].any(axis=(1, 2, 3)))
         extreme += np.where(applies, -math.log(mixture.extremes), np.inf)
         log_p -= np.where(applies, math.log1p(-mixture.extremes), 0.0)
         kind[extreme < log_p] = EXTREMES

@@ -9,7 +9,7 @@ Each needs its library, which is imported when the name is first used:
 from importlib import import_module
 from typing import Any
 
-from scalehsic.errors import InputError
+from scalehsic.errors import needs_extra
 
 _HOMES = {
     "CAUSAL_LEARN": "causal_learn",
@@ -24,8 +24,7 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     except ModuleNotFoundError as error:
-        package = _HOMES[name].replace("_", "-")
-        raise InputError(f"{name} needs {package}. Run pip install {package}.") from error
+        raise needs_extra(name, _HOMES[name].replace("_", "-"), "plugins") from error
 
 
 def __dir__() -> list[str]:

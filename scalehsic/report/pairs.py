@@ -98,7 +98,10 @@ def _rates(ax: Any, x: _Variable, y: _Variable, colour: str) -> str:
     _scale(ax, "x", np.array(centres))
     ax.set_ylabel(f"share with {label(y.name, 14)} = {label(y.levels[1], 12)}", fontsize=8)
     ax.set_ylim(-0.04, 1.04 * (middle + half).max())
-    return marker(x.values, y.values, y.levels)
+    named = [
+        f"{label(y.name, 16)} = {level}" if level[:1].isdigit() else level for level in y.levels
+    ]
+    return marker(x.values, y.values, named)
 
 
 def _distributions(ax: Any, x: _Variable, y: _Variable, colour: str) -> str:

@@ -125,6 +125,8 @@ def samples(
     for axis, table, own in zip("xy", tables, widths, strict=True):
         as_is = table.read(rows)
         rest = as_is if model.plain else residuals(job, table, model, always=True)[0].read(rows)
+        fit = np.nan_to_num(as_is - rest)  # its mean goes back, so that the values stay familiar
+        rest = rest + fit.sum(axis=0) / (~np.isnan(as_is)).sum(axis=0).clip(1)
         for pair, j, width in zip(found, starts_of(own).tolist(), own, strict=False):
             few = width == 1 and len(np.unique(as_is[:, j])) <= 2
             values = (as_is if width == 2 or few else rest)[:, j : j + width]

@@ -61,12 +61,18 @@ class Simulation(StoredTable):
 
 
 def generate(
-    job: Job, shape: tuple[int, int], planted: int | None, noise: float, seed: int, out: Any
+    job: Job,
+    shape: tuple[int, int],
+    planted: int | None,
+    noise: float,
+    confounding: float,
+    seed: int,
+    out: Any,
 ) -> Simulation:
     m, d = shape
-    planted = min(12, d // 2) if planted is None else planted
-    if 2 * planted > d:
-        raise InputError(f"{planted} planted pairs need {2 * planted} columns, not {d}.")
+    planted = min(12, (d - bool(confounding)) // 2) if planted is None else planted
+    if (needed := 2 * planted + bool(confounding)) > d:
+        raise InputError(f"{planted} planted pairs need {needed} columns, not {d}.")
     height, width = saved.chunks_for(m, d)
     width += width % 2 if width < d else 0  # a pair lies within one chunk
     tiles = -(-m // height) * -(-d // width)
@@ -74,8 +80,8 @@ def generate(
     job.expect(m * d * 2e-8, blocks=len(tasks), disk=8 * m * d)
     with job.output(out) as folder:
         values = saved.new_values(folder, shape, (height, width))
-        job.run("simulate", partial(_fill, values, planted, noise, seed), tasks)
-        names = [f"x{j}" for j in range(d)]
+        job.run("simulate", partial(_fill, values, planted, noise, confounding, seed), tasks)
+        names = [*(f"x{j}" for j in range(d - 1)), "z" if confounding else f"x{d - 1}"]
         pairs = [(names[2 * k], names[2 * k + 1], _NAMES[k % len(_NAMES)]) for k in range(planted)]
         table = pd.DataFrame(pairs, columns=["a", "b", "relation"], dtype=object)
         Simulation(m, d, saved.finish(folder, "simulation", names), noise, table).write(folder)
@@ -83,7 +89,9 @@ def generate(
     return result
 
 
-def _fill(values: Any, planted: int, noise: float, seed: int, first: int) -> None:
+def _fill(
+    values: Any, planted: int, noise: float, confounding: float, seed: int, first: int
+) -> None:
     """Write a run of chunks, each from a random stream of its own."""
     (m, d), (height, width) = values.shape, values.chunks
     across = -(-d // width)
@@ -96,4 +104,7 @@ def _fill(values: Any, planted: int, noise: float, seed: int, first: int) -> Non
             a, b = RELATIONS[_NAMES[pair % len(_NAMES)]](u, random)
             j = 2 * pair - column
             block[:, j], block[:, j + 1] = a, b + noise * block[:, j + 1]
+        if confounding:
+            z = np.random.default_rng([seed, row, d]).standard_normal((len(block), 1))
+            block = np.where(column + np.arange(block.shape[1]) < d - 1, block + confounding * z, z)
         values[row : row + height, column : column + width] = block

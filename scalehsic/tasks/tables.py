@@ -17,6 +17,7 @@ def simulate(
     planted: Whole | None = None,
     noise: NonNegative = 0.3,
     *,
+    confounding: NonNegative = 0.0,
     out: Folder | None = None,
     seed: Seed = 0,
     runtime: Runtime | None = None,
@@ -31,13 +32,15 @@ def simulate(
         columns: How many features.
         planted: How many related pairs. Unset: 12, or as many as fit.
         noise: The standard deviation of the noise added to a relation of variance 1.
+        confounding: If above 0, the last column is called z, and adds this much of itself to every
+            other column.
         out: The zarr store to write, which every task reads as data.
     """
     from scalehsic.engine.job import start
     from scalehsic.tables.simulation import generate
 
     with start(runtime) as job:
-        return generate(job, (rows, columns), planted, noise, seed, out)
+        return generate(job, (rows, columns), planted, noise, confounding, seed, out)
 
 
 @task("ingest")

@@ -38,7 +38,8 @@ def test_power_given_a_covariate():
         for name, x, y, z in power.conditional(rng, 1000, 1):
             found.setdefault(name, []).append(sh.independence_test(x, y, given=z).pvalue < 0.05)
     assert np.mean(found.pop("none")) <= 0.16
-    assert all(np.mean(each) >= 0.4 for each in found.values()), found
+    assert np.mean(found.pop("funnel")) >= 0.16  # the faintest of them
+    assert all(np.mean(each) >= 0.5 for each in found.values()), found
 
 
 def test_each_pair_says_what_kind_it_is():
