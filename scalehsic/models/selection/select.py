@@ -67,7 +67,7 @@ class Selection(StoredTable):
     path: pd.DataFrame | None = field(repr=False)
     # The defaults are for results in which these were not stored.
     given: list[str] = field(default_factory=list)  # the names of what was conditioned on
-    # Of each pick taken alone, in a screen of all the columns against the target.
+    # Of each pick taken alone against the target. The q-values allow for all the columns.
     log10_pvalues: Floats | None = None
     qvalues: Floats | None = None
     marks: list[str] | None = None  # for a target of classes: which class, and which way
@@ -154,9 +154,10 @@ def select(
     if not len(usable):
         raise InputError(f"No column of {whole.name} varies, so there is nothing to select.")
     scores, names = relevance.with_target(job, table, target), np.array(list(x.columns), object)
-    gram, count, log_p = _Gram(job, table), min(k, len(usable)), _screened(job, x, y, known, seed)
+    gram, count, log_p = _Gram(job, table), min(k, len(usable)), None
     ranked = usable[np.argsort(-scores[usable], kind="stable")]
     if strategy == "marginal" and not (of_x or of_y) and y.shape[1] == 1:
+        log_p = _screened(job, x, y, known, seed)
         ranked = ranked[np.argsort(log_p[ranked], kind="stable")]
     if searched:
         batches = greedy.Batches.of(table, target.values[:, :].T.astype(float), seed)
@@ -169,6 +170,14 @@ def select(
         order = ranked[: count if strategy == "marginal" else 1].tolist()
         choice = _Choice(order, scores[order] * (strategy == "marginal"))
 
+    if log_p is None:  # only the picks are tested, and every other column counts as p = 1
+        log_p, picks = np.where(table.facts.reason == columns.KEPT, 0.0, np.nan), choice.order
+        shares = [
+            own if own is None or side else own[picks] for side, own in enumerate(known.shares)
+        ]
+        log_p[picks] = _screened(
+            job, x.select(columns=picks), y, known._replace(shares=shares), seed
+        )
     bins = fdr.to_bins(log_p)
     qvalues = fdr.qvalues(np.bincount(bins))[bins[choice.order]]
     if not (qvalues <= _RATE).any():
