@@ -10,7 +10,7 @@ import numpy as np
 
 from scalehsic import specs
 from scalehsic.arrays import Floats, Indices, cut
-from scalehsic.engine.job import Job, State
+from scalehsic.engine.job import Job, State, add
 from scalehsic.features.blocks import BlockPairs, row_pairs
 from scalehsic.features.complete import cells
 from scalehsic.features.moments import FLOPS
@@ -108,6 +108,7 @@ def sortable(variables: Sequence[Variable]) -> bool:
 
 def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
     m, lengths = variables[0].m, np.zeros(1)
+    diagonals: Floats | float
     if sortable(variables):
         job.require(128 * m, f"The exact method on {m:,} rows")
         x, y = (variable.block(slice(0, m))[:, 0] for variable in variables)
@@ -116,10 +117,10 @@ def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
         offsets, means, diagonals, lengths = [0.0, 0.0], rows / m, 0.0, np.abs([x, y]) / 2
     else:
         offsets = [_typical(variable) for variable in variables]
-        start = {"products": np.zeros(3), "rows": np.zeros((4, m))}
         function = partial(_block, variables, offsets, job.device)
-        state = job.fold("Summing tiles", function, triangle(job, variables)[0], place, start)
-        (xx, xy, yy), means, diagonals = state["products"], state["rows"][:2] / m, state["rows"][2:]
+        state = job.fold("Summing tiles", function, triangle(job, variables)[0])
+        xx, xy, yy = state["products"]
+        means, diagonals = joined(state, "rows") / m, joined(state, "diagonals")
     grand = means.mean(axis=1, keepdims=True)
     spreads = means - grand
     products = (
@@ -154,18 +155,22 @@ def _block(
     else:
         from scalehsic.kernels.tiles import block_sums
     products, down, across = block_sums(forms, offsets, a, b)
+    state = {"products": products} | row_sums(key, down, across)
     if b is a:
         diagonals = np.array(list(map(diagonal, forms, a))) - np.array(offsets)[:, None]
-        down, across = np.vstack([down + across, diagonals]), across[:0]
-    starts = np.array([key[0].start, key[1].start])
-    return {"products": products, "starts": starts, "down": down, "across": across}
+        state[f"diagonals {key[0].start}"] = diagonals
+    return state
 
 
-def place(total: State, part: State) -> State:
-    total["products"] += part["products"]
-    for start, sums in zip(part["starts"], (part["down"], part["across"]), strict=True):
-        total["rows"][: len(sums), start : start + sums.shape[1]] += sums
-    return total
+def row_sums(key: tuple[slice, slice], down: Floats, across: Floats) -> State:
+    """A block's sums for its two runs of rows, named so that each adds to its own run's."""
+    return add({f"rows {key[0].start}": down}, {f"rows {key[1].start}": across})
+
+
+def joined(total: State, name: str) -> Floats:
+    """Take every run's entry of that name out of the total, and put them side by side."""
+    starts = sorted(int(entry.split()[1]) for entry in total if entry.startswith(f"{name} "))
+    return np.hstack([total.pop(f"{name} {start}") for start in starts])
 
 
 def _probes(fit: Exact, rows: Indices, points: list[Points], shape: bool, block: slice) -> State:

@@ -13,7 +13,7 @@ from scalehsic.features.points import at_hand
 from scalehsic.features.variables import Variable
 from scalehsic.features.views import row_blocks
 from scalehsic.independence import dhsic
-from scalehsic.independence.exact import place, triangle
+from scalehsic.independence.exact import joined, row_sums, triangle
 from scalehsic.independence.permutations import batches, gather
 from scalehsic.kernels.gram import Points, gram
 from scalehsic.kernels.maps import STRIDE
@@ -51,9 +51,8 @@ def _values_bytes(variables: Sequence[Variable], rank: int) -> int:
 
 def exact(job: Job, variables: Sequence[Variable]) -> float:
     m, keys = variables[0].m, triangle(job, variables)[0]
-    start = {"products": np.zeros(1), "rows": np.zeros((len(variables), m))}
-    state = job.fold("Summing tiles", partial(_tiles, variables), keys, place, start)
-    return dhsic.from_sums(state["products"][0], state["rows"] / m)
+    state = job.fold("Summing tiles", partial(_tiles, variables), keys)
+    return dhsic.from_sums(state["product"], joined(state, "rows") / m)
 
 
 def exact_permuted(job: Job, variables: Sequence[Variable], count: int, seed: int) -> Floats:
@@ -121,8 +120,7 @@ def _tiles(variables: Sequence[Variable], key: tuple[slice, slice]) -> State:
             b_sums[k, across] += 0 if columns is rows else tile.sum(axis=0)
         together = np.vecdot(reduce(np.multiply, tiles[1:]), tiles[0]).sum()
         product += together * (1 if columns is rows else 2)
-    starts = np.array([key[0].start, key[1].start])
-    return {"products": product, "starts": starts, "down": a_sums, "across": b_sums}
+    return {"product": product} | row_sums(key, a_sums, b_sums)
 
 
 def _permuted_grams(grams: Floats, shuffles: list[Shuffler], numbers: range) -> State:
