@@ -17,7 +17,9 @@ from scalehsic.engine.runtime import Runtime
 
 READ_ROWS = 2**16  # rows that are fetched from a store at once
 TALL = 2**20  # from this many rows, a pass of few blocks is split by rows
-_ENOUGH_TASKS, _MOST_READS = 64, 16  # in a pass; and of READ_ROWS in one task
+_ENOUGH_TASKS = 64  # in a pass that is not split by rows
+# The ranges of one that is, enough for 64 workers to finish together, and each one's most reads.
+_RANGES, _MOST_READS = 512, 16
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Sweep:
     def __call__(self, function: Callable[[slice], State], m: int, merge: Any = add) -> State:
         if self.job is None:
             return function(slice(0, m))
-        reads = min(max(1, m // (_ENOUGH_TASKS * READ_ROWS)), _MOST_READS)
+        reads = min(max(1, m // (_RANGES * READ_ROWS)), _MOST_READS)
         return self.job.fold(self.label, function, cut(m, reads * READ_ROWS), merge)
 
 
