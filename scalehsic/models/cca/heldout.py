@@ -23,7 +23,7 @@ _RIDGE = 0.03  # of each view's total variance
 _SMOOTH_ROWS = 20  # fewer rows than this are always permuted
 _PERMUTED_ROWS = 2000
 _PERMUTATIONS = 999
-_MOST_ROWS = 2**22  # of a fold, whose scores are held in memory
+_MOST_ROWS = 2**20  # of a fold, whose scores are held in memory
 
 
 def log_pvalue(
