@@ -28,12 +28,10 @@ from scalehsic.features.nuisance import (
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls.autoregression import innovations
 
-# A fit that explains less than this is left to the factor's own regression. Taking it out of values
-# that were made from counts would turn its noise into an order among the zeros.
-_WORTH_REMOVING = 0.25
-# With one or two covariates, that regression can take out up to this share. It is better to let it:
-# a curve of x is no curve of x's residual.
-_FEW_COVARIATES, _LEFT_TO_THE_FACTOR = 2, 0.6
+# A fit that explains less than this is left to the factor's own regression, since a curve of x is
+# no curve of x's residual. And taking a fit out of values that were made from counts would turn its
+# noise into an order among the zeros.
+_WORTH_REMOVING, _WORTH_REMOVING_FROM_SERIES = 0.6, 0.25
 # Values are continuous if a sample has this many, and none on more than this share of its rows.
 _MANY_VALUES, _COMMON = 10, 0.25
 _SAMPLE = 2048
@@ -130,8 +128,7 @@ def _derive(
     adjusted = left * m / model.cells.freedom.sum()
     changed = ~source.categorical
     if step != "always":
-        few = model.basis and len(model.basis.centre) <= _FEW_COVARIATES and not model.calendar
-        worth = _LEFT_TO_THE_FACTOR if few else _WORTH_REMOVING
+        worth = _WORTH_REMOVING_FROM_SERIES if model.calendar else _WORTH_REMOVING
         changed &= _is_continuous(sample) & ((adjusted < 1 - worth) | (step == "whiten"))
     written = sweep(partial(_write, values, fit, changed, step == "whiten", target, columns), m)
     smooth = written.get("likeness", 0) > _SMOOTH
