@@ -12,10 +12,7 @@ import scalehsic as sh
 ROOT = Path(__file__).parents[2]
 GRAPH = """
 import scalehsic as sh
-try:
-    sh.screen(sh.simulate(rows=200, columns=4).data).to_networkx()
-except sh.InputError as error:
-    print(error)
+sh.screen(sh.simulate(rows=200, columns=4).data).to_networkx()
 """
 
 
@@ -42,7 +39,7 @@ def test_installed_copies_run_the_starter_workflow(machine):
             (machine.folder / Path(file).name).touch()
             refusal = machine.run(program, "inspect", file, status=2)
             assert f"scalehsic[{extra}]" in refusal.stderr
-        assert "scalehsic[networkx]" in machine.run(venv / "bin" / "python", "-c", GRAPH).stdout
+        machine.run(venv / "bin" / "python", "-c", GRAPH)
         machine.run(*pip, "uninstall", "--yes", "scalehsic")
         assert not program.exists()
 
