@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from scalehsic.arrays import Floats, Indices
-from scalehsic.native.jit import compiled, helper
 from scalehsic.specs import AnyKernel, Delta, Scale
 
 # Multiples of the median bandwidth that "multiscale" tries. The narrowest resolves about ten
@@ -33,9 +32,20 @@ def standard(values: Floats) -> tuple[Floats, Floats]:
     """
     ordered = np.array(values.T, dtype=np.float64, order="C")
     ordered.sort(axis=1)
-    centre, spread = np.zeros(len(ordered)), np.ones(len(ordered))
-    _standard(ordered, centre, spread)
-    return centre, spread
+    known = (ordered == ordered).sum(axis=1)  # NaN sorts last
+    centre = _median(ordered, 0, known, empty=0.0)
+    ordered -= centre[:, None]
+    np.abs(ordered, out=ordered).sort(axis=1)
+    return centre, _median(ordered, (ordered == 0).sum(axis=1), known, empty=1.0)
+
+
+def _median(ordered: Floats, start: Indices | int, stop: Indices, empty: float) -> Floats:
+    """The median of each sorted row's entries from `start` to `stop`."""
+    if not ordered.size:
+        return np.full(len(ordered), empty)
+    rows, last = np.arange(len(ordered)), start + stop - 1
+    low, high = ordered[rows, last // 2], ordered[rows, np.minimum((last + 1) // 2, stop - 1)]
+    return np.where(start < stop, low + (high - low) / 2, empty)
 
 
 def sample_rows(m: int, size: int, seed: int) -> Indices:
@@ -66,38 +76,3 @@ class Scaler:
         for j, ordered in enumerate(self.knots[columns]):
             scaled[:, j] = mid_ranks(ordered, block[:, j])
         return scaled
-
-
-@helper
-def _deviation(below: Floats, above: Floats, centre: float, k: int) -> float:
-    """The k-th smallest, from 1, of the distances from the centre to sorted values around it."""
-    low, high = max(0, k - len(above)), min(k, len(below))
-    while low < high:  # bisect on how many of the k lie below
-        taken = (low + high) // 2
-        if centre - below[len(below) - 1 - taken] < above[k - taken - 1] - centre:
-            low = taken + 1
-        else:
-            high = taken
-    left = centre - below[len(below) - low] if low else 0.0
-    return max(left, above[k - low - 1] - centre if low < k else 0.0)
-
-
-@compiled("void(f8[:, ::1], f8[::1], f8[::1])", fastmath=False)
-def _standard(ordered: Floats, centre: Floats, spread: Floats) -> None:
-    for j in range(len(ordered)):
-        n = ordered.shape[1]
-        while n and np.isnan(ordered[j, n - 1]):
-            n -= 1
-        if n:
-            low, high = ordered[j, (n - 1) // 2], ordered[j, n // 2]
-            centre[j] = low + (high - low) / 2
-            first = last = n // 2
-            while first and ordered[j, first - 1] == centre[j]:
-                first -= 1
-            while last < n and ordered[j, last] == centre[j]:
-                last += 1
-            below, above, count = ordered[j, :first], ordered[j, last:n], first + n - last
-            if count:
-                low = _deviation(below, above, centre[j], (count + 1) // 2)
-                high = _deviation(below, above, centre[j], count // 2 + 1)
-                spread[j] = low + (high - low) / 2
