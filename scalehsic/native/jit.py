@@ -37,7 +37,9 @@ def _stamp(module: str) -> int:
                 if isinstance(value, ModuleType)
                 else getattr(value, "__module__", "")
             )
-            if str(home).startswith("scalehsic.") and home not in found:
+            # A package gains its modules as they are imported, which differs from call to call.
+            gained = isinstance(value, ModuleType) and home.startswith(f"{name}.")
+            if str(home).startswith("scalehsic.") and home not in found and not gained:
                 waiting.append(home)
     files = sorted(str(sys.modules[name].__file__) for name in found)
     return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
@@ -59,6 +61,9 @@ class _Loop:
         self.dispatcher: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
+        return (self.dispatcher or self.ready())(*arguments)
+
+    def ready(self) -> Any:
         if self.dispatcher is None:
             collecting = gc.isenabled()
             gc.disable()  # numba makes millions of objects, and searching them takes a fifth longer
@@ -69,7 +74,7 @@ class _Loop:
             finally:
                 if collecting:
                     gc.enable()
-        return self.dispatcher(*arguments)
+        return self.dispatcher
 
     def _compile(self, cache: bool) -> Any:
         # numba names the cache's files after the function. By itself it misses a change to a
