@@ -44,6 +44,8 @@ $(BIN)/uv: | $(BIN)/python
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e .
+	$(BIN)/python -m compileall -q scalehsic
+	$(BIN)/scalehsic compile
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python

@@ -5,7 +5,9 @@ COPY scalehsic /src/scalehsic
 COPY cluster /src/cluster
 COPY workflows/quickstart.yaml /src/workflows/
 RUN pip install --no-cache-dir "/src[all]" && rm -r /src && useradd --create-home --uid 1000 scalehsic
-ENV NUMBA_CACHE_DIR=/tmp/numba OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+ENV NUMBA_CACHE_DIR=/home/scalehsic/numba OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 USER 1000
 WORKDIR /home/scalehsic
+# A node with another kind of processor than the builder's compiles its own loops.
+RUN scalehsic compile
 ENTRYPOINT ["scalehsic"]

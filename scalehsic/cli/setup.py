@@ -28,6 +28,16 @@ def init(folder: Path) -> None:
         click.echo(f"\nNext: scalehsic run {folder / 'workflow.yaml'}")
 
 
+@click.command("compile")
+def compile_loops() -> None:
+    """Compile every loop for this processor now, so that no later command waits for it."""
+    with as_process({}):
+        from scalehsic.engine.limits import cores
+        from scalehsic.native.ahead import compile_all
+
+        click.echo(f"{compile_all(cores())} loops are compiled.")
+
+
 @click.command()
 def schema() -> None:
     """Print the JSON Schema of workflow files."""
@@ -63,4 +73,4 @@ def completion(context: click.Context, shell: str) -> None:
     shell_complete(root, {}, "scalehsic", "_SCALEHSIC_COMPLETE", f"{shell}_source")
 
 
-COMMANDS = (init, schema, certificate, completion)
+COMMANDS = (init, compile_loops, schema, certificate, completion)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numba
+import numpy as np
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
@@ -57,3 +58,26 @@ def test_a_cache_that_fails_costs_only_time(fault, tmp_path, monkeypatch):
         (index,) = tmp_path.rglob("*.nbi")
         os.truncate(index, 30)
     assert compiled("f8(f8)")(triple)(2.0) == 6
+
+
+def test_a_loop_keeps_its_name_in_the_cache_whatever_else_is_imported():
+    def stamp(*first):
+        imports = "".join(f"import scalehsic.{name}; " for name in (*first, "features.coded"))
+        script = f"{imports}print(scalehsic.native.jit._stamp('scalehsic.features.coded'))"
+        return int(subprocess.check_output([sys.executable, "-c", script]))
+
+    assert stamp() == stamp("data.formats.text", "data.formats.zarr")
+
+
+@pytest.mark.slow
+def test_nothing_is_compiled_after_the_compile_command(tmp_path):
+    def cache_after(*arguments):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        subprocess.run([sys.executable, "-m", "scalehsic", *arguments], env=environment, check=True)
+        return set(tmp_path.rglob("*.nbc"))
+
+    values = np.random.default_rng(0).normal(size=(300, 5)).round(1)
+    values[::7, 0] = np.nan
+    np.savetxt(table := tmp_path / "table.csv", values, delimiter=",")
+    ahead = cache_after("compile")
+    assert ahead and cache_after("screen", table) == cache_after("hsic", table, table) == ahead
