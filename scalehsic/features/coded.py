@@ -23,7 +23,8 @@ from scalehsic.features.factor import (
 )
 from scalehsic.features.nuisance import Block, Nuisance
 from scalehsic.features.tables import ColumnTables
-from scalehsic.native.jit import compiled
+from scalehsic.native.cells import each_cell
+from scalehsic.native.gpu import namespace_of
 from scalehsic.nulls import summary
 
 Batch = tuple[Indices, ColumnTables]  # some columns, and their tables
@@ -41,7 +42,6 @@ class Coded:
     table_rows: Indices
     lines: Indices  # where its own codes lie, if it belongs to a set; and otherwise -1
     emphasis: Floats
-    steps: Floats
     # For each column:
     marks: Indices  # its row of unusual values, or -1 for the last row, which is all 0
     depth_marks: Indices  # and likewise its row of depths in the tails
@@ -61,26 +61,28 @@ class Coded:
         axes, starts = int(rank.sum()), starts_of(rank.ravel())[:-1].reshape(rank.shape)
         width = 1 + max((found.unusual.shape[1] for _, found in batches), default=0)
         table = np.zeros((axes + 2 * len(counts) + 1, max(width, counts.shape[1])), np.float32)
-        emphasis, steps = np.ones(axes), np.zeros(axes)
+        emphasis = np.ones(axes)
         for columns, found in batches:
             codes = slice(1, 1 + found.unusual.shape[1])
             for part, values in reversed(list(enumerate([found.kernel.table, *found.parts]))):
                 held = np.arange(values.shape[1]) < rank[part, columns, None]
                 rows = (starts[part, columns, None] + np.arange(values.shape[1]))[held]
                 table[rows, codes] = values[held]
-            emphasis[rows], steps[rows] = found.kernel.emphasis[held], found.kernel.steps[held]
+            emphasis[rows] = found.kernel.emphasis[held]
             for k, values in enumerate((found.unusual, found.depths)):
                 marks[k, columns] = np.where(values.any(axis=1), axes + 2 * columns + k, -1)
                 table[axes + 2 * columns + k, codes] = values
         # The tests are two-sided, so an ordering and its reverse give the same statistic.
         ties = gammaln(counts[:, 1:] + 1.0).sum(axis=1)
         floor = np.minimum(ties - gammaln(counts[:, 1:].sum(axis=1) + 1.0) + math.log(2), 0)
-        by_axis = np.arange(axes), np.full(axes, -1), emphasis, steps
+        by_axis = np.arange(axes), np.full(axes, -1), emphasis
         return cls(None, np.arange(len(counts)), table, rank, *by_axis, marks[0], marks[1], floor)
 
-    def take(self, variables: Indices) -> "Coded":
-        axes, by_axis = axes_of(self.rank, variables), ("table_rows", "lines", "emphasis", "steps")
-        taken: dict[str, Any] = {"rank": self.rank.take(variables, axis=1)}
+    def take(self, variables: Indices, rank: Indices | None = None) -> "Coded":
+        axes, by_axis = axes_of(self.rank, variables, rank), ("table_rows", "lines", "emphasis")
+        taken: dict[str, Any] = {
+            "rank": self.rank.take(variables, axis=1) if rank is None else rank
+        }
         taken |= {name: getattr(self, name)[axes] for name in by_axis}
         by_column = "places", "marks", "depth_marks", "log_floor"
         return replace(self, **taken, **{n: getattr(self, n)[variables] for n in by_column})
@@ -141,11 +143,14 @@ def values_at(factor: Factor, rows: Indices) -> Singles:
     return block.values
 
 
-@compiled("f4[:, ::1](f4[:, ::1], i8[::1], i8[::1], u2[:, ::1])")
 def _gather(table: Singles, rows: Indices, owner: Indices, codes: Codes) -> Singles:
-    out = np.empty((len(rows), codes.shape[1]), np.float32)
-    for k in range(len(out)):
-        entries, column, row = table[rows[k]], codes[owner[k]], out[k]
-        for i in range(len(row)):
-            row[i] = entries[column[i]]
+    out: Singles = namespace_of(table).empty((len(rows), codes.shape[1]), np.float32)
+    _look_up(out, table, rows % len(table), owner, codes)
     return out
+
+
+@each_cell("f4[:, ::1], f4[:, ::1], i8[::1], i8[::1], u2[:, ::1]")
+def _look_up(
+    k: int, i: int, out: Singles, table: Singles, rows: Indices, owner: Indices, codes: Codes
+) -> None:
+    out[k, i] = table[np.uint64(rows[k]), codes[np.uint64(owner[k]), i]]

@@ -5,7 +5,7 @@ of several columns `mapped.Mapped`. Nothing that uses a factor needs to know whi
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial, reduce
 from typing import NamedTuple, Protocol, Self
 
@@ -26,8 +26,7 @@ from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls import summary
 from scalehsic.nulls.invariants import T1
 from scalehsic.nulls.overlaps import DEPTHS
-from scalehsic.nulls.pvalue import Side
-from scalehsic.nulls.summary import Counts, Totals
+from scalehsic.nulls.summary import Counts, Side, Totals
 
 PRODUCT_ROWS = 2048  # rows in one product: few enough for float32 sums to keep six digits
 _VANISHED = 1e-9  # a part with this share of its variance left is constant, up to rounding
@@ -54,18 +53,14 @@ class FeatureSource(Protocol):
         """For each axis, the weight of its square in the kernel's own Gram matrix."""
 
     @property
-    def steps(self) -> Floats:
-        """For each axis, the step of which its values are whole multiples, or 0."""
-
-    @property
     def log_floor(self) -> Floats:
         """For each variable, the smallest log p that its distinct permutations allow."""
 
     def read(self, rows: slice, step: int) -> Iterator[Features]:
         """The features on each run of `step` among some rows. They may be written to."""
 
-    def take(self, variables: Indices) -> Self:
-        """The map of some of the variables."""
+    def take(self, variables: Indices, rank: Indices | None = None) -> Self:
+        """The map of some of the variables, with only the first `rank` axes of each if given."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +70,8 @@ class Factor:
     fit: Regression | None  # None if the features are centred, and nothing else is known
     side: Side  # what the null needs
     norms: Floats  # ‖HKH‖ of each variable's kernel, in the map's units
+    # Its one block, once a short table's has been worked out for a product.
+    held: list[Features] = field(default_factory=list, init=False, repr=False)
 
     def __len__(self) -> int:
         return int(self.features.rank.shape[1])
@@ -103,20 +100,22 @@ class Factor:
         found = _residual_blocks(self.features, self.nuisance, self.fit, step, rows)
         return (block for block, _ in found)
 
-    def take(self, variables: Indices) -> "Factor":
-        axes, (summaries, counts, floor) = axes_of(self.features.rank, variables), self.side
+    def take(self, variables: Indices, rank: Indices | None = None) -> "Factor":
+        """Some of the variables, with only the first `rank` axes of each if that is given."""
+        axes, (summaries, counts, floor) = axes_of(self.features.rank, variables, rank), self.side
+        features = self.features.take(variables, rank)
         counts = Counts(*(array[variables] for array in vars(counts).values()))
-        side = Side(summaries.take(variables, axes), counts, floor[variables])
-        fit = self.fit and Regression(*(array[axes] for array in self.fit))
-        return Factor(
-            self.features.take(variables), self.nuisance, fit, side, self.norms[variables]
+        side = Side(
+            summaries.take(variables, axes)._replace(rank=features.rank), counts, floor[variables]
         )
+        fit = self.fit and Regression(*(array[axes] for array in self.fit))
+        return Factor(features, self.nuisance, fit, side, self.norms[variables])
 
 
-def axes_of(rank: Indices, variables: Indices) -> Indices:
-    """The axes of some variables, part by part."""
+def axes_of(rank: Indices, variables: Indices, leading: Indices | None = None) -> Indices:
+    """The axes of some variables, part by part: all of them, or so many `leading` ones."""
     wanted = (np.arange(len(rank))[:, None] * rank.shape[1] + variables).ravel()
-    lengths = rank.ravel()[wanted]
+    lengths = rank.ravel()[wanted] if leading is None else leading.ravel()
     shifts = starts_of(rank.ravel())[wanted] - starts_of(lengths)[:-1]
     return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
 
@@ -131,7 +130,7 @@ def condition(features: FeatureSource, model: Nuisance, sweep: Sweep = IN_ONE_PI
     rank = features.rank
     fit = regress(model, partial(_raw_blocks, features, model), owners(rank), sweep)
     found = sweep(partial(_totals, features, model, fit), model.m)
-    counts = Counts(*(found.pop(field.name) for field in fields(Counts)))
+    counts = Counts(*(found.pop(each.name) for each in fields(Counts)))
     totals = Totals(**found)
     factor = assemble(features, model, fit, totals, counts)
     variation = run_sums(fit.variation, rank.ravel()).reshape(rank.shape)

@@ -58,11 +58,7 @@ class Mapped:
     def emphasis(self) -> Floats:
         return np.ones(self.axes.shape[1])
 
-    @property
-    def steps(self) -> Floats:
-        return np.zeros(self.axes.shape[1])
-
-    def take(self, variables: Indices) -> "Mapped":
+    def take(self, variables: Indices, rank: Indices | None = None) -> "Mapped":
         return self
 
     def read(self, rows: slice, step: int) -> Iterator[Features]:

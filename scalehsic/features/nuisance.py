@@ -17,9 +17,8 @@ from scalehsic.engine.job import Job, State, add
 from scalehsic.features.covariates import Basis
 from scalehsic.features.neighbours import Neighbours
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
-from scalehsic.nulls.pvalue import Cells
 from scalehsic.nulls.seasons import Calendar
-from scalehsic.nulls.summary import Additive
+from scalehsic.nulls.summary import Additive, Cells
 
 _TERM_ROWS = 2**12  # rows whose terms are held at once
 _STORED_TERMS = 2**22  # with at most this many values, the terms are worked out once and stored

@@ -16,10 +16,8 @@ from scalehsic.kernels.cholesky import pivoted
 from scalehsic.kernels.gram import Form, diagonal
 from scalehsic.kernels.median import median_gap
 from scalehsic.kernels.scaling import resolve_scale
-from scalehsic.native.multiply import LARGEST
 from scalehsic.nulls import overlaps
 
-_RARE = 0.05  # if no value has a larger share of the rows, the kernel's axes are rounded to 12 bits
 _MAX_PIVOTS = 400  # past this, what the rough kernels leave is spread too thin to matter
 # A category with more levels than the first number is hashed onto the second number of axes.
 MAX_LEVELS, _HASHED_AXES = 1000, 512
@@ -27,6 +25,7 @@ MAX_LEVELS, _HASHED_AXES = 1000, 512
 # of the largest, as in the normalised HSIC of Fukumizu et al. (2008). The first four axes of the
 # Gaussian kernel then count almost equally, so that a parabola is found as easily as a line.
 RIDGE = 0.02
+_FAINT = 0.004  # an axis with less of the largest eigenvalue is not raised, and so hardly counts
 _CATEGORY_RIDGE = 0.25  # with less, two rare levels that meet would count for too much
 _WAVE_PERIODS, _WAVE_VALUES = 3, 12  # the kernel's own axes reach two periods
 _SERIES_BANDWIDTH = 0.14  # on ranks, a Gaussian at least this wide has a short Taylor series
@@ -41,7 +40,6 @@ class KernelAxes(NamedTuple):
     table: Floats  # columns × axes × values, with entries of order 1
     rank: Indices
     emphasis: Floats  # columns × axes
-    steps: Floats  # of which each axis's entries are whole multiples, or 0
     unit: Floats
     bandwidth: Floats
 
@@ -140,16 +138,12 @@ def _kernel_axes(
     rank = (left_out > tolerance * left_out[:, -1:]).sum(axis=1)
     kept, norm = slice(None, -max(int(rank.max()), 1) - 1, -1), left_out[:, -1:] + 1e-300
     spectrum = spectrum[:, kept].clip(0)
-    emphasis = spectrum / (spectrum[:, :1] + 1e-300) + ridge if ridge else np.ones(spectrum.shape)
+    relative, emphasis = spectrum / (spectrum[:, :1] + 1e-300), np.ones(spectrum.shape)
+    if ridge:
+        np.copyto(emphasis, relative + ridge, where=relative >= _FAINT * (ridge == RIDGE))
     table = (axes[..., kept] / np.sqrt(norm * emphasis)[:, None]).mT @ raw
     table *= ((shares > 0)[:, None]) & (np.arange(table.shape[1]) < rank[:, None])[..., None]
-    # Among many values, rounding is a little white noise, which no other column follows.
-    steps = np.abs(table).max(axis=2) / LARGEST
-    noise = np.sqrt(np.vecdot(emphasis, steps**2) / 12)
-    steps[(shares.max(axis=1) > _RARE) | (noise > 0.7 * tolerance)] = 0
-    rounded = steps > 0
-    table[rounded] = np.rint(table[rounded] / steps[rounded, None]) * steps[rounded, None]
-    return KernelAxes(table, rank, emphasis, steps, unit, bandwidth)
+    return KernelAxes(table, rank, emphasis, unit, bandwidth)
 
 
 def _any_factors(

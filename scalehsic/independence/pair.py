@@ -20,6 +20,7 @@ from scalehsic.features.factor import condition
 from scalehsic.features.mapped import SKETCH, Mapped, dominant_point
 from scalehsic.features.variables import prepare
 from scalehsic.kernels.scaling import MULTISCALE, is_multiscale
+from scalehsic.native.pairs import SomePairs
 from scalehsic.nulls.combine import log_combined
 from scalehsic.nulls.mixture import KINDS, ONE_KERNEL
 from scalehsic.nulls.order import Kinds
@@ -101,5 +102,5 @@ def _compare(
             factor.side.summary.leftover[:] += shares[side]
         sides.append(Variables(factors.__getitem__, kinds[side : side + 1]))
     comparison = Comparison(forms, comparison.by_units, comparison.budget)
-    log_p: Floats = comparison.score(sides[0], sides[1], np.ones((1, 1), bool)).log_p
-    return {"log_p": log_p[0, 0]}
+    log_p: Floats = comparison.score(sides[0], sides[1], SomePairs.only()).log_p
+    return {"log_p": log_p[0]}

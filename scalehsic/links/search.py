@@ -24,8 +24,9 @@ from scalehsic.links import proposals
 from scalehsic.links.result import DirectLinks
 from scalehsic.screening import account, factoring, fdr
 from scalehsic.screening.columns import Columns
-from scalehsic.screening.pairs import CANDIDATE, Pairing, ScoreTile, key_of
+from scalehsic.screening.pairs import Pairing
 from scalehsic.screening.question import Question
+from scalehsic.screening.scoring import CANDIDATE, ScoreTile, key_of
 
 _TOLERANCE = 1e-3
 _LEVEL, _FALSE_LINKS = 1e-3, 0.05  # the default level is the first, or gives the second a column

@@ -1,11 +1,12 @@
 """Compiling every loop into numba's cache, ahead of its first call."""
 
+import re
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 
-from scalehsic.native.jit import _Loop
+from scalehsic.native.jit import Loop
 
 _PACKAGE = Path(__file__).parents[1]
 _MOST_PROCESSES = 8  # each takes a few hundred megabytes
@@ -17,12 +18,12 @@ def compile_all(processes: int) -> int:
     modules = [
         ".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts)
         for file in sorted(_PACKAGE.rglob("*.py"))
-        if b"\n@compiled(" in file.read_bytes()
+        if re.search(rb"\n@(compiled|each_cell)\(", file.read_bytes())
     ]
     with ProcessPoolExecutor(min(processes, _MOST_PROCESSES), get_context("spawn")) as pool:
         return sum(pool.map(_compile, modules))
 
 
 def _compile(module: str) -> int:
-    loops = [value for value in vars(import_module(module)).values() if isinstance(value, _Loop)]
+    loops = [value for value in vars(import_module(module)).values() if isinstance(value, Loop)]
     return len([loop.ready() for loop in loops if loop.function.__module__ == module])

@@ -4,11 +4,16 @@ Planning, merging and the nulls are the CPU's own. Nothing here is imported unle
 for, except this check.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
 
 from scalehsic.errors import InputError
 
-STREAMS = 4  # tasks on the device at once, so that one's transfers overlap another's arithmetic
+STREAMS = 8  # tasks on the device at once, so that one's transfers overlap another's arithmetic
 
 
 @cache
@@ -29,3 +34,36 @@ def task_memory() -> int:
             f"device='gpu' was asked for, but this machine has no usable NVIDIA GPU ({error}). "
             "Run where there is one, or use device='cpu'."
         ) from error
+
+
+def turn(device: str) -> AbstractContextManager[None]:
+    """On a GPU, wait for a free stream and work on it."""
+    if device != "gpu":
+        return nullcontext()
+    from scalehsic.native.cuda import own_stream
+
+    return own_stream()
+
+
+def namespace(device: str) -> Any:
+    """NumPy, or for a GPU CuPy."""
+    return import_module("cupy" if device == "gpu" else "numpy")
+
+
+def namespace_of(array: Any) -> Any:
+    return namespace("gpu" if on_gpu(array) else "cpu")
+
+
+def on_gpu(array: Any) -> bool:
+    return hasattr(array, "get")
+
+
+def to_host(array: Any) -> Any:
+    return array.get() if on_gpu(array) else array
+
+
+def bincount(values: Any) -> Any:
+    """How often each whole number occurs in an array, on the CPU."""
+    return (
+        to_host(namespace_of(values).bincount(values.ravel())) if values.size else np.zeros(0, int)
+    )

@@ -52,10 +52,10 @@ def _target() -> int:
     return zlib.crc32(repr((context.codegen().magic_tuple(), numba.__version__)).encode())
 
 
-class _Loop:
+class Loop:
     """A function that numba compiles, or loads from its cache, at the first call."""
 
-    def __init__(self, function: Callable[..., Any], signature: str, fastmath: Any) -> None:
+    def __init__(self, function: Callable[..., Any], signature: str, fastmath: Any = FAST) -> None:
         self.function, self.signature, self.fastmath = function, signature, fastmath
         self.source = _stamp(function.__module__)
         self.dispatcher: Any = None
@@ -92,7 +92,7 @@ def compiled(signature: str, fastmath: Any = FAST) -> Callable[[F], F]:
     """
 
     def define(function: F) -> F:
-        return cast(F, _Loop(function, signature, fastmath))
+        return cast(F, Loop(function, signature, fastmath))
 
     return define
 
@@ -107,6 +107,6 @@ def lean(function: F) -> F:
     return cast(F, _jit(**_HELPER, _nrt=False)(function))
 
 
-def inlined(function: F) -> F:
-    """A helper pasted into its caller, so that the loop around it can vectorise."""
-    return cast(F, _jit(**_HELPER, inline="always")(function))
+def inner(function: F) -> F:
+    """A `lean` helper that is pasted into its caller, so that the loop around it can vectorise."""
+    return cast(F, _jit(**_HELPER, _nrt=False, forceinline=True)(function))

@@ -29,7 +29,7 @@ def padded(rows: int, columns: int, dtype: Any = np.float64) -> NDArray[Any]:
     width = -(-columns // WIDTH) * WIDTH
     if rows * width <= 2**12:  # too small for alignment to repay its cost
         return np.zeros((rows, width), dtype)
-    flat = np.empty(rows * width + 16, dtype)
+    flat = np.empty(rows * width + 64, dtype)
     start = -flat.ctypes.data % 64 // flat.itemsize
     array = flat[start : start + rows * width].reshape(rows, width)
     if columns < width:
@@ -67,7 +67,7 @@ def _broadcast(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), WIDTH)(None))
 
 
-def _call(builder: Any, name: str, returns: Any, *arguments: Any, **options: Any) -> Any:
+def call(builder: Any, name: str, returns: Any, *arguments: Any, **options: Any) -> Any:
     signature = ir.FunctionType(returns, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, arguments, **options)
@@ -109,12 +109,12 @@ def _power_of_two(builder: Any, whole: Any) -> Any:
 
 def _total(builder: Any, x: Any) -> Any:
     name, zero = f"llvm.vector.reduce.fadd.v{WIDTH}f64", ir.DoubleType()(0)
-    return _call(builder, name, zero.type, zero, x, fastmath=["reassoc"])
+    return call(builder, name, zero.type, zero, x, fastmath=["reassoc"])
 
 
 splat = _operation(lambda b, x: x, 1)
-sqrt = _operation(lambda b, x: _call(b, f"llvm.sqrt.v{WIDTH}f64", _DOUBLES, x), 1)
-rint = _operation(lambda b, x: _call(b, f"llvm.rint.v{WIDTH}f64", _DOUBLES, x), 1)
+sqrt = _operation(lambda b, x: call(b, f"llvm.sqrt.v{WIDTH}f64", _DOUBLES, x), 1)
+rint = _operation(lambda b, x: call(b, f"llvm.rint.v{WIDTH}f64", _DOUBLES, x), 1)
 maximum = _operation(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), 2)
 if_zero = _operation(lambda b, x, y, z: b.select(b.fcmp_ordered("==", x, _DOUBLES(0)), y, z), 3)
 power_of_two = _operation(_power_of_two, 1)

@@ -35,7 +35,8 @@ def corrected(log_mean: Floats, independence: float) -> Floats:
     `independence` is 1 for many independent tests, and 0 for tests that are all the same.
     """
     small = log_mean.astype(np.float32)
-    return np.asarray(np.minimum(log_mean + np.log(1 - independence * small * np.exp(small)), 0))
+    log_p: Floats = np.minimum(log_mean + np.log(1 - independence * small * np.exp(small)), 0)
+    return log_p
 
 
 def log_combined(log_ps: ArrayLike) -> float:

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats, Mask, Singles
-from scalehsic.native.jit import compiled, helper, lean
+from scalehsic.arrays import Floats, Indices, Singles
+from scalehsic.native.gpu import namespace_of, on_gpu, to_host
+from scalehsic.native.jit import compiled, inner, lean
+from scalehsic.native.pairs import SomePairs
 from scalehsic.nulls import hybrid
 from scalehsic.nulls.invariants import MIN_ROWS, PROFILE, S2, S3, T1, T2, T3, B, R, U, fill_profile
 
@@ -32,91 +34,90 @@ def tail_sizes(rows: Floats) -> Floats:
     return np.asarray(np.minimum(np.maximum(sizes, [8, 5, 3]), rows[:, None] // 5))
 
 
-@compiled("u2[:, :, ::1](f4[:, ::1], f4[:, ::1])")
 def count_extremes(x: Singles, y: Singles) -> NDArray[np.uint16]:
-    """For every pair, the rows in each corner whose shallower tail has each depth.
+    """The rows that lie in a tail of both, as depths × 2 sides × x's × 2 sides × y's variables.
 
     x and y are variables × rows of signed depths: 0 outside the tails, and negative in the lower.
     """
-    ends = np.zeros(y.shape[1] + 2, np.int64)
+    xp = namespace_of(x)
+    counts: NDArray[np.uint16] = xp.zeros((DEPTHS, 2, len(x), 2 * len(y)), np.uint16)
+    if on_gpu(x):
+        for depth in range(DEPTHS):
+            down, across = (xp.vstack([v < -depth, v > depth]).astype(np.float16) for v in (x, y))
+            counts[depth] = (down @ across.T).reshape(counts.shape[1:])
+    else:
+        _count_extremes(x, y, np.zeros((DEPTHS, y.shape[1], 2 * len(y)), np.uint8), counts)
+    return counts.reshape(DEPTHS, 2, len(x), 2, len(y))
+
+
+def count_extremes_of(pairs: SomePairs, x: Singles, y: Singles) -> NDArray[np.uint16]:
+    """`count_extremes` for a list of pairs, as pairs × `CORNERS`."""
+    a, b = (namespace_of(x).asarray(own) for own in (pairs.a, pairs.b))
+    return np.ascontiguousarray(to_host(count_extremes(x, y)[:, :, a, :, b].reshape(-1, CORNERS)))
+
+
+@compiled("void(f4[:, ::1], f4[:, ::1], u1[:, :, ::1], u2[:, :, :, ::1])")
+def _count_extremes(x: Singles, y: Singles, marks: Any, counts: Any) -> None:
     for b in range(len(y)):
         for i in range(y.shape[1]):
-            ends[i + 2] += y[b, i] != 0
-    for i in range(y.shape[1]):
-        ends[i + 2] += ends[i + 1]
-    places, depths = np.empty(ends[-1], np.uint32), np.empty(ends[-1], np.uint32)
-    for b in range(len(y)):  # for each row, list the variables of y that are extreme in it
-        for i in range(y.shape[1]):
-            if y[b, i] != 0:
-                places[ends[i + 1]] = b * CORNERS + DEPTHS * (y[b, i] > 0)
-                depths[ends[i + 1]] = abs(y[b, i]) - 1
-                ends[i + 1] += 1
-    counts = np.zeros((len(x), len(y) * CORNERS), np.uint16)
+            for depth in range(int(abs(y[b, i]))):
+                marks[depth, i, b + len(y) * (y[b, i] > 0)] = 1
     for a in range(len(x)):
         for i in range(x.shape[1]):
-            if x[a, i] != 0:
-                row, depth = counts[a, 2 * DEPTHS * (x[a, i] > 0) :], np.uint32(abs(x[a, i]) - 1)
-                for k in range(ends[i], ends[i + 1]):
-                    row[places[k] + min(depth, depths[k])] += 1
-    return counts.reshape(len(x), len(y), CORNERS)
+            for depth in range(int(abs(x[a, i]))):
+                row, marked = counts[depth, int(x[a, i] > 0), a], marks[depth, i]
+                for b in range(len(row)):
+                    row[b] += marked[b]
 
 
-@compiled(
-    "f8[:, ::1](u2[:, :, ::1], f8[:, :, :, ::1], f8[:, :, :, ::1], f8[::1], f8[:, :], b1, "
-    "b1[:, ::1])"
-)
+@inner
+def is_crowded(both: Any, root: Any) -> Any:
+    """Whether a corner's p-value may be below 0.003, given the root of its expected count."""
+    return (both >= 2) & (both >= root * (root + np.float32(2.5)) + np.float32(1.5))
+
+
 def log_extremes(
-    counts: Any, x: Floats, y: Floats, sizes: Floats, n: Floats, graded: bool, wanted: Mask
+    pairs: SomePairs, counts: Any, x: Floats, y: Floats, sizes: Floats, n: Floats, graded: bool
 ) -> Floats:
-    """log p of the fullest corner, with Bonferroni's correction.
+    """log p of each pair's fullest corner, with Bonferroni's correction.
 
     x and y are the `Counts.tails` of cells that have `sizes` rows, and n the rows that each pair
     shares. Tails that crowd into the same cells are treated as if there were fewer rows. If
     the cells are `graded` ranges of numbers, tails that crowd into one may crowd as much inside it.
     """
-    log_p, whole_x, whole_y = np.zeros(wanted.shape), _over_cells(x), _over_cells(y)
-    rows = sizes.sum()
-    for a in range(len(x)):
-        for b in range(len(y)):
-            for corner in range(4 if wanted[a, b] else 0):
-                both = 0.0
-                for depth in range(DEPTHS - 1, -1, -1):
-                    both += counts[a, b, corner * DEPTHS + depth]
-                    if both < 2:
-                        continue
-                    p, q = whole_x[a, corner // 2, depth], whole_y[b, corner % 2, depth]
-                    expected = p * q / n[a, b]
-                    if (both - expected - 1.5) < 2.5 * math.sqrt(expected):  # p is above 0.003
-                        continue
-                    crowded = 0.0
-                    for c in range(len(sizes)):
-                        i, j, size = (
-                            x[a, corner // 2, depth, c],
-                            y[b, corner % 2, depth, c],
-                            sizes[c],
-                        )
-                        if graded and min(i, j) > 1:
-                            size = min(
-                                size,
-                                max(i, j, math.sqrt(p * q / (i - 1) / (j - 1)) * size**2 / rows),
-                            )
-                        crowded += i * j / size
-                    m = max(np.floor(p * q / max(crowded, expected) + 0.5), p + q - both)
-                    log_p[a, b] = min(
-                        log_p[a, b], _log_side(both, 1.0, p, q, m) + math.log(CORNERS)
-                    )
+    log_p, whole = np.zeros(len(n)), (x.sum(axis=3), y.sum(axis=3))
+    _fullest(pairs.a, pairs.b, counts, x, y, *whole, sizes, sizes.sum(), n, graded, log_p)
     return log_p
 
 
-@helper
-def _over_cells(tails: Floats) -> Floats:
-    total = np.zeros(tails.shape[:3])
-    for v, side, depth, cell in np.ndindex(tails.shape):
-        total[v, side, depth] += tails[v, side, depth, cell]
-    return total
+@compiled(
+    f"void({'i8[::1], ' * 2}u2[:, ::1], {'f8[:, :, :, ::1], ' * 2}{'f8[:, :, ::1], ' * 2}"
+    "f8[::1], f8, f8[::1], b1, f8[::1])"
+)
+def _fullest(
+    down: Indices, across: Indices, counts: Any, x: Floats, y: Floats, whole_x: Floats,
+    whole_y: Floats, sizes: Floats, rows: float, n: Floats, graded: bool, log_p: Floats,
+) -> None:  # fmt: skip
+    for k in range(len(log_p)):
+        for corner in range(CORNERS):
+            a, b, both = down[k], across[k], 1.0 * counts[k, corner]
+            depth, side_x, side_y = corner >> 2, corner >> 1 & 1, corner & 1
+            p, q = whole_x[a, side_x, depth], whole_y[b, side_y, depth]
+            expected = p * q / n[k]
+            if both < 2 or not is_crowded(both, math.sqrt(expected)):
+                continue
+            crowded = 0.0
+            for c in range(len(sizes)):
+                i, j, size = x[a, side_x, depth, c], y[b, side_y, depth, c], sizes[c]
+                if graded and min(i, j) > 1:
+                    inside = math.sqrt(p * q / (i - 1) / (j - 1)) * size * size / rows
+                    size = min(size, max(i, j, inside))
+                crowded += i * j / size
+            m = max(np.floor(p * q / max(crowded, expected) + 0.5), p + q - both)
+            log_p[k] = min(log_p[k], _log_side(both, 1.0, p, q, m) + math.log(CORNERS))
 
 
-@compiled("void(f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1])")
+@compiled("void(f8[::1], f8[::1], f8[::1], f8[::1], f8[::1])")
 def correct_for_dominant_values(
     log_p: Floats, both: Floats, a: Floats, b: Floats, m: Floats
 ) -> None:
@@ -126,27 +127,26 @@ def correct_for_dominant_values(
     two indicators of unusual rows.
     """
     x, y, sums = np.empty(PROFILE), np.empty(PROFILE), np.empty(8)
-    for i in range(log_p.shape[0]):
-        for j in range(log_p.shape[1]):
-            found, p, q, shared = log_p[i, j], a[i, j], b[i, j], both[i, j]
-            if not (found < _WORTH_CORRECTING and p > 0 and q > 0):
-                continue
-            rows = max(np.floor(m[i, j] + 0.5), p + q - shared, MIN_ROWS)
-            if p >= rows or q >= rows:
-                continue
-            _fill_indicator_profile(p, rows, sums, x)
-            _fill_indicator_profile(q, rows, sums, y)
-            mean = p * q / rows
-            ratio = (shared - mean) ** 2 * (rows - 1) / (mean * (rows - p) * (rows - q) / rows)
-            smooth = hybrid.log_tail(ratio, rows, x, y)[0]
-            gap = abs(shared - mean) - 1e-6
-            above = _log_side(np.ceil(mean + gap), 1.0, p, q, rows)
-            below = _log_side(np.floor(mean - gap), -1.0, p, q, rows)
-            exact = min(max(above, below) + math.log1p(math.exp(-abs(above - below))), 0.0)
-            shortfall = max(exact - smooth, 0.0)
-            shortfall *= min((_WORTH_CORRECTING - found) / (_WORTH_CORRECTING - _IN_FULL), 1.0)
-            # Indicators that say far more than the variables do must not cancel what those say.
-            log_p[i, j] = min(found + shortfall * (found / smooth if smooth < found else 1.0), 0.0)
+    for k in range(len(log_p)):
+        found, p, q, shared = log_p[k], a[k], b[k], both[k]
+        if not (found < _WORTH_CORRECTING and p > 0 and q > 0):
+            continue
+        rows = max(np.floor(m[k] + 0.5), p + q - shared, MIN_ROWS)
+        if p >= rows or q >= rows:
+            continue
+        _fill_indicator_profile(p, rows, sums, x)
+        _fill_indicator_profile(q, rows, sums, y)
+        mean = p * q / rows
+        ratio = (shared - mean) ** 2 * (rows - 1) / (mean * (rows - p) * (rows - q) / rows)
+        smooth = hybrid.log_tail(ratio, rows, x, y)[0]
+        gap = abs(shared - mean) - 1e-6
+        above = _log_side(np.ceil(mean + gap), 1.0, p, q, rows)
+        below = _log_side(np.floor(mean - gap), -1.0, p, q, rows)
+        exact = min(max(above, below) + math.log1p(math.exp(-abs(above - below))), 0.0)
+        shortfall = max(exact - smooth, 0.0)
+        shortfall *= min((_WORTH_CORRECTING - found) / (_WORTH_CORRECTING - _IN_FULL), 1.0)
+        # Indicators that say far more than the variables do must not cancel what those say.
+        log_p[k] = min(found + shortfall * (found / smooth if smooth < found else 1.0), 0.0)
 
 
 @lean

@@ -4,23 +4,23 @@ import math
 
 import numpy as np
 
-from scalehsic.arrays import Floats, singles
+from scalehsic.arrays import Floats
+from scalehsic.native.pairs import SomePairs
 from scalehsic.nulls import invariants
 from scalehsic.nulls.invariants import NORM, SPECTRUM, TRACE
 from scalehsic.nulls.mixture import ONE_KERNEL
-from scalehsic.nulls.pvalue import Cells, Cross, Side, log_pvalues
-from scalehsic.nulls.summary import Counts, Summary
+from scalehsic.nulls.pvalue import Cross, log_pvalues
+from scalehsic.nulls.summary import Cells, Counts, Side, Summary
 
 
 def of_profiles(t: float, m: int, x: Floats, y: Floats, unusual: Floats | None = None) -> float:
     """log p of t = tr(AB) on m rows. `unusual` (2 × 2) counts rows without dominant values."""
     counts = np.zeros((2, 2)) if unusual is None else unusual
-    cross = Cross(
-        [None], [np.full((1, 1), t)], None if unusual is None else singles(counts[:1, 1:])
-    )
+    both = None if unusual is None else np.array(counts[0, 1:], float)
+    cross = Cross(SomePairs.only(), [None], [np.array([t], float)], both)
     sides = _side(x, m, counts[0, 0]), _side(y, m, counts[1, 1])
     cells = Cells(np.array([float(m)]), np.array([m - 1.0]))
-    log_p = float(log_pvalues(cross, *sides, cells, ONE_KERNEL, np.ones((1, 1), bool)).log_p[0, 0])
+    log_p = float(log_pvalues(cross, *sides, cells, ONE_KERNEL, np.ones(1, bool)).log_p[0])
     return 0.0 if math.isnan(log_p) else log_p
 
 

@@ -88,6 +88,24 @@ class Summary(NamedTuple):
         return Summary(*arrays, self.bands[axes])  # type: ignore[call-arg]
 
 
+class Side(NamedTuple):
+    """Some variables, as the null sees them."""
+
+    summary: Summary
+    counts: Counts
+    log_floor: Floats  # the log p below which each variable has too few distinct permutations
+
+
+class Cells(NamedTuple):
+    """What the null needs to know of the rows."""
+
+    sizes: Floats  # the rows in each cell
+    freedom: Floats  # those rows, less the degrees of freedom that conditioning took from them
+    band_rows: int = 0  # for a series, the length of its periodograms
+    unseen: float = 0.0  # the share of any axis that the covariates may explain unnoticed
+    graded: bool = False  # whether cells are ranges of numbers, whose rows are only nearly alike
+
+
 def add_up(
     values: Singles,
     rank: Indices,

@@ -20,8 +20,7 @@ from scalehsic.features.sweeps import READ_ROWS
 from scalehsic.kernels.scaling import MULTISCALE, is_multiscale, resolve_scale
 from scalehsic.nulls import mixture
 from scalehsic.nulls.invariants import MIN_ROWS
-from scalehsic.nulls.pvalue import Side
-from scalehsic.nulls.summary import Counts, Summary
+from scalehsic.nulls.summary import Counts, Side, Summary
 from scalehsic.specs import AnyKernel
 
 # Why a column is left out.
@@ -37,6 +36,7 @@ REASONS = (
 )
 KEPT, EMPTY, SHORT, CONSTANT, IDENTIFIER, CONSTANT_WITHIN, DETERMINED, FEW_UNITS = range(8)
 _ENOUGH_WORK = 2e9  # pairs × rows that make a tile worth a task
+_ROUGH_TOLERANCE, _FEW_AXES = 1e-3, 16
 
 
 class Facts(NamedTuple):
@@ -131,8 +131,12 @@ class Plan:
             column += 16 * rank * design.nuisance.terms  # its regression
             column += 16 * rank * min(m, READ_ROWS) * design.has_series
         wanted = min(512, max(64, int(math.sqrt(_ENOUGH_WORK / m))))
-        wanted *= 2 if job.device == "gpu" else 1
-        size = min(wanted, job.budget // (2 * column), int(math.sqrt(job.budget / 800)))
+        # Larger blocks are expanded less often, where there are enough of them to go round.
+        if job.device == "gpu":
+            wanted, pair = 5 * wanted, 200
+        else:
+            wanted, pair = 2 * wanted - 16 if shape[1] >= 16 * wanted else wanted, 800
+        size = min(wanted, job.budget // (2 * column), math.isqrt(job.budget // pair))
         axes = sorted((sets.most_axes(d, m, multipliers) for d in set_widths), reverse=True)
         of_sets = np.cumsum(axes) * (4 * min(m, READ_ROWS) + 24 * PRODUCT_ROWS)
         if len(axes) and of_sets[:size].max() > job.budget // 2:
@@ -142,6 +146,11 @@ class Plan:
         memory = held * column + 400 * held**2 + int(of_sets[:size].max(initial=0))
         covariates = design is not None and design.nuisance.basis is not None
         return cls(multipliers, tolerance, seed, rank, size, memory, bool(axes), covariates)
+
+    @property
+    def may_be_rough(self) -> bool:
+        """Whether the tolerance and the kernels allow a first look."""
+        return self.tolerance >= _ROUGH_TOLERANCE and self.rank <= _FEW_AXES
 
     @property
     def mixture(self) -> mixture.Mixture:

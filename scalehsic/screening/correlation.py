@@ -9,22 +9,16 @@ from typing import Any
 import numpy as np
 
 from scalehsic.arrays import Floats, Indices, Mask
-from scalehsic.native.jit import compiled, helper
+from scalehsic.native import gpu
 
 _STEP, _LARGEST = 1e-3, 10.0  # of the deviates' histogram. No screen has a stricter threshold
 
 
-@compiled("i8[::1](f8[:, ::1], f8[:, ::1], b1[:, ::1])")
-def histogram(spearman: Floats, n: Floats, tested: Mask) -> Indices:
-    """How many tested pairs of numbers have each deviate. Those below 1 all count as 0."""
-    counts = np.zeros(int(_LARGEST / _STEP) + 1, np.int64)
-    for a in range(len(n)):
-        for b in range(n.shape[1]):
-            square = spearman[a, b] ** 2
-            if tested[a, b] and not np.isnan(square):
-                z = _deviate(square, n[a, b]) if square * n[a, b] > 1 else 0.0
-                counts[int(min(z, _LARGEST) / _STEP)] += 1
-    return counts
+def histogram(spearman: Any, n: Any, tested: Mask) -> Indices:
+    """How many tested pairs of numbers have each deviate. The arrays may be on a GPU."""
+    steps = np.fmin(_deviate(spearman, n), _LARGEST) * (1 / _STEP) + 1
+    counts: Indices = gpu.bincount(steps.astype(np.uint16) * (tested & (spearman == spearman)))
+    return counts[1:]
 
 
 def threshold(counts: Indices, rate: float) -> float:
@@ -38,7 +32,7 @@ def threshold(counts: Indices, rate: float) -> float:
 
 def is_missed(spearman: Floats, n: Floats, least: float) -> Mask:
     """Which pairs fall short of the `least` deviate. A pair with a category has no correlation."""
-    return np.asarray(_formula(np.square(spearman), n) < least)
+    return np.asarray(_deviate(spearman, n) < least)
 
 
 def accounts_for(spearman: Floats, n: Floats, log_p: Floats) -> Mask:
@@ -46,9 +40,9 @@ def accounts_for(spearman: Floats, n: Floats, log_p: Floats) -> Mask:
     return np.asarray(n * spearman * spearman >= -log_p)
 
 
-def _formula(square: Any, n: Any) -> Any:
+def _deviate(spearman: Any, n: Any) -> Any:
     """Wallace's (1959) approximation, which is within 0.01 of the deviate from 20 rows up."""
-    return np.sqrt(-(n - 2.5) * np.log1p(-np.minimum(square, 1 - 1e-15)))
-
-
-_deviate = helper(_formula)
+    square = spearman * spearman
+    # The series keeps the digits that single precision loses in the logarithm of nearly 1.
+    log = np.maximum(-np.log(np.maximum(1 - square, 1e-15)) - 1e-7, square * (1 + square / 2))
+    return np.sqrt(np.maximum(n - 2.5, 0) * log)

@@ -15,7 +15,8 @@ from scalehsic.engine.blockstore import BlockStore, Key
 from scalehsic.engine.job import Job, State
 from scalehsic.nulls.mixture import KINDS
 from scalehsic.screening import fdr
-from scalehsic.screening.pairs import CANDIDATE, Tile, key_of
+from scalehsic.screening.pairs import Tile
+from scalehsic.screening.scoring import CANDIDATE, key_of
 
 # The bins from low up to but not including high, and the most pairs to take from them.
 Band = tuple[int, int, int]

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Indices
-from scalehsic.native.jit import compiled
 
 Bins = NDArray[np.uint32]
 
@@ -22,17 +21,11 @@ BINS = (32 << (23 - _DROPPED)) + 2
 SMALLEST = math.ulp(0.0)
 
 
-def to_bins(log_p: Floats) -> Bins:
-    bins = np.empty(log_p.shape, np.uint32)
-    _to_bins(log_p.ravel(), bins.reshape(-1))
+def to_bins(log_p: NDArray[Any]) -> Bins:
+    """On the CPU or a GPU."""
+    bits = (1 - log_p).clip(1, 2.0**32).astype(np.float32, copy=False).view(np.uint32)
+    bins: Bins = (((bits - _ONE) >> _DROPPED) + 1) * (log_p == log_p)
     return bins
-
-
-@compiled("void(f8[::1], u4[::1])")
-def _to_bins(log_p: Floats, bins: Bins) -> None:
-    for i in range(len(log_p)):
-        bits = np.float32(max(min(1 - log_p[i], 2.0**32), 1.0)).view(np.uint32)
-        bins[i] = 0 if np.isnan(log_p[i]) else ((bits - _ONE) >> _DROPPED) + 1
 
 
 def log_pvalues(bins: NDArray[np.integer[Any]]) -> Floats:
@@ -53,3 +46,8 @@ def qvalues(counts: Indices) -> Floats:
     q = np.full(len(counts), math.nan)
     q[held] = np.minimum.accumulate(np.minimum(pvalues()[held] * (counts[1:].sum() / rank), 1))
     return q
+
+
+def cutoff(counts: Indices, rate: float) -> float:
+    """The largest p-value of any discovery at that rate, or 0."""
+    return float(pvalues()[: len(counts)][qvalues(counts) <= rate].max(initial=0))

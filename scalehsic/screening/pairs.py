@@ -1,37 +1,33 @@
-"""A screen's second pass: every block of columns against every other."""
+"""Two tables that are ready to be compared, tile by tile."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from scalehsic.arrays import Indices, Mask, singles
-from scalehsic.engine.blockstore import Arrays, BlockStore, Key
-from scalehsic.engine.job import Job, State
+from scalehsic.arrays import Indices, Mask
+from scalehsic.engine.job import Job
 from scalehsic.features import aspects, sets
 from scalehsic.features.blocks import BlockPairs
 from scalehsic.features.design import Design
 from scalehsic.features.sets import Grouping
-from scalehsic.features.sweeps import IN_ONE_PIECE, Sweep, splits_rows
+from scalehsic.features.sweeps import IN_ONE_PIECE, TALL, Sweep
+from scalehsic.native import gpu
+from scalehsic.native.pairs import AllPairs, Pairs, SomePairs
 from scalehsic.nulls.mixture import CURVED, MONOTONE
 from scalehsic.nulls.order import CLOCK, SERIAL, UNORDERED, Kinds, needs_series
-from scalehsic.screening import columns, correlation, factoring, fdr
+from scalehsic.screening import columns, correlation, factoring, glance
 from scalehsic.screening.columns import Columns, Facts, Plan
 from scalehsic.screening.compare import Comparison, Scores, Variables
 from scalehsic.specs import AnyKernel
 
 Tile = tuple[int, int]
 
-# A pair that may turn out to be a discovery, once all the p-values have been counted.
-CANDIDATE = np.dtype([
-    ("bin", "u4"), ("a", "i4"), ("b", "i4"), ("normalized", "f4"),
-    ("statistic", "f8"), ("spearman", "f4"), ("n", "u4"), ("kind", "i1"),
-    ("series", "i1"), ("lag", "i4"),
-])  # fmt: skip
-_DEFINED = columns.KEPT, columns.CONSTANT, columns.CONSTANT_WITHIN  # a constant's statistic is 0
+# A first look pays with so many pairs, and so many variables a side. It needs so many rows.
+_MANY_PAIRS, _WIDE, _LEAST_ROWS = 2**17, 32, 50
 
 
 @dataclass(frozen=True)
@@ -47,9 +43,8 @@ class Prepared:
         return self.aspects[0]
 
     def variables(self, block: int) -> Variables:
-        return Variables(
-            lambda k: self.aspects[k].factor(block), self.kinds[self.columns.span(block)]
-        )
+        factor = cache(lambda k: self.aspects[k].factor(block))
+        return Variables(factor, self.kinds[self.columns.span(block)])
 
 
 @dataclass(frozen=True)
@@ -60,6 +55,7 @@ class Pairing:
     y: Prepared
     comparison: Comparison
     same_columns: bool  # whether x and y are one table, if perhaps on different rows
+    glances: bool  # whether a screen takes a first look, and scores only some pairs in full
 
     @property
     def symmetric(self) -> bool:
@@ -69,45 +65,69 @@ class Pairing:
     def tiles(self) -> BlockPairs:
         return BlockPairs(self.x.columns.blocks, None if self.symmetric else self.y.columns.blocks)
 
-    def spans(self, tile: Tile) -> tuple[slice, slice]:
-        return self.x.columns.span(tile[0]), self.y.columns.span(tile[1])
-
     def is_series(self, a: Indices, b: Indices) -> Any:
         """Whether pairs of columns take a null for series."""
         return needs_series(self.x.kinds[a], self.y.kinds[b]) & (not self.comparison.by_units)
 
-    def score(self, tile: Tile, level: float = -math.inf, sweep: Sweep = IN_ONE_PIECE) -> Scores:
+    def score(self, tile: Tile) -> Scores:
         """One tile, with NaN where a pair is not tested. A diagonal tile has its upper triangle."""
-        (a, b), x, y = self.spans(tile), self.x.columns.facts, self.y.columns.facts
-        left, diagonal = self.x.variables(tile[0]), self.symmetric and tile[0] == tile[1]
-        wanted = np.outer(x.reason[a] == columns.KEPT, y.reason[b] == columns.KEPT)
-        right = left if diagonal else self.y.variables(tile[1])
-        apart = ~_overlapping(self.x.grouping, a, b) if self.same_columns else np.True_
-        wanted &= apart
-        comparison = replace(self.comparison, sweep=sweep)
-        found = comparison.score(left, right, np.triu(wanted, 1) if diagonal else wanted, level)
-        found.statistic[:] *= np.outer(x.unit[a], y.unit[b]) / np.maximum(found.n - 1, 1) ** 2
-        if not wanted.all():
-            defined = np.outer(np.isin(x.reason[a], _DEFINED), np.isin(y.reason[b], _DEFINED))
-            for values in (found.statistic, found.normalized):
-                values[~wanted] = np.where(defined & apart, 0, np.nan)[~wanted]
-            found.n[~wanted], found.spearman[~wanted] = 0, np.nan
-        if not self.comparison.aspects[0].mixture.extremes:
-            found.kind[correlation.accounts_for(found.spearman, found.n, found.log_p)] = MONOTONE
-        if not (x.numeric[a].all() and y.numeric[b].all()):
-            found.spearman[~x.numeric[a]] = found.spearman[:, ~y.numeric[b]] = np.nan
-            # Three or more categories have no order in which anything could be monotone.
-            unordered = [~f.numeric[span] & (f.rank[span] > 1) for f, span in ((x, a), (y, b))]
-            found.kind[np.logical_or.outer(*unordered) & (found.kind == MONOTONE)] = CURVED
+        with gpu.turn(self.comparison.device):
+            opened = OpenTile(self, tile)
+            pairs = SomePairs.where(opened.wanted)
+            found = Scores.untested(opened.wanted.shape)
+            found.put((pairs.a, pairs.b), opened.score(pairs))
+            return found
+
+
+class OpenTile:
+    """A tile's two blocks of variables, while they are being compared."""
+
+    def __init__(self, pairing: Pairing, tile: Tile, sweep: Sweep = IN_ONE_PIECE) -> None:
+        self.comparison = replace(pairing.comparison, sweep=sweep)
+        self.grid = grid = AllPairs(gpu.namespace(self.comparison.device))
+        self.down, self.across = pairing.x.columns.span(tile[0]), pairing.y.columns.span(tile[1])
+        self.x = Facts._make(array[self.down] for array in pairing.x.columns.facts)
+        self.y = Facts._make(array[self.across] for array in pairing.y.columns.facts)
+        self.diagonal = pairing.symmetric and tile[0] == tile[1]
+        self.left = pairing.x.variables(tile[0])
+        self.right = self.left if self.diagonal else pairing.y.variables(tile[1])
+        self.apart: Any = True  # variables that have a column in common are not compared
+        if pairing.same_columns:
+            self.apart = ~_overlapping(grid, pairing.x.grouping, self.down, self.across)
+        wanted = grid.x(self.x.reason == columns.KEPT) & grid.y(self.y.reason == columns.KEPT)
+        self.wanted: Mask = wanted & self.apart  # on the device
+        if self.diagonal:
+            self.wanted &= grid.x(order := np.arange(len(wanted))) < grid.y(order)
+
+    def look(self, with_hsic: bool) -> glance.Look:
+        with np.errstate(all="ignore"):  # it also goes over the pairs that are not wanted
+            found = glance.look(self.comparison, self.left, self.right, with_hsic)
+        self._drop_correlations(self.grid, found.spearman)
         return found
 
+    def score(self, pairs: SomePairs, level: float = -math.inf) -> Scores:
+        """Some of the pairs in full, in the units of their kernels."""
+        found, x, y = self.comparison.score(self.left, self.right, pairs, level), self.x, self.y
+        found.statistic[:] *= pairs.x(x.unit) * pairs.y(y.unit) / np.maximum(found.n - 1, 1) ** 2
+        if not self.comparison.aspects[0].mixture.extremes:
+            found.kind[correlation.accounts_for(found.spearman, found.n, found.log_p)] = MONOTONE
+        self._drop_correlations(pairs, found.spearman)
+        # Three or more categories have no order in which anything could be monotone.
+        unordered = pairs.x(~x.numeric & (x.rank > 1)) | pairs.y(~y.numeric & (y.rank > 1))
+        found.kind[unordered & (found.kind == MONOTONE)] = CURVED
+        return found
 
-def _overlapping(grouping: Grouping, a: slice, b: slice) -> Mask:
+    def _drop_correlations(self, pairs: Pairs, spearman: Any) -> None:
+        if not (self.x.numeric.all() and self.y.numeric.all()):
+            spearman[~(pairs.x(self.x.numeric) & pairs.y(self.y.numeric))] = np.nan
+
+
+def _overlapping(grid: AllPairs, grouping: Grouping, a: slice, b: slice) -> Any:
     """The pairs of a tile whose variables have a column in common."""
     if not grouping.members:
-        return np.asarray(grouping.heads[a, None] == grouping.heads[b])
+        return grid.x(grouping.heads[a]) == grid.y(grouping.heads[b])
     down, across = ([{*grouping.columns(v)} for v in range(s.start, s.stop)] for s in (a, b))
-    return np.array([[not own.isdisjoint(other) for other in across] for own in down])
+    return grid.xp.array([[not own.isdisjoint(other) for other in across] for own in down])
 
 
 def pair_up(
@@ -139,7 +159,11 @@ def pair_up(
         tables.append(Prepared(prepared, kinds[side], groupings[side]))
     light = [form._replace(sources=[]) for form in forms]  # tasks need the codes, not the values
     comparison = Comparison(light, design.units is not None, job.budget, job.device)
-    return Pairing(tables[0], tables[-1], comparison, same_columns or len(tables) == 1)
+    down, across = (len(table.kinds) for table in (tables[0], tables[-1]))
+    many = down * across >= _MANY_PAIRS * (1 + (len(tables) == 1)) and min(down, across) >= _WIDE
+    suited = plan.may_be_rough and design.units is None and _LEAST_ROWS <= design.m < TALL
+    one_table = same_columns or len(tables) == 1
+    return Pairing(tables[0], tables[-1], comparison, one_table, many and suited)
 
 
 def _kinds(by_column: Kinds, grouping: Grouping, timed: bool) -> Kinds:
@@ -154,73 +178,3 @@ def _kinds(by_column: Kinds, grouping: Grouping, timed: bool) -> Kinds:
             by_column[members] = own[:] = UNORDERED
         kinds[variable] = CLOCK if (own == CLOCK).all() else min(own.max(), SERIAL)
     return kinds
-
-
-@dataclass(frozen=True)
-class ScoreTile:
-    """Scores a tile and stores its candidates and cells.
-
-    It returns the count of pairs in each p-value bin, and the same for their correlations.
-    """
-
-    pairing: Pairing
-    level: float  # the p-value above which no pair can be a discovery
-    candidates: BlockStore
-    cells: BlockStore | None = None
-    lag: int = 0
-
-    def __call__(self, tile: Tile, sweep: Sweep = IN_ONE_PIECE) -> State:
-        found = self.pairing.score(tile, math.log(self.level), sweep)
-        bins, (down, across) = fdr.to_bins(found.log_p), self.pairing.spans(tile)
-        flat = bins.ravel()
-        places = np.flatnonzero(flat >= fdr.to_bins(np.log([self.level]))[0])
-        places = places[np.argsort(flat[places])]
-        records, (a, b) = np.empty(len(places), CANDIDATE), np.divmod(places, bins.shape[1])
-        records["bin"], records["lag"] = flat[places], self.lag
-        records["a"], records["b"] = a + down.start, b + across.start
-        records["series"] = self.pairing.is_series(records["a"], records["b"])
-        for name in ("normalized", "statistic", "spearman", "n", "kind"):
-            records[name] = getattr(found, name).take(places)
-        self.candidates.put_sorted(key_of(tile, self.lag), records)
-        if self.cells is not None:
-            self.cells.put(key_of(tile, self.lag), self._cells(tile, found, bins))
-        correlations = correlation.histogram(found.spearman, found.n, bins > 0)
-        return {"counts": np.bincount(flat), "correlations": correlations}
-
-    def _cells(self, tile: Tile, found: Scores, bins: fdr.Bins) -> Arrays:
-        """The tile as the matrix holds it. On the diagonal, it is mirrored and filled in."""
-        cells: Arrays = {"bin": bins, "statistic": found.statistic, "n": found.n}
-        cells |= {"normalized": singles(found.normalized), "spearman": singles(found.spearman)}
-        if self.pairing.symmetric and tile[0] == tile[1]:
-            facts = Facts._make(
-                array[self.pairing.spans(tile)[0]] for array in self.pairing.x.columns.facts
-            )
-            kept, upper = facts.reason == columns.KEPT, np.triu(np.ones(bins.shape, bool), 1)
-            own = {"bin": 0, "n": facts.rows, "normalized": kept}
-            own["spearman"] = np.where(kept & facts.numeric, 1, np.nan)
-            own["statistic"] = (facts.norm / np.maximum(facts.rows - 1, 1)) ** 2
-            for name, values in cells.items():
-                cells[name] = np.where(upper, values, values.T)
-                np.fill_diagonal(cells[name], own[name])
-        return cells | {"n": np.fmax(cells["n"], 0).astype(np.uint32)}
-
-    def run(self, job: Job, label: str) -> State:
-        """Score every tile, and return the sum of their histograms."""
-        tiles = self.pairing.tiles
-        if splits_rows(self.pairing.x.columns.nuisance.m, len(tiles)):
-            return reduce(add_counts, (self(tile, Sweep(job, label)) for tile in tiles))
-        return job.fold(label, self, tiles, add_counts)
-
-
-def key_of(tile: Tile, lag: int) -> Key:
-    """A tile's key in a block store."""
-    return tile[0], f"{tile[1]}at{lag}"
-
-
-def add_counts(total: State, part: State) -> State:
-    """Add histograms that end at their last bin in use."""
-    for name, counts in part.items():
-        longer, shorter = sorted((total[name], counts), key=len, reverse=True)
-        total[name] = longer = longer.copy()
-        longer[: len(shorter)] += shorter
-    return total

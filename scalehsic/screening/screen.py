@@ -12,7 +12,7 @@ from upath import UPath
 
 from scalehsic.data.gaps import telling_gaps
 from scalehsic.data.source import Source
-from scalehsic.engine.blockstore import BlockStore
+from scalehsic.engine.blockstore import BlockStore, Key
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
 from scalehsic.features.design import Design, Known, describe
@@ -21,15 +21,10 @@ from scalehsic.nulls.order import SERIAL
 from scalehsic.results.base import load
 from scalehsic.screening import account, correlation, discoveries, factoring, store
 from scalehsic.screening.fdr import qvalues as qvalues_of
-from scalehsic.screening.pairs import (
-    CANDIDATE,
-    ScoreTile,
-    Tile,
-    add_counts,
-    key_of,
-)
+from scalehsic.screening.pairs import Tile
 from scalehsic.screening.question import Question
 from scalehsic.screening.result import ScreenResult
+from scalehsic.screening.scoring import CANDIDATE, ScoreTile, add_counts, key_of
 
 _KEPT_CELLS = 10_000**2
 
@@ -41,6 +36,7 @@ class _Tested(NamedTuple):
     account: account.Account
     size: int  # of a tile
     tiles: list[tuple[Tile, int]]  # each with its lag
+    candidates: list[Key]
     histograms: State
 
 
@@ -70,7 +66,7 @@ def screen(
             folder = outputs.enter_context(job.output(None))
         names = list(question.groupings[0].names), list(question.groupings[-1].names)
         bands = discoveries.bands(counts, least, listed, job.budget)
-        gathered = discoveries.gather(job, [key_of(*t) for t in tested.tiles], candidates, bands)
+        gathered = discoveries.gather(job, tested.candidates, candidates, bands)
         parts, tables = store.new_pairs(folder), []
         listing = discoveries.ListBand(
             gathered, qvalues, names, bands, parts, bool(lags), job.budget
@@ -146,13 +142,18 @@ def _test(
         plan = question.plan(job, design)
         pairing = question.pair_up(job, design, replace(plan, size=tested.size) if tested else plan)
         label = f"Testing pairs at lag {lag}" if timeline else "Testing pairs"
-        histograms = scorer(pairing, lag=lag).run(job, label)
+        task = scorer(pairing, lag=lag)
+        if timeline:  # one lag's histogram cannot tell how far the discoveries of all will reach
+            histograms, keys = task.run(job, label), [key_of(t, lag) for t in pairing.tiles]
+        else:
+            histograms, keys = task.run_for_discoveries(job, label)
         if tested is None:
             facts = account.of(pairing, question.kernels)
-            tested = _Tested(design, facts, plan.size, [], histograms)
+            tested = _Tested(design, facts, plan.size, [], [], histograms)
         else:
             add_counts(tested.histograms, histograms)
         tested.tiles.extend((tile, lag) for tile in pairing.tiles)
+        tested.candidates.extend(keys)
     assert tested is not None
     return tested
 

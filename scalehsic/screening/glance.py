@@ -1,0 +1,190 @@
+"""A first look at every pair of a tile, which finds the few that are worth scoring in full.
+
+It leaves out the faintest axes, multiplies roughly all but the ranks and scores, and skips the
+safeguards that matter only to small p-values. On a GPU, all of it stays on the device.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scalehsic.arrays import Mask, Singles, pack
+from scalehsic.engine.job import State
+from scalehsic.features.factor import PRODUCT_ROWS, Factor, Features, axes_of
+from scalehsic.native import gpu, rough
+from scalehsic.native.pairs import AllPairs, multiply
+from scalehsic.nulls import combine, overlaps, safeguards
+from scalehsic.nulls import rough as nulls
+from scalehsic.nulls.invariants import LEADING, T1, TRACE
+from scalehsic.nulls.mixture import KERNEL, MONOTONE, Mixture
+from scalehsic.screening import compare, gaps, products
+from scalehsic.screening.compare import HSIC, SPEARMAN, Comparison, Variables
+from scalehsic.screening.products import Parts
+
+_ROUGH_ROWS = 512  # on fewer, rough products would move `normalized` by more than its tolerance
+_FAINT = 0.01  # of the kernel's trace, which may lie past its leading axes and be left out
+# By how much a normal deviate may fall short: of any statistic, of a curve's, and for each variable
+# that has gaps.
+_MARGIN, _CURVE_MARGIN, _GAP_MARGIN = 0.02, 0.3, 0.04
+# On shared rows that are typical, the means of both factors move by less than this, in squared
+# standard deviations, and by less than the second number over the root of the rows.
+_SHIFT, _BIAS = 0.004, 0.1
+
+
+class Look(NamedTuple):
+    """Arrays on the device, with an entry for each pair or one for all, as in `compare.Scores`."""
+
+    log_p: Singles
+    least: Singles  # a p-value that the true one exceeds. It is 0 or NaN where that is unknown
+    n: Singles
+    spearman: Singles
+    statistic: Singles  # these two are NaN unless they were asked for
+    normalized: Singles
+
+
+def look(comparison: Comparison, x: Variables, y: Variables, with_hsic: bool) -> Look:
+    """Look at every pair, or if `y is x` at those above the diagonal."""
+    pairs, (first, *others) = AllPairs(gpu.namespace(comparison.device)), comparison.aspects
+    described = [SPEARMAN, HSIC] if with_hsic else [SPEARMAN]
+    if not (others or (x.kinds.any() and y.kinds.any())):
+        return _in_parts(comparison, x.factor(0), y.factor(0), first.mixture, described)
+    special, timed = comparison.roles(pairs, x.kinds, y.kinds)
+    mixture = None if special.all() else first.mixture
+    found = _in_parts(comparison, x.factor(0), y.factor(0), mixture, described)
+    if not (others and special.any()):
+        return found._replace(least=found.least * ~(special | timed))
+    likely = most = pairs.xp.zeros((), np.float32)
+    for k, aspect in enumerate(others, 1):
+        own = _in_parts(comparison, x.factor(k), y.factor(k), aspect.mixture, [])
+        likely, most = likely + aspect.weight * np.exp(-own.log_p), most + aspect.weight / own.least
+    log_p = combine.corrected(-np.log(likely), compare.ASPECTS_APART * (len(others) > 1))
+    return found._replace(
+        log_p=pairs.xp.where(special, log_p, found.log_p),
+        least=pairs.xp.where(special, 1 / most, found.least * ~timed),
+    )
+
+
+def _in_parts(
+    comparison: Comparison, x: Factor, y: Factor, mixture: Mixture | None, described: list[Parts]
+) -> Look:
+    runs = [pack(f.features.rank.sum(axis=0), comparison.most_axes()) for f in (x, y)]
+    if len(runs[0]) == len(runs[1]) == 1:
+        return _at_once(x, y, mixture, described, comparison.device)
+    found = Look(*gpu.namespace(comparison.device).zeros((6, len(x), len(y)), np.float32))
+    for a, left, b, right in compare.in_runs(x, y, *runs):
+        if y is not x or a.start < b.stop:
+            part = _at_once(left, right, mixture, described, comparison.device)
+            for whole, piece in zip(found, part, strict=True):
+                whole[a, b] = piece
+    return found
+
+
+def _at_once(
+    x: Factor, y: Factor, mixture: Mixture | None, described: list[Parts], device: str
+) -> Look:
+    """Test by a mixture, if there is one, and work out the statistics that are `described`."""
+    pairs, m, with_gaps = AllPairs(gpu.namespace(device)), x.nuisance.m, x.has_gaps or y.has_gaps
+    x, y = [_leading(x, device)] * 2 if y is x else (_leading(x, device), _leading(y, device))
+    exact = {(c.x, c.y): c.kind == MONOTONE for c in mixture.components} if mixture else {}
+    exact |= {parts: parts == SPEARMAN for parts in described}
+    task = partial(_sums, pairs, x, y, exact, bool(mixture and mixture.extremes), with_gaps)
+    sums = products.add_up(x, y, task, device)
+    norms = {p: compare.squared_norms(pairs, x, y, sums[str(p)], p) for p in exact}
+    log_p = least = spearman = statistic = normalized = pairs.xp.full((), np.nan, np.float32)
+    n, spread = pairs.xp.full((), m, np.float32), None
+    if with_gaps:
+        n = sums["shared"].round()
+        spread = np.maximum(n - 1, 1) ** 2 / compare.own_freedom(pairs, x, y)
+    if mixture:
+        log_p, least = _pvalues(pairs, x, y, mixture, sums, norms, n if with_gaps else None)
+    if with_gaps:
+        least = least * _typical(pairs, x, y, sums, n)
+    if SPEARMAN in described:
+        spearman = compare.spearman(pairs, x, y, sums[str(SPEARMAN)], spread)
+    if HSIC in described:
+        statistic, scale = norms[HSIC][1], pairs.x(x.norms) * pairs.y(y.norms)
+        normalized = statistic / (scale if spread is None else scale * spread)
+    return Look(log_p, least, n, spearman, statistic, normalized)
+
+
+def _leading(factor: Factor, device: str) -> Factor:
+    """The factor without the faint axes of its kernels."""
+    summary, rank = factor.side.summary, factor.features.rank.copy()
+    faint = summary.spectrum[KERNEL].sum(axis=1) >= (1 - _FAINT) * summary.sums[KERNEL, :, T1]
+    rank[KERNEL, faint] = rank[KERNEL, faint].clip(max=LEADING)
+    if (rank == factor.features.rank).all():
+        return factor
+    found = factor.take(every := np.arange(len(factor)), rank)
+    if factor.nuisance.m <= PRODUCT_ROWS:  # so that the features are worked out only once
+        (block,) = products.blocks(factor, device)
+        axes = gpu.namespace(device).asarray(axes_of(factor.features.rank, every, rank))
+        found.held.append(block._replace(values=block.values.take(axes, axis=0)))
+    return found
+
+
+def _sums(
+    pairs: AllPairs, x: Factor, y: Factor, exact: dict[Parts, bool], extremes: bool,
+    with_gaps: bool, left: Features, right: Features,
+) -> State:  # fmt: skip
+    roughly = rough.product if x.nuisance.m >= _ROUGH_ROWS else multiply
+    found: State = {
+        str(parts): products.cross(pairs, x, y, left, right, parts, multiply if fine else roughly)
+        for parts, fine in exact.items()
+    }
+    if extremes and left.depths is not None and right.depths is not None:
+        found["extremes"] = overlaps.count_extremes(left.depths, right.depths)
+    if with_gaps:
+        present = products.presence(x, left), products.presence(y, right)
+        found["shared"] = rough.product(*present)  # zeros and ones are rounded without error
+        found["x"] = roughly(left.values[x.part(KERNEL)], present[1])
+        found["y"] = roughly(present[0], right.values[y.part(KERNEL)])
+    return found
+
+
+def _pvalues(
+    pairs: AllPairs, x: Factor, y: Factor, mixture: Mixture, sums: State,
+    norms: Mapping[Parts, Sequence[Any]], shared: Any,
+) -> tuple[Singles, Singles]:  # fmt: skip
+    """Each pair's log p, and the least that its p can be."""
+    cells, counts, rows = x.nuisance.cells, (x.side.counts, y.side.counts), (x.rows, y.rows)
+    odds = nulls.Odds(*pairs.xp.zeros((2, len(x), len(y)), np.float32))
+    has: tuple[list[Any], list[Any]] = [], []
+    for component in mixture.components:
+        parts = component.x, component.y
+        left, right = x.side.summary.part(component.x), y.side.summary.part(component.y)
+        t: Any = norms[parts][0]
+        mean: Any = safeguards.null_mean(pairs, left, right, counts, cells, shared)
+        if cells.band_rows:
+            scaled = safeguards.for_autocorrelation(pairs, sums[str(parts)], left, right, cells)
+            t = pairs.squared_norms(scaled, left.rank, right.rank)[0]
+        t = safeguards.for_leftovers(pairs, t, mean, left, right)
+        margin = (_MARGIN if component.kind == MONOTONE else _CURVE_MARGIN) / 2
+        down, across = (margin + _GAP_MARGIN * (own < x.nuisance.m) for own in rows)
+        nulls.add_component(odds, t, mean, left, right, rows, (down, across), component.weight)
+        has[0].append(component.weight * (left.profile[:, TRACE] > 0))
+        has[1].append(1.0 * (right.profile[:, TRACE] > 0))
+    weights = pairs.inner(np.column_stack(has[0]), np.column_stack(has[1]))
+    log_p, least = np.log(weights / odds.likely), weights / odds.most
+    if mixture.independence:
+        log_p = combine.corrected(log_p, mixture.independence)
+    if "extremes" in sums:
+        tails = counts[0].tails, counts[1].tails
+        least *= ~nulls.crowded(sums["extremes"], *tails, x.nuisance.m)
+        applies = [own.any(axis=(1, 2, 3)) * 1.0 for own in tails]
+        log_p -= pairs.x(applies[0] * math.log1p(-mixture.extremes)) * pairs.y(applies[1])
+    return log_p, least
+
+
+def _typical(pairs: AllPairs, x: Factor, y: Factor, sums: State, n: Singles) -> Mask:
+    """The pairs whose shared rows are so like their own that those can stand in for them."""
+    (down, across), ones = (f.features.rank[KERNEL] for f in (x, y)), np.ones_like
+    left, right = (f.side.summary.sums[KERNEL, :, T1].clip(1e-9) / f.rows.clip(1) for f in (x, y))
+    shifts = pairs.squared_norms(sums["x"], down, ones(across))[0] / pairs.x(left)
+    shifts += pairs.squared_norms(sums["y"], ones(down), across)[0] / pairs.y(right)
+    alike = (shifts <= n * np.minimum(_SHIFT * n, _BIAS * np.sqrt(n))) & (n >= gaps.MANY_ROWS)
+    alike &= ~(pairs.x(gaps.never_typical(x)) | pairs.y(gaps.never_typical(y)))
+    typical: Mask = alike | (n == x.nuisance.m)
+    return typical
