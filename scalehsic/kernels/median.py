@@ -48,4 +48,4 @@ def _median_gap(values: Floats, counts: Floats, before: Floats) -> float:
         else:
             low, fewer = above, pairs
         step += 1
-    return high if total % 2 or more > wanted else high + (after - high) / 2
+    return float(high if total % 2 or more > wanted else high + (after - high) / 2)
