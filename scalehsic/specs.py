@@ -11,11 +11,6 @@ from scalehsic.errors import InputError
 Scale = Literal["standard", "rank", "none"]
 
 
-def _check_scale(scale: object) -> None:
-    if scale is not None and scale not in get_args(Scale):
-        raise InputError(f"scale must be 'standard', 'rank' or 'none', not {scale!r}.")
-
-
 def _check_positive(name: str, value: Any, *words: str, whole: bool = False) -> None:
     if isinstance(value, str) and value in words:
         return
@@ -40,9 +35,13 @@ class _Kernel:
     # About how many axes it has on one column: of ranks, and of other values.
     column_axes: ClassVar[tuple[int, int]] = 6, 6
 
+    def __post_init__(self) -> None:
+        if (scale := getattr(self, "scale", None)) not in (None, *get_args(Scale)):
+            raise InputError(f"scale must be 'standard', 'rank' or 'none', not {scale!r}.")
+
     @property
     def in_own_units(self) -> bool:
-        """Whether it means the data's own units, unless a scale is named."""
+        """Whether the data is left in its own units when no scale is named."""
         return not isinstance(getattr(self, "bandwidth", "median"), str)
 
     def recipe(self) -> tuple[int, float]:
@@ -70,7 +69,7 @@ class Gaussian(_Kernel):
 
     def __post_init__(self) -> None:
         _check_positive("bandwidth", self.bandwidth, "median", "multiscale")
-        _check_scale(self.scale)
+        super().__post_init__()
 
     def recipe(self) -> tuple[int, float]:
         width = float(self.bandwidth)  # the loops raise 2, and not e, to the exponent
@@ -89,7 +88,7 @@ class Laplace(_Kernel):
 
     def __post_init__(self) -> None:
         _check_positive("bandwidth", self.bandwidth, "median")
-        _check_scale(self.scale)
+        super().__post_init__()
 
     def recipe(self) -> tuple[int, float]:
         return LAPLACE, max(-1 / math.log(2) / float(self.bandwidth), -1e300)
@@ -101,9 +100,6 @@ class Linear(_Kernel):
 
     name: ClassVar[str] = "linear"
     scale: Scale | None = None
-
-    def __post_init__(self) -> None:
-        _check_scale(self.scale)
 
     def column_features(self, z: Any) -> list[Any]:
         return [z]
@@ -120,7 +116,7 @@ class Polynomial(_Kernel):
 
     def __post_init__(self) -> None:
         _check_positive("degree", self.degree, whole=True)
-        _check_scale(self.scale)
+        super().__post_init__()
 
     def recipe(self) -> tuple[int, float]:
         return POLYNOMIAL, float(self.degree)
@@ -139,9 +135,6 @@ class Distance(_Kernel):
     name: ClassVar[str] = "distance"
     column_axes = 128, 128
     scale: Scale | None = None
-
-    def __post_init__(self) -> None:
-        _check_scale(self.scale)
 
     @property
     def in_own_units(self) -> bool:
@@ -176,7 +169,7 @@ class Kernel(_Kernel):
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise InputError(f"Kernel takes a function of two arrays, not {self.function!r}.")
-        _check_scale(self.scale)
+        super().__post_init__()
 
 
 @dataclass(frozen=True)

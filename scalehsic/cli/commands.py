@@ -42,17 +42,7 @@ _IMPLIED = {"degree": "polynomial", "rank": "nystrom", "max_rank": "cholesky"}
 _IMPLIED |= {"tolerance": "cholesky", "bandwidth": "gaussian", "scale": "gaussian"}
 _SETS_HELP = "A set of columns that is one variable; or a GMT, JSON or YAML file of such sets."
 _PREFIXES = ("", "y_", "z_")  # of the options that read the first, second and third input
-_SHARED = (
-    "where",
-    "sep",
-    "decimal",
-    "header",
-    "skip",
-    "transpose",
-    "sample_dim",
-    "index",
-    "missing",
-)
+_PICKS = ("variable", "columns", "drop", "categorical", "layer")  # the rest describe a whole file
 
 
 def _flag(name: str) -> str:
@@ -188,7 +178,7 @@ def _opener(options: dict[str, Any]) -> Callable[..., Any]:
                 value = _value(value)
             given[name] = parameter.rule.check(name, "\t" if value == "\\t" else value)
         # One file named twice is laid out and filtered one way.
-        layout = {k: v for k, v in first.setdefault(path, given).items() if k in _SHARED}
+        layout = {k: v for k, v in first.setdefault(path, given).items() if k not in _PICKS}
         return open_data(path, **layout | given)
 
     return open_input
@@ -225,30 +215,36 @@ def _known(texts: tuple[str, ...], open_input: Callable[[str], Any]) -> list[Any
     return items
 
 
+def _arguments(task: Task, options: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    """The task's arguments, and the files among them. All are checked before a file is opened."""
+    values = {}
+    for name, parameter in task.parameters.items():
+        role = parameter.rule.role
+        value = _spec(role, options, task) if role in _SETTINGS else options.get(name)
+        if value is not None and value != ():
+            value = _sets(value) if role == "sets" else value
+            value = _value(value) if not role and isinstance(value, str) else value
+            values[name] = parameter.rule.check(_flag(name), value)
+
+    open_input, sources = _opener(options), []
+    for name, value in values.items():
+        role = task.parameters[name].rule.role
+        if role == "data":
+            values[name] = open_input(value, "" if name == "x" else f"{name}_")
+            sources.append(values[name])
+        elif role == "known":
+            values[name] = _known(value, partial(open_input, prefix=f"{name}_"))
+            sources += [item for item in values[name] or () if not isinstance(item, str)]
+        elif role == "views":  # those after the third have no options
+            values[name] = list(map(open_input, value, chain(_PREFIXES, repeat("none_"))))
+            sources += values[name]
+    return values, sources
+
+
 def _run(task: Task, /, **options: Any) -> None:
     with as_process(options):
         runtime = take_runtime(options).settled()
-        values = {}
-        for name, parameter in task.parameters.items():
-            role = parameter.rule.role
-            value = _spec(role, options, task) if role in _SETTINGS else options.get(name)
-            if value is not None and value != ():
-                value = _sets(value) if role == "sets" else value
-                value = _value(value) if not role and isinstance(value, str) else value
-                values[name] = parameter.rule.check(_flag(name), value)
-
-        open_input, sources = _opener(options), []
-        for name, value in values.items():
-            if task.parameters[name].rule.role == "data":
-                values[name] = open_input(value, "" if name == "x" else f"{name}_")
-                sources.append(values[name])
-            elif task.parameters[name].rule.role == "known":
-                values[name] = _known(value, partial(open_input, prefix=f"{name}_"))
-                sources += [item for item in values[name] or () if not isinstance(item, str)]
-            elif task.parameters[name].rule.role == "views":
-                prefixes = chain(_PREFIXES, repeat("none_"))
-                values[name] = list(map(open_input, value, prefixes))
-                sources += values[name]
+        values, sources = _arguments(task, options)
         if options["out"] is None:
             if runtime.cluster and runtime.workdir is None:
                 runtime = replace(runtime, workdir=".scalehsic")

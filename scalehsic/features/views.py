@@ -1,7 +1,7 @@
 """A variable seen through a feature map, and the streams of factor rows that this gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,12 +51,6 @@ class View:
     @property
     def rank(self) -> int:
         return len(self.features.offset)
-
-    def feature_map(self) -> FeatureMap:
-        features, variable = self.features, self.variable
-        if isinstance(features, maps.Landmarks):
-            features = replace(features, points=np.asarray(features.points[:, :]))
-        return FeatureMap(variable.form.kernel, variable.order, variable.scaler, features)
 
     def factor(self, rows: Rows) -> Floats:
         """Roughly centred factor rows, transposed: rank × rows."""

@@ -32,19 +32,14 @@ _NONE = np.empty((0, 0))
 
 @dataclass(frozen=True)
 class Form:
-    """`kernel` (its bandwidth a number) on the first `numbers` columns, times Delta on the rest."""
+    """A kernel with a numeric bandwidth on the first `numbers` columns, times Delta on the rest."""
 
     kernel: specs.AnyKernel
     numbers: int
 
     @property
-    def at_origin(self) -> float:
-        """k(0, 0), or 0 for a kernel of the user's own."""
-        return float(self.kernel.diagonal(0.0, 1))
-
-    @property
     def direct(self) -> bool:
-        """Whether a single row of a tile is as cheap, entry for entry, as many."""
+        """Whether entries come straight from the points, with no matrix product for the tile."""
         return self.numbers <= DIRECT and not isinstance(self.kernel, specs.Kernel)
 
 
@@ -76,7 +71,7 @@ def diagonal(form: Form, a: Points) -> Floats:
 
 
 def median_distance(a: Points, numbers: int) -> float:
-    """The median non-zero one between rows of `a`, on its first `numbers` columns; or 0."""
+    """The median non-zero distance between rows, on the first `numbers` columns; 0 if none."""
     n = a.shape[0]
     squares = np.empty(n * (n - 1) // 2)
     zeros = _upper(operands(Form(specs.Delta(), numbers), a, a, 0.0), padded(1, n), squares)
@@ -89,11 +84,14 @@ def median_distance(a: Points, numbers: int) -> float:
 
 
 def operands(form: Form, a: Points, b: Points, offset: Floats | float) -> Operands:
-    """What `entries` needs for the tile of a against b.
+    """What `entries` needs for the tile of a against b, in this order.
 
-    That is: the columns of a and of bᵀ to compare directly; squared distances, products or values
-    worked out ahead; the lengths that Distance needs, or the squared ones that make a Gaussian's
-    products into distances; the offsets; how many columns are numbers; the recipe.
+    left, right: the columns of a, and the rows of bᵀ, that the loop compares itself.
+    ahead: the tile's products, squared distances or values, if they were worked out beforehand.
+    lengths, across: the lengths of a's and of b's points for Distance, or their squares for a
+        Gaussian whose `ahead` holds products.
+    offsets: what to subtract from each row.
+    numbers, kind, parameter: as in `Form` and the kernel's `recipe`.
     """
     (kind, parameter), numbers, n = form.kernel.recipe(), form.numbers, b.shape[0]
     ahead, skip, near = _NONE, 0 if form.direct else numbers, False
@@ -130,7 +128,7 @@ def _row(values: Floats) -> Floats:
 
 
 def _plain(a: Floats) -> Floats:
-    """As compiled signatures want it. Arrays that reach a worker are read-only."""
+    """A contiguous, writable array, as compiled loops want. Those sent to workers are read-only."""
     return a if a.flags.carray else np.array(a, order="C")
 
 

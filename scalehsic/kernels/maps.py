@@ -41,8 +41,8 @@ class Landmarks:
     def rounding(self, late: bool = False) -> float:
         """The share of a bounded kernel's trace that single precision may get wrong.
 
-        Whitening each row amplifies the square of a rounding error; whitening the sums `late`, the
-        error itself.
+        Whitening amplifies rounding errors. If each row is whitened, only their squares reach the
+        trace. If the sums are whitened instead, which is `late`, the errors themselves do.
         """
         return 2e-7 + (1e-9 if late else 1e-15) * float(np.square(self.whitening).sum())
 
@@ -184,12 +184,8 @@ def _recur(out: Floats) -> None:
 
 
 # Taylor series of sin(πf)/f and cos(πf) in f², good to 1e-11 for |f| ≤ ½.
-_SINE, _COSINE = (
-    tuple((-1) ** k * math.pi ** (2 * k + odd) / math.factorial(2 * k + odd) for k in range(9))[
-        ::-1
-    ]
-    for odd in (1, 0)
-)
+_SINE = tuple((-1) ** (n // 2) * math.pi**n / math.factorial(n) for n in range(17, 0, -2))
+_COSINE = tuple((-1) ** (n // 2) * math.pi**n / math.factorial(n) for n in range(16, -1, -2))
 
 
 @helper

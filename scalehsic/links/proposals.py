@@ -16,7 +16,7 @@ from scalehsic.features.factor import owners
 from scalehsic.screening.columns import Columns
 
 POOL = 14  # other columns that are considered for a pair
-AXES = 8  # of a column: all that the default test has, but the ranks, which the kernel's repeat
+AXES = 8  # of a column: those of the default test, less the ranks, which add little to the kernel's
 _TESTED = 4  # of those, the leading axes by which the pair's two columns are compared
 _BEAM = 3  # sets of each size that are grown further
 _RIDGE = 1e-4
@@ -28,7 +28,7 @@ class Proposal(NamedTuple):
 
 
 def features_of(table: Columns, columns: Indices, rows: Indices) -> Singles:
-    """Some sorted columns × AXES × some rows, each axis of length 1 or, if there is none, 0."""
+    """The features of sorted `columns`, as columns × AXES × rows. Axes have length 1; spares, 0."""
     found = np.zeros((len(columns), AXES, len(rows)), np.float32)
     for block in np.unique(columns // table.size).tolist():
         places = np.flatnonzero(columns // table.size == block)

@@ -28,12 +28,14 @@ from scalehsic.screening.pairs import CANDIDATE, Pairing, ScoreTile, key_of
 from scalehsic.screening.question import Question
 
 _TOLERANCE = 1e-3
-_LEVEL, _FALSE_LINKS = 1e-3, 0.05  # the default level is the first, or gives the second a column
-_PROPOSAL_ROWS, _PROPOSED_PAIRS = 8192, 64  # rows that proposals look at; pairs in one task
+_LEVEL = 1e-3  # the default, unless that would give each column more than _FALSE_LINKS by chance
+_FALSE_LINKS = 0.05
+_PROPOSAL_ROWS = 8192  # the most that proposals look at
+_PROPOSED_PAIRS = 64  # in one task
 _TRIES = 3  # sets that are tested for a pair, at most
-# A set is tried first if its rough statistic is within the first number of standard deviations of
-# independence. It is tried at all within the second, or if it leaves under that share of the best
-# smaller set's statistic, since the rough statistic knows nothing of interactions.
+# A set is tried first if its rough statistic is within _LIKELY standard deviations of independence,
+# and is tried later within _PLAUSIBLE. That statistic knows nothing of interactions, so a set is
+# also tried if it leaves under _MUCH_LESS of what the best smaller set leaves.
 _LIKELY, _PLAUSIBLE, _MUCH_LESS = 3.0, 12.0, 0.4
 # For the estimate of time on one core: a conditional test, and each of its rows.
 _TEST_SECONDS, _ROW_SECONDS = 0.01, 1e-5
@@ -43,7 +45,7 @@ _TOO_LONG, _PAIR_BYTES = 86_400, 600
 def direct_links(
     job: Job, source: Source, known: Known, level: float | None, max_size: int, seed: int
 ) -> DirectLinks:
-    """The rest is as `tasks.screen.direct_links` says."""
+    """`scalehsic.direct_links` describes the arguments."""
     question = Question.of([source], known, None, _TOLERANCE, seed)
     question.announce(job, dense=False)
     level = level or min(_LEVEL, _FALSE_LINKS / source.shape[1])
@@ -123,9 +125,8 @@ def _propose(
     sets = np.full((len(ends), _TRIES, most), -1)
     for own, pair, pool in zip(sets, ends, pools, strict=True):
         both, others = (features[columns.searchsorted(each)] for each in (pair, pool))
-        for target, chosen in zip(
-            own, _worth_trying(proposals.propose(both, others, pool, most)), strict=False
-        ):
+        worthy = _worth_trying(proposals.propose(both, others, pool, most))
+        for target, chosen in zip(own, worthy, strict=False):
             target[: len(chosen)] = chosen
     return {"sets": sets}
 

@@ -40,7 +40,7 @@ def signs(vectors: Floats) -> Floats:
 def leading_eigenpairs(
     apply: Callable[[Floats], Floats], start: Floats, tolerance: float, most: int | None = None
 ) -> tuple[Floats, Floats, int]:
-    """The same for an operator that is only applied, by block Lanczos with restarts.
+    """The leading eigenpairs of a symmetric operator, by block Lanczos with restarts.
 
     `apply` multiplies n × k vectors by the operator, and `start` is an n × count guess. It ends
     when every residual is below `tolerance` of the top eigenvalue. Once the basis has `most`

@@ -9,8 +9,14 @@ from scalehsic.engine.job import Job, State
 from scalehsic.features.variables import Variable
 from scalehsic.features.views import View, row_blocks
 from scalehsic.kernels.gram import Points, panels
+from scalehsic.kernels.maps import Coordinates
 
 _PANELS_A_BLOCK = 64  # enough work to outweigh sending the weights to a worker
+
+
+def as_it_is(x: Variable) -> View:
+    """The view whose features are x's own scaled columns."""
+    return View(x, Coordinates(np.zeros(x.d)), "exact")
 
 
 def covariance_with(job: Job, x: Variable, y: View) -> tuple[Floats, Floats]:

@@ -31,8 +31,8 @@ _STEP = 2**18  # the most rows scored at once, so that a long table gives blocks
 class Projection:
     """scores = F(x) @ weights − origin, for rows with the columns that F was fitted on."""
 
-    width: int  # the fitted table's columns,
-    used: NDArray[np.intp]  # and those of them that were not empty, to which the rest refers
+    width: int  # how many columns the fitted table had
+    used: NDArray[np.intp]  # those that were not empty: the fields below cover only these
     names: list[str] | None
     levels: dict[int, list[str]]  # of the categorical columns
     map: FeatureMap
@@ -45,13 +45,11 @@ class Projection:
     ) -> "Projection":
         """From a fitted view. `mean` is that of its features, and centres the scores."""
         variable, features = view.variable, view.features
-        if isinstance(features, maps.Landmarks) and np.prod(features.points.shape) > _HELD:
-            features = replace(features, points=_kept_on_disk(job, features.points))
-            fitted = FeatureMap(variable.form.kernel, variable.order, variable.scaler, features)
-        else:
-            fitted = view.feature_map()
+        if isinstance(features, maps.Landmarks):
+            features = replace(features, points=_kept(job, features.points))
         width, used = source.shape[1], np.sort(variable.order)
-        fitted = replace(fitted, order=np.searchsorted(used, variable.order))
+        order = np.searchsorted(used, variable.order)
+        fitted = FeatureMap(variable.form.kernel, order, variable.scaler, features)
         source = source.select(columns=used)
         names = None if source.table.names is None else list(source.columns)
         levels = {j: list(source.levels(j)) for j in np.flatnonzero(source.categorical).tolist()}
@@ -205,7 +203,10 @@ def on_disk(source: Source) -> Points:
     return Lazy(Complete(source, None), slice(0, source.shape[0]))
 
 
-def _kept_on_disk(job: Job, points: Points) -> Points:
+def _kept(job: Job, points: Points) -> Points:
+    """A copy of landmark points that outlasts the job: an array, or a table if they are many."""
+    if np.prod(points.shape) <= _HELD:
+        return np.asarray(points[:, :])
     with job.output(None) as folder:
         chunks = points.shape[0], PANEL
         values = create_array(

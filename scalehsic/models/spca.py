@@ -6,6 +6,7 @@ Ghodsi, Azimifar and Zolghadri Jahromi 2011).
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -68,10 +69,8 @@ class SupervisedPCAResult(Model):
     @property
     def components(self) -> Floats | None:
         """For the linear form: components × columns, orthonormal, on the scaled columns."""
-        projection = self._projections[0]
-        return (
-            projection.weights.T if isinstance(projection.map.features, maps.Coordinates) else None
-        )
+        (own,) = self._projections
+        return own.weights.T if isinstance(own.map.features, maps.Coordinates) else None
 
     def tables(self) -> dict[str, Any]:
         import pandas as pd
@@ -138,7 +137,7 @@ def fit(
         dual = view.features.whitening.T @ weights
         origin += view.features.offset @ dual
         weights = linear.combined(job, view.features.points, dual)
-        view = View(x, maps.Coordinates(np.zeros(x.d)), "exact")
+        view = linear.as_it_is(x)
     flips = signs(weights)
     projection = Projection.of(job, sources[0], view, weights * flips, np.zeros(view.rank))
     projection = replace(projection, origin=origin * flips)
@@ -172,8 +171,7 @@ def _by_products(job: Job, x: Variable, y: View) -> _Problem:
     job.require(32 * x.d * (y.rank + _BASIS), f"Supervised PCA of {x.d:,} columns")
     job.expect(x.m * x.d * (1e-8 + 2 * y.rank / moments.FLOPS), method=y.method)
     mean, cross = linear.covariance_with(job, x, y)
-    view = View(x, maps.Coordinates(np.zeros(x.d)), "exact")
-    return _Problem(view, mean, cross, lambda axes: linear.covariance_times(job, x, mean, axes))
+    return _Problem(linear.as_it_is(x), mean, cross, partial(linear.covariance_times, job, x, mean))
 
 
 def _components(problem: _Problem, count: int, seed: int) -> tuple[Floats, Floats, Floats, int]:

@@ -1,7 +1,5 @@
 """The look that all figures share. They are laid out by hand: a layout engine triples the time."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math

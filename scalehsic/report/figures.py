@@ -33,9 +33,9 @@ _DRAW: dict[str, Callable[[Any], Iterator[Plot]]] = {
 class Figures(dict[str, Figure]):
     """matplotlib figures by name. A notebook shows them all."""
 
-    def __init__(self, drawn: list[Plot]) -> None:
-        super().__init__((plot.name, plot.figure) for plot in drawn)
-        self._drawn = drawn
+    def __init__(self, result: Result) -> None:
+        self._drawn = plots(result)
+        super().__init__((plot.name, plot.figure) for plot in self._drawn)
 
     def _repr_html_(self) -> str:
         return "".join(
@@ -48,7 +48,3 @@ class Figures(dict[str, Figure]):
 def plots(result: Result) -> list[Plot]:
     with matplotlib.rc_context(STYLE):
         return list(_DRAW[result.kind](result)) if result.kind in _DRAW else []
-
-
-def figures(result: Result) -> Figures:
-    return Figures(plots(result))

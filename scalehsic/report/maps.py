@@ -1,23 +1,12 @@
 """Fields on their own coordinates: a screen's strength and best lag, and a model's patterns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
 
-from scalehsic.report.canvas import (
-    BLUE,
-    INK,
-    ORANGE,
-    Plot,
-    colour_bar,
-    label,
-    panels,
-    points,
-)
+from scalehsic.report.canvas import BLUE, INK, ORANGE, Plot, colour_bar, label, panels, points
 
 _MAPS = 4
 _MAP_SIDE = 1500  # cells drawn along a side: a screen has no more pixels
@@ -33,7 +22,7 @@ class Colours(NamedTuple):
 
 
 def of_screen(field: Any, fdr: float) -> Iterator[Plot]:
-    """From `ScreenResult.map`."""
+    """The map of strength, and that of the best lag if there are lags, of a `ScreenResult.map`."""
     lags = field["lag"].to_numpy() if "best_lag" in field else None
     if lags is not None:
         best = field["best_lag"]

@@ -1,7 +1,5 @@
 """The figures of estimates, tests and fitted models."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations, islice
 from typing import Any

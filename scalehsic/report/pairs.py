@@ -7,14 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 
-from scalehsic.report.canvas import (
-    GREY,
-    INK,
-    label,
-    name_ticks,
-    panels,
-    points,
-)
+from scalehsic.report.canvas import GREY, INK, label, name_ticks, panels, points
 from scalehsic.report.markers import marker
 from scalehsic.report.wording import pvalue_text
 

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from scalehsic.screening.result import ScreenResult
 
 _LAGGED_PAIRS = 6
-_NODES, _NAMED_NODES, _DRAWN_LINKS = 150, 60, 3  # the last for each node
+_NODES, _NAMED_NODES = 150, 60
+_DRAWN_LINKS = 3  # for each node, if there are too many to draw them all
 _MODULE_FEATURES = 3000  # with more, finding the modules would hold up the page
 
 

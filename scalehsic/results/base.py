@@ -93,7 +93,7 @@ class Result:
 
     def plot(self) -> Any:
         """The report's figures, as matplotlib objects."""
-        return import_module("scalehsic.report.figures").figures(self)
+        return import_module("scalehsic.report.figures").Figures(self)
 
 
 def _marker(folder: UPath) -> Marker:

@@ -61,13 +61,10 @@ def encode(value: Any, folder: UPath, name: str) -> Any:
     raise TypeError(f"{name} is a {type(value).__name__}, which cannot be stored.")
 
 
-def stored_fields(value: Any) -> list[str]:
-    """The fields to store: all but those with `metadata={"stored": False}`."""
-    return [f.name for f in dataclasses.fields(value) if f.init and f.metadata.get("stored", True)]
-
-
 def encode_fields(value: Any, folder: UPath, prefix: str = "") -> dict[str, Any]:
-    return {n: encode(getattr(value, n), folder, prefix + n) for n in stored_fields(value)}
+    """JSON for a dataclass's fields, but for those with `metadata={"stored": False}`."""
+    names = [f.name for f in dataclasses.fields(value) if f.init and f.metadata.get("stored", True)]
+    return {name: encode(getattr(value, name), folder, prefix + name) for name in names}
 
 
 def _encode_array(array: Any, folder: UPath, name: str) -> dict[str, Any]:

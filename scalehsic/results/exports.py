@@ -8,6 +8,7 @@ from typing import IO, Any
 from scalehsic.engine.guards import refuse_overlap
 from scalehsic.errors import InputError
 from scalehsic.files import locate, replacing
+from scalehsic.results.graphs import HEAD, write_graphml
 
 _MARK = b"scalehsic.export.1"  # a key of the Parquet metadata. Its value is the columns' names.
 
@@ -31,8 +32,6 @@ def export_parquet(tables: Iterable[Any], path: Any, inputs: Iterable[str]) -> N
 
 def export_graphml(tables: Iterable[Any], nodes: Any, path: Any, inputs: Iterable[str]) -> None:
     """Write Arrow tables of pairs and a frame of nodes as GraphML, away from the `inputs`."""
-    from scalehsic.report.network import HEAD, write_graphml
-
     with _exporting(path, inputs, lambda file: file.read(len(HEAD)) == HEAD.encode()) as draft:
         write_graphml(tables, nodes, str(draft))
 

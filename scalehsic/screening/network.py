@@ -114,7 +114,7 @@ class Network:
 
     def to_networkx(self) -> Any:
         """A `networkx.Graph`, with the columns of `pairs` on its edges and `hubs` on its nodes."""
-        from scalehsic.report.network import to_networkx
+        from scalehsic.results.graphs import to_networkx
 
         return to_networkx(self._tables(), self.hubs(None))
 

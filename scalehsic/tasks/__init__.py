@@ -26,13 +26,7 @@ TASKS: dict[str, str] = {
 }
 
 # The tasks whose result has `data`, which later steps of a workflow can use.
-GIVE_DATA = {
-    "select_features",
-    "coloured_mvu",
-    "transform",
-    "simulate",
-    "ingest",
-}
+GIVE_DATA = {"select_features", "coloured_mvu", "transform", "simulate", "ingest"}
 
 
 @cache

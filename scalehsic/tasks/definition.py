@@ -90,10 +90,9 @@ class Parameter:
 
 def _has_function(kernel: Any) -> bool:
     """Whether a `kernel` argument holds a user's own function, which no cache key can stand for."""
-    each = kernel.values() if isinstance(kernel, dict) else kernel
-    return any(
-        isinstance(k, Kernel) for k in (each if isinstance(kernel, dict | tuple) else [each])
-    )
+    if isinstance(kernel, dict | tuple):
+        return any(map(_has_function, kernel.values() if isinstance(kernel, dict) else kernel))
+    return isinstance(kernel, Kernel)
 
 
 def _option(name: str, annotation: Any, help: str) -> tuple[str, Parameter]:

@@ -32,10 +32,8 @@ def open_with_known(
     `within`, `given` and `units` are each data, the name of a column, or a list of those.
     """
     inputs = {name: opened(value, name) for name, value in data.items() if value is not None}
-    tables, with_depth = (
-        [job.peek(value, name) for name, value in inputs.items()],
-        given is not None,
-    )
+    tables = [job.peek(value, name) for name, value in inputs.items()]
+    with_depth = given is not None
     if units is None:  # the members of an ensemble
         units = next((list(table.table.units) for table in tables if table.table.units), None)
     asked = {"within": within, "given": given, "units": units}
@@ -53,10 +51,8 @@ def open_with_known(
         job.call.arguments["given"] = None
 
     matched = job.match(inputs | others, align)
-    sources, outside = (
-        matched[: len(inputs)],
-        dict(zip(others, matched[len(inputs) :], strict=True)),
-    )
+    sources = matched[: len(inputs)]
+    outside = dict(zip(others, matched[len(inputs) :], strict=True))
     wants_depth = _DEPTH in names["given"] and _column(_DEPTH, sources) is None
     found = {}
     for argument, picks in names.items():

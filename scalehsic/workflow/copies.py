@@ -17,7 +17,7 @@ from scalehsic.workflow.steps import Workflow
 
 
 class Copies:
-    """They lie in `home`, which is the run's own `workdir` unless each date has its own output."""
+    """The copies lie in `home`: the run's `workdir`, or a folder that dated outputs share."""
 
     def __init__(self, workflow: Workflow, workdir: UPath, named: Any) -> None:
         self.home, self.output = workdir, workflow.output

@@ -57,6 +57,7 @@ class Keys:
         return self.contents[location]
 
     def time_has_passed(self) -> None:
+        """Make `confirm` look at every input again, as a step has run since it last did."""
         self.recent.clear()
 
     def confirm(self, location: Location) -> None:

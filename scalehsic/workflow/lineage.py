@@ -30,8 +30,10 @@ class _Columns:
 
 @dataclass(frozen=True)
 class _Lineage:
+    """Where a step's data comes from."""
+
     holds: frozenset[_Columns]
-    chosen: frozenset[tuple[str, _Columns]] = frozenset()  # by which step, and looking at what
+    chosen: frozenset[tuple[str, _Columns]] = frozenset()  # a step that chose it, and its target
 
 
 def _names(picks: object) -> frozenset[str]:

@@ -31,7 +31,7 @@ _TEXT = rule_of(str)
 
 
 def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> Workflow:
-    """The workflow in a file, after `changes` of the rule KEY=VALUE."""
+    """The workflow in a file, after `changes` of the form KEY=VALUE."""
     file = Path(path)
     top = document.read(file)
     for change in changes:
@@ -65,20 +65,7 @@ def load_workflow(path: str | os.PathLike[str], changes: Sequence[str] = ()) -> 
         place, where = section.places["path"], _where(section, date)
         inputs[name] = Input(paths if isinstance(given, list) else paths[0], options, place, where)
 
-    sections: dict[str, Section] = {}
-    characters = 0
-    for name, section in _named(top.section("steps"), "step"):
-        for full, copy in _repeated(name, section):
-            if full in sections:
-                raise section.error("each", f"two steps would be called {full!r}.")
-            sections[full] = copy
-            if (characters := characters + len(repr(copy))) > document.MAX_CHARACTERS:
-                limit = f"{document.MAX_CHARACTERS:,} characters"
-                raise section.error("each", f"written out, the steps go past {limit}.")
-        if len(sections) > MAX_STEPS:
-            raise section.error("each", f"a workflow may have at most {MAX_STEPS:,} steps.")
-    if not sections:
-        raise top.error("steps", "a workflow needs at least one entry under steps.")
+    sections = _written_out(top)
     steps = {name: _step(name, sections, inputs, seed, file) for name in sections}
     steps = {name: _filtered(step, _where(step.section, date)) for name, step in steps.items()}
     output = locate(top, "output", template := top.get("output", "results"))
@@ -179,6 +166,25 @@ def _named(parent: Section, what: str) -> Iterator[tuple[str, Section]]:
             raise parent.error(name, f"{name!r} cannot name a {what}: use {rule}.")
         short = what == "input" and isinstance(value, str | list)
         yield name, _spelled_out(parent, name, "path") if short else parent.section(name)
+
+
+def _written_out(top: Section) -> dict[str, Section]:
+    """Every step by name, with those that have `each` repeated."""
+    sections: dict[str, Section] = {}
+    characters = 0
+    for name, section in _named(top.section("steps"), "step"):
+        for full, copy in _repeated(name, section):
+            if full in sections:
+                raise section.error("each", f"two steps would be called {full!r}.")
+            sections[full] = copy
+            if (characters := characters + len(repr(copy))) > document.MAX_CHARACTERS:
+                limit = f"{document.MAX_CHARACTERS:,} characters"
+                raise section.error("each", f"written out, the steps go past {limit}.")
+        if len(sections) > MAX_STEPS:
+            raise section.error("each", f"a workflow may have at most {MAX_STEPS:,} steps.")
+    if not sections:
+        raise top.error("steps", "a workflow needs at least one entry under steps.")
+    return sections
 
 
 def _repeated(name: str, section: Section) -> Iterator[tuple[str, Section]]:
@@ -284,5 +290,5 @@ def _in_order(steps: dict[str, Step]) -> dict[str, Step]:
         return {name: steps[name] for name in sorter.static_order()}
     except CycleError as error:
         cycle = error.args[1]
-        message = f"the steps rule a cycle: {' -> '.join(cycle)}."
+        message = f"the steps form a cycle: {' -> '.join(cycle)}."
         raise steps[cycle[0]].section.error(None, message) from None

@@ -42,7 +42,7 @@ def brief(outcome: Outcome) -> Outcome:
 @dataclass
 class RunRecord:
     steps: dict[str, Outcome] = field(default_factory=dict)
-    copies: dict[str, str] = field(default_factory=dict)  # by step, the keys that it read, spaced
+    copies: dict[str, str] = field(default_factory=dict)  # each step's copies, as keys and spaces
 
     @classmethod
     def read(cls, output: UPath) -> Self:

@@ -137,7 +137,7 @@ def test_an_export_that_fails_leaves_the_earlier_one(screen, monkeypatch):
 
     screen.to_graphml("pairs.graphml")
     before = everything()
-    monkeypatch.setattr("scalehsic.report.network._edges", full)
+    monkeypatch.setattr("scalehsic.results.graphs._edges", full)
     with pytest.raises(OSError, match="No space"):
         screen.to_graphml("pairs.graphml")
     assert everything() == before

@@ -39,7 +39,7 @@ def load(steps, *changes):
         ("  s: {task: screen, x: genes}\n  t: {task: screen, x: s.data}", "10: .*has no data"),
         (
             "  s: {task: ingest, x: t.data}\n  t: {task: ingest, x: s.data}",
-            r"\d+: .*cycle: . -> . -> .",
+            r"\d+: .*steps form a cycle: . -> . -> .",
         ),
         ("  markers: {task: screen, x: genes}", "9: 'markers' is repeated from flow.yaml:8"),
         ("  ../x: {task: screen, x: genes}", "9: '../x' cannot name a step"),

@@ -153,10 +153,8 @@ def sweep(contrast: Contrast, white: Floats, rotation: Floats) -> Floats:
             if tuple(pair) in settled:
                 continue
             if best := np.argmin([contrast.pair(turn @ sources[pair]) for turn in turns]):
-                sources[pair], rotation[pair] = (
-                    turns[best] @ sources[pair],
-                    turns[best] @ rotation[pair],
-                )
+                sources[pair] = turns[best] @ sources[pair]
+                rotation[pair] = turns[best] @ rotation[pair]
                 settled = {other for other in settled if not set(other) & set(pair)}
             settled.add(tuple(pair))
     return rotation

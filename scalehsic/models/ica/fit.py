@@ -18,7 +18,6 @@ from scalehsic.errors import InputError
 from scalehsic.features import fitting, moments
 from scalehsic.features.variables import Variable
 from scalehsic.features.views import View, row_blocks
-from scalehsic.kernels import maps
 from scalehsic.kernels.gram import PANEL
 from scalehsic.models import linear
 from scalehsic.models.cca.solvers import Covariances
@@ -106,7 +105,7 @@ def separate(
     seconds = x.m * (2e-7 * n + 3e-8 * n * n + 5e-8 * x.d) + 0.005 * n * n * (restarts + 1)
     memory = 8 * (blocks[0].stop * 3 * (x.width + n) + 60 * n * len(x.pool) + 2000 * n * n)
     job.expect(seconds, blocks=len(blocks), memory=memory)
-    view = fitting.finite(x) or View(x, maps.Coordinates(np.zeros(x.d)), "exact")
+    view = fitting.finite(x) or linear.as_it_is(x)
     principal = _axes(job, view) if x.d <= PANEL else _leading_axes(job, x, count, seed)
     centre, units, spectrum, axes = principal
     # Columns that are sums of others differ from those sums by their own rounding.

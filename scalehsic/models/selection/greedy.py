@@ -53,10 +53,8 @@ class Batches:
         for places, whole in factors_of(self.table, features):
             for some in pack(whole.features.rank[KERNEL], _AXES):
                 factor = whole.take(np.arange(some.start, some.stop))
-                rank, squares = (
-                    factor.features.rank[KERNEL],
-                    factor.side.summary.sums[KERNEL, :, T1],
-                )
+                rank = factor.features.rank[KERNEL]
+                squares = factor.side.summary.sums[KERNEL, :, T1]
                 scales = np.repeat(np.sqrt(len(self.target) / squares), rank)[:, None]
                 yield places[some], rank, values_at(factor, self.rows[batch])[: rank.sum()] * scales
 
@@ -112,11 +110,8 @@ def _trial(
     if adding and len(subset):
         target = subsets.unexplained(np.exp2(-subsets.rate(len(subset)) * distances), target)
     rate, scores = subsets.rate(len(subset) + (1 if adding else -1)), np.zeros(len(tried))
-    base, weights, change = (
-        -rate * distances,
-        subsets.weights(target @ target.T),
-        -rate if adding else rate,
-    )
+    base, change = -rate * distances, -rate if adding else rate
+    weights = subsets.weights(target @ target.T)
     for places, rank, factor in batches.factors(some, batch):
         found = subsets.with_each(base, weights, factor, starts_of(rank), change)
         scores[np.searchsorted(tried, places)] = found

@@ -22,10 +22,8 @@ def lasso_path(relevance: Floats, column: Callable[[int, Floats], Floats], k: in
     A near-copy of a feature that has entered may not. `column(j, promise)` gives G[:, j].
     Features with the most `promise` are likely to be wanted next.
     """
-    left, penalty = (
-        relevance.copy(),
-        float(relevance.max()),
-    )  # what the fit leaves of each relevance
+    left = relevance.copy()  # what the fit leaves of each relevance
+    penalty = float(relevance.max())
     active: list[int] = []
     columns: list[Floats] = []
     weights: Floats = np.zeros(0)

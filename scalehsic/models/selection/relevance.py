@@ -88,11 +88,8 @@ def _kernel_blocks(factor: Factor) -> Iterator[Singles]:
 def _block(table: Columns, others: Target | list[Factor], block: int) -> State:
     factor, m = table.factor(block), table.nuisance.m
     if isinstance(others, Target):
-        rights, ranks, profiles = (
-            others.blocks(),
-            np.array([len(others.values[:, :1])]),
-            others.profile[None],
-        )
+        rights, profiles = others.blocks(), others.profile[None]
+        ranks = np.array(others.values.shape[:1])
     else:
         rights = map(np.vstack, zip(*map(_kernel_blocks, others), strict=True))
         ranks = np.concatenate([other.features.rank[KERNEL] for other in others])

@@ -91,11 +91,7 @@ class Selection(StoredTable):
         table = self.table.head(25).drop(columns="log10_pvalue", errors="ignore")
         near = self.neighbours.groupby("feature").neighbour.agg(list)
         if len(near):
-            lists = [near.get(name, []) for name in table.feature]
-            table["redundant with"] = [
-                ", ".join(names[:2]) + f" and {len(names) - 2} more" * (len(names) > 2)
-                for names in lists
-            ]
+            table["redundant with"] = [_listed(near.get(name, []), 2) for name in table.feature]
         shown = f" The first {len(table)}:" * (len(table) < len(self.selected))
         return [
             *self.notes,
@@ -121,16 +117,14 @@ class _Choice(NamedTuple):
 def select(
     job: Job, sources: Sequence[Source], known: Known, k: int, strategy: str, kernel: Any, seed: int
 ) -> Selection:
-    """Choose k columns of x for y. The rest is as `tasks.selection` says."""
+    """Choose k columns of x for y. `scalehsic.select_features` describes the arguments."""
     whole, p = sources[0], sources[0].shape[1]
     if k > p:
         raise InputError(f"k is {k:,}, and {whole.name} has only {p:,} features. Lower k.")
     refuse_multiscale(kernel)
     rows, notes = _rows_with_target(job, sources[1], known), []
-    used, searched = (
-        len(rows) if rows is not None else whole.shape[0],
-        strategy in ("forward", "backward"),
-    )
+    used = whole.shape[0] if rows is None else len(rows)
+    searched = strategy in ("forward", "backward")
     if searched and used > greedy.ROWS:
         rows = (np.arange(used) if rows is None else rows)[sample_rows(used, greedy.ROWS, seed)]
         notes.append(f"The search ran on a sample of {greedy.ROWS:,} of the {used:,} rows.")
@@ -224,6 +218,7 @@ class _Gram:
             self.known |= relevance.with_columns(self.job, self.table, some)
 
     def column(self, feature: int, promise: Floats) -> Floats:
+        """One column. The pass that fetches it also fetches those with the most `promise`."""
         self.asked.add(feature)
         if feature not in self.known:
             if 4 * len(promise) * len(self.known) > self.job.budget // 4:  # forget wrong guesses
@@ -304,6 +299,10 @@ def _neighbours(gram: _Gram, order: list[int], names: Any) -> pd.DataFrame:
     return table.astype({"feature": object, "neighbour": object, "normalized": float})
 
 
+def _listed(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def _shortfall(table: Columns, names: Any, asked: int, found: int) -> list[str]:
     counts = np.bincount(table.facts.reason)
     why = "; ".join(f"{n:,} {columns.REASONS[r]}" for r, n in enumerate(counts) if r and n)
@@ -313,8 +312,6 @@ def _shortfall(table: Columns, names: Any, asked: int, found: int) -> list[str]:
         notes.append(f"Only {found:,} of the {asked:,} features asked for were selected: {cause}.")
     thin = np.flatnonzero((table.facts.rows < table.nuisance.m / 2) & (table.facts.reason == 0))
     if len(thin):
-        listed = ", ".join(map(repr, names[thin[:5]])) + f" and {len(thin) - 5:,} more" * (
-            len(thin) > 5
-        )
+        listed = _listed(list(map(repr, names[thin])), 5)
         notes.append(f"These columns lack most of their values, and score less for it: {listed}.")
     return notes

@@ -1,7 +1,5 @@
 """Dependent pairs as a network: a node for each feature and an edge for each pair."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -23,10 +21,12 @@ def _edges(tables: Iterable[Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for table in tables:
         for batch in table.to_batches(10_000):
             for pair in batch.to_pylist():
-                values = {"weight": pair["normalized"]} | {
-                    k: pair[k] for k in _OF_EDGES if k in pair
-                }
-                yield pair["a"], pair["b"], {k: v for k, v in values.items() if _is_known(v)}
+                pair["weight"] = pair["normalized"]
+                yield (
+                    pair["a"],
+                    pair["b"],
+                    {k: pair[k] for k in _OF_EDGES if _is_known(pair.get(k))},
+                )
 
 
 def _is_known(value: Any) -> bool:
