@@ -13,6 +13,7 @@ import numpy as np
 from scalehsic.arrays import Floats, Indices, Singles, starts_of
 from scalehsic.features.coded import values_at
 from scalehsic.features.factor import owners
+from scalehsic.nulls.mixture import RANKS
 from scalehsic.screening.columns import Columns
 
 POOL = 14  # other columns that are considered for a pair
@@ -34,11 +35,12 @@ def features_of(table: Columns, columns: Indices, rows: Indices) -> Singles:
         places = np.flatnonzero(columns // table.size == block)
         factor = table.factor(block).take(columns[places] % table.size)
         rank, values = factor.features.rank, values_at(factor, rows)
+        # Each axis goes in its column's next free slot, the factor's parts taken in order.
         part = np.repeat(np.arange(len(rank)), rank.sum(axis=1))
         slot = np.arange(rank.sum()) - np.repeat(starts_of(rank.ravel())[:-1], rank.ravel())
-        before = np.cumsum(rank * (np.arange(len(rank)) != 1)[:, None], axis=0) - rank
+        before = np.cumsum(rank * (np.arange(len(rank)) != RANKS)[:, None], axis=0) - rank
         slot += before[part, owners(rank)]
-        kept = (part != 1) & (slot < AXES)
+        kept = (part != RANKS) & (slot < AXES)
         found[places[owners(rank)[kept]], slot[kept]] = values[kept]
     found -= found.mean(axis=2, keepdims=True)
     return np.asarray(found / (np.linalg.norm(found, axis=2, keepdims=True) + 1e-20))

@@ -17,13 +17,15 @@ from scalehsic.data.tables import write_csv, write_parquet
 from scalehsic.engine.call import plain
 from scalehsic.features.design import Design
 from scalehsic.files import make_folder
-from scalehsic.nulls.mixture import KINDS
 from scalehsic.report.wording import conditions, given_clause, left_out
 from scalehsic.results.base import Result
 from scalehsic.screening.account import Account
+from scalehsic.screening.discoveries import as_table
 from scalehsic.screening.fdr import SMALLEST
 from scalehsic.screening.network import Network
 from scalehsic.screening.result import shown
+
+_COLUMNS = ["a", "b", "normalized", "pvalue", "log10_pvalue", "spearman", "kind", "n"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,20 +68,15 @@ class DirectLinks(Result, Network):
         tests: int,
     ) -> Self:
         """From the dependent pairs, each one's largest log p, and the set that explains it."""
-        names, direct = account.features["name"], np.flatnonzero(sets[:, 0] < 0)
-        order = np.lexsort([-pairs["normalized"][direct], log_p[direct]])
-        links, rest = pairs[direct[order]], np.flatnonzero(sets[:, 0] >= 0)
+        direct, rest = np.flatnonzero(sets[:, 0] < 0), np.flatnonzero(sets[:, 0] >= 0)
+        direct = direct[np.lexsort([-pairs["normalized"][direct], log_p[direct]])]
         rest = rest[np.argsort(-pairs["normalized"][rest], kind="stable")]
-        table = pd.DataFrame({
-            "a": pd.Series(names[links["a"]], dtype=object),
-            "b": pd.Series(names[links["b"]], dtype=object),
-            "normalized": links["normalized"].astype(float),
-            "pvalue": np.maximum(np.exp(log_p[direct[order]]), SMALLEST),
-            "log10_pvalue": log_p[direct[order]] / np.log(10),
-            "spearman": links["spearman"].astype(float),
-            "kind": pd.Series(np.array(KINDS, object)[links["kind"]], dtype=object),
-            "n": links["n"].astype(np.int64),
-        })  # fmt: skip
+        table = as_table(
+            pairs[direct],
+            [account.features["name"].tolist()] * 2,
+            pvalue=np.maximum(np.exp(log_p[direct]), SMALLEST),
+            log10_pvalue=log_p[direct] / np.log(10),
+        )
         explained = {name: pairs[name][rest] for name in ("a", "b", "normalized")}
         return cls(
             inputs=[source.name],
@@ -94,7 +91,7 @@ class DirectLinks(Result, Network):
             given=design.given,
             units=design.unit_count,
             copies=design.copies,
-            pairs=table,
+            pairs=table.select(_COLUMNS).to_pandas(),
             _features=account.features,
             _explained=explained | {"sets": sets[rest], "pvalue": np.exp(log_p[rest])},
         )

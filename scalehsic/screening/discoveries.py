@@ -131,31 +131,39 @@ class ListBand:
         yield self._table(np.concatenate(held), most)
 
     def _table(self, records: NDArray[Any], most: int) -> Any:
-        import pyarrow as pa
-
         # Non-negative floats sort as their bits do.
         merit = records["bin"].astype(np.uint64) << 32 | records["normalized"].view(np.uint32)
         records = records.take(np.argsort(~merit, kind="stable")[:most])
-        a, b, bins = records["a"].copy(), records["b"].copy(), records["bin"].copy()
-        lag = {"lag": records["lag"].astype(np.int64)} if self.lagged else {}
+        bins = records["bin"].copy()
+        table = as_table(
+            records,
+            self.names,
+            pvalue=fdr.pvalues()[bins],
+            log10_pvalue=fdr.log_pvalues(bins) / np.log(10),
+            qvalue=self.qvalues[bins],
+        )
+        return table if self.lagged else table.drop_columns("lag")
 
-        def words(codes: NDArray[Any], names: Sequence[str]) -> Any:
-            return pa.array(names, pa.large_string()).take(codes)
 
-        return pa.table({
-            "a": words(a, self.names[0]),
-            "b": words(b, self.names[1]),
-            **lag,
-            "statistic": records["statistic"].copy(),
-            "normalized": records["normalized"].astype(np.float64),
-            "pvalue": fdr.pvalues()[bins],
-            "log10_pvalue": fdr.log_pvalues(bins) / np.log(10),
-            "qvalue": self.qvalues[bins],
-            "n": records["n"].astype(np.int64),
-            "rows": words(records["series"].copy(), ["independent", "series"]),
-            "spearman": records["spearman"].astype(np.float64),
-            "kind": words(records["kind"].copy(), KINDS),
-        })  # fmt: skip
+def as_table(records: NDArray[Any], names: Sequence[Sequence[str]], **evidence: Floats) -> Any:
+    """Candidates as the Arrow table that users see, given the names of both sides' columns."""
+    import pyarrow as pa
+
+    def words(field: str, choices: Sequence[str]) -> Any:
+        return pa.array(choices, pa.large_string()).take(records[field].copy())
+
+    return pa.table({
+        "a": words("a", names[0]),
+        "b": words("b", names[1]),
+        "lag": records["lag"].astype(np.int64),
+        "statistic": records["statistic"].copy(),
+        "normalized": records["normalized"].astype(np.float64),
+        **evidence,
+        "n": records["n"].astype(np.int64),
+        "rows": words("series", ["independent", "series"]),
+        "spearman": records["spearman"].astype(np.float64),
+        "kind": words("kind", KINDS),
+    })  # fmt: skip
 
 
 @dataclass(frozen=True)
