@@ -13,20 +13,25 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 Lanes = Any
 
-WIDTH = 32
+# numba's own view of the processor, so that NUMBA_CPU_FEATURES is respected.
+_ASKED = vars(config)["CPU_FEATURES"]
+FEATURES: str = get_host_cpu_features() if _ASKED is None else _ASKED
+WIDTH = 32 if "+avx512f" in FEATURES else 16  # four of AVX-512's registers, or of AVX2's
+_PADDING = 32  # the same on every processor, so that any node can work on another's arrays
 _DOUBLES, _LONGS = (ir.VectorType(kind, WIDTH) for kind in (ir.DoubleType(), ir.IntType(64)))
 
 
 def padded(rows: int, columns: int, dtype: Any = np.float64) -> NDArray[Any]:
     """An array whose rows are whole lanes on cache lines, with 0 in the spare columns."""
-    width = -(-columns // WIDTH) * WIDTH
+    width = -(-columns // _PADDING) * _PADDING
     if rows * width <= 2**12:  # too small for alignment to repay its cost
         return np.zeros((rows, width), dtype)
     flat = np.empty(rows * width + 16, dtype)
