@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+import zarr
+from scipy import io, signal, sparse, stats
 
 import scalehsic as sh
 from benchmarks import hsic as peers
+from benchmarks.direct import graph
 
 
 def heavy(m, d, seed=1):
@@ -21,6 +24,27 @@ def heavy(m, d, seed=1):
 def target(m, d):
     data = heavy(m, d)
     return {"x": data["x"], "y": data["y"].sum(axis=1, keepdims=True)}
+
+
+def confounded(m, p):
+    """Tied, heavy-tailed columns that all follow one skewed covariate."""
+    z = np.random.default_rng(2).exponential(size=(m, 1))
+    return {"x": (heavy(m, p)["x"] + np.sqrt(z)).round(2), "given": z}
+
+
+def confounded_pair(m):
+    data = confounded(m, 2)
+    return data | {"x": data["x"][:, :1], "y": data["x"][:, 1:]}
+
+
+def series(m, p):
+    return {"x": signal.lfilter([1], [1, -0.6], heavy(m, p)["x"], axis=0)}
+
+
+def counts(m, p=100):
+    """Mostly zeros, as every format can hold them."""
+    rng = np.random.default_rng(1)
+    return {"x": rng.poisson(rng.gamma(0.5, 1, (m, p)) * rng.lognormal(0, 1, p)).astype(np.int32)}
 
 
 def mixed_sources(m):
@@ -55,15 +79,71 @@ def hsic_lasso(x, y):
     model.regression(10, n_jobs=1)
 
 
+def _frame(values):
+    rows, columns = (range(size) for size in values.shape)
+    return pd.DataFrame(values, [f"row{i}" for i in rows], [f"gene{j}" for j in columns])
+
+
+def _zarr(stem, values):
+    zarr.create_array(path := f"{stem}.zarr", data=values)
+    return path
+
+
+def _file(suffix, write):
+    def store(stem, values):
+        write(_frame(values), path := f"{stem}.{suffix}")
+        return path
+
+    return store
+
+
+def _netcdf(frame, path):
+    import xarray as xr
+
+    field = frame.to_numpy().reshape(len(frame), 10, -1)
+    xr.Dataset({"rain": (("time", "lat", "lon"), field)}).to_netcdf(path)
+
+
+def _h5ad(frame, path):
+    import anndata
+
+    cells = anndata.AnnData(frame)
+    cells.X = sparse.csr_matrix(cells.X)
+    cells.write_h5ad(path)
+
+
+def _gct(frame, path):
+    table = frame.rename_axis("Name")  # a GCT file's rows are read as rows
+    table.insert(0, "Description", "none")
+    Path(path).write_text(f"#1.2\n{len(frame)}\t{frame.shape[1]}\n" + table.to_csv(sep="\t"))
+
+
+def _tenx(stem, values):
+    stem.mkdir()
+    frame = _frame(values)
+    io.mmwrite(stem / "matrix.mtx", sparse.coo_array(values.T))
+    (stem / "barcodes.tsv").write_text("".join(f"{name}\n" for name in frame.index))
+    (stem / "genes.tsv").write_text("".join(f"{name}\t{name}\n" for name in frame.columns))
+    return str(stem)
+
+
+def _many_files(stem, values):
+    frame = _frame(values)
+    for first in range(0, len(frame), 500):
+        frame[first : first + 500].to_csv(f"{stem}{first:07}.csv")
+    return f"{stem}*.csv"
+
+
 @dataclass(frozen=True)
 class Case:
     task: str
     make: Callable  # from a size to arrays by argument name
-    sizes: tuple[int, int, int]  # tiny, usual, and ten times the usual work
+    sizes: tuple[int, ...]  # perhaps a tiny one; then the usual, and ten times the usual work
     options: dict = field(default_factory=dict)
     peer: tuple[str, Callable, int] | None = None  # its name, its call and its largest size
     flops: Callable | None = None  # the products that cannot be avoided, in float64 equivalents
     views: bool = False  # whether the inputs go in one list
+    store: Callable = _zarr  # from a path with no suffix and an array to the path that it wrote
 
 
 CASES = {
@@ -80,6 +160,7 @@ CASES = {
         "independence_test", lambda m: heavy(m, 1), (100, 200_000, 2_000_000), {},
         ("causal-learn", peers.kci, 100),
     ),
+    "test, given one": Case("independence_test", confounded_pair, (100, 50_000, 500_000)),
     "joint test, 3 scalars": Case(
         "joint_test", lambda m: dict(zip("xyz", heavy(m, 3)["x"].T[:, :, None], strict=True)),
         (100, 50_000, 500_000), views=True,
@@ -87,6 +168,17 @@ CASES = {
     "screen, ties, m=500": Case(
         "screen", lambda p: {"x": heavy(500, p)["x"].round(2)}, (30, 1200, 3795), {},
         ("`spearmanr` (linear only)", stats.spearmanr, 3795), lambda p: 25 * 500 * p * p / 2,
+    ),
+    "screen, given one, m=500": Case("screen", lambda p: confounded(500, p), (30, 800, 2530)),
+    "screen, 5 lags, m=500": Case(
+        "screen", lambda p: series(500, p), (30, 200, 632), {"lags": "0:4"}
+    ),
+    "screen, 20 sets of 5, p=300": Case(
+        "screen", lambda m: {"x": heavy(m, 300)["x"]}, (100, 2000, 20_000),
+        {"sets": {f"set{k}": [str(5 * k + j) for j in range(5)] for k in range(20)}},
+    ),
+    "direct links, m=1,000": Case(
+        "direct_links", lambda p: {"x": graph(np.random.default_rng(1), 1000, p)[0]}, (8, 20, 200)
     ),
     "kernel CCA, d=7": Case(
         "kernel_cca", lambda m: heavy(m, 7), (100, 50_000, 500_000), {},
@@ -103,6 +195,21 @@ CASES = {
     "ICA, 3 sources": Case("kernel_ica", mixed_sources, (100, 30_000, 300_000)),
     "MVU": Case("coloured_mvu", roll, (60, 150, 1500)),
 }  # fmt: skip
+
+_STORES = {
+    "zarr": _zarr,
+    "CSV": _file("csv", pd.DataFrame.to_csv),
+    "CSV, gzip": _file("csv.gz", pd.DataFrame.to_csv),
+    "CSV, 500 rows a file": _many_files,
+    "Parquet": _file("parquet", pd.DataFrame.to_parquet),
+    "workbook": _file("xlsx", pd.DataFrame.to_excel),
+    "NetCDF": _file("nc", _netcdf),
+    "AnnData": _file("h5ad", _h5ad),
+    "10x": _tenx,
+    "GCT": _file("gct", _gct),
+}
+# One screen of the same table from each. AnnData and 10x add their depth as a covariate.
+FORMATS = {name: Case("screen", counts, (2000, 20_000), store=how) for name, how in _STORES.items()}
 
 
 def _with_holes(x):

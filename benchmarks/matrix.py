@@ -1,6 +1,6 @@
-"""Every task, through every interface, here and on two workers, at three sizes.
+"""Every task and format, through every interface, here and on two workers, at several sizes.
 
-python -m benchmarks.matrix [tasks] [variants] [start] [--only TEXT] [--plot FILE]
+python -m benchmarks.matrix [tasks] [formats] [variants] [start] [--only TEXT] [--warm]
 """
 
 import argparse
@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import scalehsic as sh
 from benchmarks import measure
-from benchmarks.cases import CASES, VARIANTS
+from benchmarks.cases import CASES, FORMATS, VARIANTS
 from scalehsic.tasks import find
 
 MEMORY = "1GB"
@@ -43,14 +43,16 @@ def processes(case, paths, workers, folder):
     begin = EAGER if workers > 1 else "import scalehsic as sh; "
     script = f"{begin}sh.{case.task}(**{given}, runtime=sh.Runtime(**{runtime}))"
     command = [sys.executable, "-c", f"{begin}from scalehsic.cli import main; main()"]
-    flags = [f"--{name}={value}" for name, value in (case.options | runtime).items()]
+    inputs = [path for name, path in paths.items() if name != "given"]
+    options = case.options | runtime | {name: paths[name] for name in paths.keys() & {"given"}}
+    flags = [f"--{k}={json.dumps(v) if isinstance(v, dict) else v}" for k, v in options.items()]
     step = {"task": case.task, **arguments(case, {name: name for name in paths})}
     flow = {"version": 1, "output": f"out{workers}", "runtime": runtime, "steps": {"job": step}}
     flow["inputs"] = {name: {"path": path} for name, path in paths.items()}
     (folder / "flow.yaml").write_text(json.dumps(flow))
     return [
         measure.run_python(script),
-        measure.run([*command, find(case.task).command, *paths.values(), *flags, "-q"]),
+        measure.run([*command, find(case.task).command, *inputs, *flags, "-q"]),
         measure.run([*command, "run", folder / "flow.yaml", "-q"]),
     ]
 
@@ -69,56 +71,49 @@ def peer_seconds(case, size, data):
         return measure.cpu_time(partial(case.peer[1], *data.values()), 5 if size < 500 else 1)
 
 
-def tasks(only, plot):
-    rate, curves = blas_rate(), {}
+def table(cases, only, warm_only, from_files=False):
+    """A row for each case and size. A warm call reads arrays, unless it is `from_files`."""
     print(
-        "| Job | Size | Warm call | Peer ÷ ours | Of BLAS | Python, CLI, workflow: 1 worker |"
-        " 2 workers | Peak MB | Planned arrays, MB |\n|---|--:|--:|---|--:|--:|--:|--:|--:|"
+        "| Job | Size | Warm call | Peer ÷ ours | Of BLAS | Python, CLI, workflow: CPU s |"
+        " The same on the clock | On 2 workers | Their CPU s | Peak MB | Planned arrays, MB |\n"
+        "|---|--:|--:|---|" + "--:|" * 7
     )
-    for name, case in CASES.items():
+    rate, one = blas_rate(), sh.Runtime(workers=1, memory=MEMORY)
+    for name, case in cases.items():
         for size in case.sizes if only in name else ():
-            data, one = case.make(size), sh.Runtime(workers=1, memory=MEMORY)
-            call = partial(getattr(sh, case.task), **arguments(case, data), runtime=one)
-            warm = measure.cpu_time(call, {case.sizes[0]: 5, case.sizes[1]: 2}.get(size, 1))
-            curves.setdefault(name, []).append(warm)
-            peer = peer_seconds(case, size, data)
             with tempfile.TemporaryDirectory() as temporary:
-                folder = Path(temporary)
-                paths = {key: str(folder / f"{key}.zarr") for key in data}
-                for key, values in data.items():
-                    zarr.create_array(paths[key], data=values)
-                runs = [processes(case, paths, workers, folder) for workers in (1, 2)]
-                plan = planned(folder)
-            peak = max(max([run.driver, *run.workers]) for row in runs for run in row)
-            cells = [
-                name if size == case.sizes[0] else "",
-                f"{size:,}",
-                f"{warm:.2f} s" if warm >= 0.1 else f"{1e3 * warm:.1f} ms",
-                f"{peer / warm:.1f}× {case.peer[0]}" if peer else "",
-                f"{case.flops(size) / warm / rate:.0%}" if case.flops else "",
-                ", ".join(f"{run.seconds:.1f}" for run in runs[0]),
-                # A job whose every pass is one block has nothing to share out.
-                ", ".join(f"{r.seconds:.1f}" if len(r.workers) >= 2 else "–" for r in runs[1]),
-                f"{peak / 1e6:.0f}",
-                f"{plan / 1e6:.0f}" if plan else "",
-            ]
+                data, folder = case.make(size), Path(temporary)
+                paths = {key: case.store(folder / key, values) for key, values in data.items()}
+                given = arguments(case, paths if from_files else data)
+                call = partial(getattr(sh, case.task), **given, runtime=one)
+                warm = measure.cpu_time(call, 5 if size == case.sizes[0] else 2)
+                peer = peer_seconds(case, size, data)
+                cells = [
+                    name if size == case.sizes[0] else "",
+                    f"{size:,}",
+                    f"{warm:.2f} s" if warm >= 0.1 else f"{1e3 * warm:.1f} ms",
+                    f"{peer / warm:.1f}× {case.peer[0]}" if peer else "",
+                    f"{case.flops(size) / warm / rate:.0%}" if case.flops else "",
+                    *([] if warm_only else process_cells(case, size, paths, folder)),
+                ]
             print("|", " | ".join(cells), "|", flush=True)
-    if plot:
-        draw(curves, plot)
 
 
-def draw(curves, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 3.8), layout="constrained")
-    axes = figure.subplots()
-    growth = {name: times[2] / times[1] for name, times in curves.items()}
-    axes.bar_label(axes.barh(list(growth), list(growth.values()), color="#3b6ea5"), fmt="%.1f")
-    axes.axvline(10, color="0.4", linestyle=":", zorder=0)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("Time for ten times the work ÷ time for the usual size")
-    figure.savefig(path, dpi=110)
+def process_cells(case, size, paths, folder):
+    """Only the largest size goes to two workers too, since the others are a block or two."""
+    alone = processes(case, paths, 1, folder)
+    shared = processes(case, paths, 2, folder) if size == case.sizes[-1] else []
+    plan = planned(folder)
+    # The two busiest children of the command. A job whose every pass is one block starts none.
+    busy = sorted(shared[1].shares)[-2:] if shared else []
+    return [
+        ", ".join(f"{run.cpu:.1f}" for run in alone),
+        ", ".join(f"{run.seconds:.1f}" for run in alone),
+        ", ".join(f"{run.seconds:.1f}" if len(run.workers) >= 2 else "–" for run in shared),
+        " + ".join(f"{seconds:.1f}" for seconds in busy),
+        f"{max(max([run.driver, *run.workers]) for run in alone + shared) / 1e6:.0f}",
+        f"{plan / 1e6:.0f}" if plan else "",
+    ]
 
 
 def variants():
@@ -148,10 +143,11 @@ def variants():
         print(f"| {name} |", " | ".join(cells), "|")
 
 
-def start():
+def start(only):
     """The first call after installing, with an empty cache, and the same in a later process."""
     print("| Job | First call | In a later process | Warm |\n|---|--:|--:|--:|")
-    for name, case in CASES.items():
+    for name in (name for name in CASES if only in name):
+        case = CASES[name]
         script = (
             "import time, numba, pandas, scipy.linalg, scalehsic as sh\n"
             "from benchmarks.matrix import CASES, arguments\n"
@@ -170,14 +166,15 @@ def start():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["tasks", "variants", "start"])
+    parser.add_argument("parts", nargs="*", default=["tasks", "formats", "variants", "start"])
     parser.add_argument("--only", default="", help="only the jobs whose name contains this")
-    parser.add_argument("--plot", help="where to draw how time grows")
+    parser.add_argument("--warm", action="store_true", help="start no new processes")
     options = parser.parse_args()
     parts = {
-        "tasks": partial(tasks, options.only, options.plot),
+        "tasks": partial(table, CASES, options.only, options.warm),
+        "formats": partial(table, FORMATS, options.only, options.warm, from_files=True),
         "variants": variants,
-        "start": start,
+        "start": partial(start, options.only),
     }
     if not sys.warnoptions:
         warnings.simplefilter("ignore")

@@ -37,6 +37,7 @@ class Run:
     driver: int  # peak resident bytes
     workers: list[int]
     output: str
+    shares: list[float]  # the CPU seconds of each worker
 
     def __str__(self) -> str:
         workers = ", ".join(f"{peak / 1e6:.0f}" for peak in self.workers) or "none"
@@ -50,6 +51,7 @@ def run(command: Sequence[str | os.PathLike[str]], **options) -> Run:
     """Run a command, and follow the kernel's high-water mark of each of its processes (Linux)."""
     start, before = time.perf_counter(), os.times()
     peaks: dict[int, int] = {}
+    shares: dict[int, float] = {}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         while True:
             with suppress(psutil.Error, OSError, IndexError):
@@ -57,6 +59,7 @@ def run(command: Sequence[str | os.PathLike[str]], **options) -> Run:
                 for each in [driver, *driver.children(recursive=True)]:
                     status = Path(f"/proc/{each.pid}/status").read_text()
                     peaks[each.pid] = 1024 * int(status.split("VmHWM:")[1].split()[0])
+                    shares[each.pid] = sum(each.cpu_times()[:2])
             with suppress(subprocess.TimeoutExpired):
                 output = process.communicate(timeout=0.1)[0]
                 break
@@ -65,8 +68,9 @@ def run(command: Sequence[str | os.PathLike[str]], **options) -> Run:
     after = os.times()
     cpu = after.children_user + after.children_system - before.children_user
     cpu -= before.children_system
-    own = peaks.pop(process.pid, 0)
-    return Run(time.perf_counter() - start, cpu, own, list(peaks.values()), output)
+    own, _ = peaks.pop(process.pid, 0), shares.pop(process.pid, 0)
+    seconds = time.perf_counter() - start
+    return Run(seconds, cpu, own, list(peaks.values()), output, list(shares.values()))
 
 
 def run_python(code: str, **options) -> Run:
