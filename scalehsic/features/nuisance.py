@@ -16,6 +16,7 @@ from scalehsic.arrays import Floats, Indices, Mask, cut
 from scalehsic.engine.job import Job, State, add
 from scalehsic.features.covariates import Basis
 from scalehsic.features.neighbours import Neighbours
+from scalehsic.features.shapes import tilt
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls.pvalue import Cells
 from scalehsic.nulls.seasons import Calendar
@@ -151,6 +152,10 @@ class Nuisance:
         return self.cell_labels is None and not (self.basis or self.calendar)
 
     @property
+    def covariate_count(self) -> int:
+        return 0 if self.basis is None else len(self.basis.centre)
+
+    @property
     def cells(self) -> Cells:
         return self.known_cells or Cells(np.array([float(self.m)]), np.array([self.m - 1.0]))
 
@@ -159,8 +164,8 @@ class Nuisance:
             None if a is None else a[rows]
             for a in (self.groups, self.cell_labels, self.times, self.stored_terms)
         )
-        covariates = None if self.covariates is None or terms is not None else self.covariates[rows]
-        if covariates is not None and self.lags:
+        covariates = None if self.covariates is None else self.covariates[rows]
+        if covariates is not None and terms is None and self.lags:
             lags = np.arange(len(covariates)) - np.arange(self.lags + 1)[:, None]
             covariates = np.hstack(covariates[lags.clip(0)])
         times = np.arange(rows.start, rows.stop) if times is None else times
@@ -223,6 +228,7 @@ class Regression(NamedTuple):
     slopes: Floats  # by term
     variation: Floats  # the sum of squares about the mean
     unexplained: Floats  # and about the fit
+    tilts: Indices  # the covariate by which the residual is then multiplied, or -1
 
     def subtract(self, block: Block, owner: Indices) -> None:
         """Take the fit out of a block, in place. `owner` gives each axis's variable."""
@@ -234,6 +240,11 @@ class Regression(NamedTuple):
             terms, slopes = (a.astype(precision, copy=False) for a in (terms, self.slopes))
             for axes in cut(len(values), _CACHED_AXES):
                 values[axes, rows] -= slopes[axes] @ terms
+        basis, covariates = block.stretch.model.basis, block.stretch.covariates
+        if basis is not None and covariates is not None and self.tilts.max(initial=-1) >= 0:
+            tilts = tilt(basis.standardised(covariates[:, : len(basis.centre)]))
+            for k in range(self.tilts.max() + 1):
+                values[self.tilts == k] *= tilts[k]
         if block.present is not None:
             values *= block.present[owner]
 
@@ -249,7 +260,8 @@ def regress(
     total = sweep(partial(_right_side, blocks, len(owner)), model.m)
     sums, products = total["sums"], total["products"][:, : len(whole.gram)]
     squares, gappy = total["squares"], np.flatnonzero(total.get("gaps", 0))
-    fit = Regression(np.empty_like(sums), np.empty_like(products), squares.copy(), squares.copy())
+    unsolved = np.empty_like(sums), np.empty_like(products), squares.copy(), squares.copy()
+    fit = Regression(*unsolved, np.full(len(owner), -1))
 
     def solve(axes: Mask, equations: Equations, whitener: Floats) -> None:
         means = sums[axes] / equations.counts.clip(1)
