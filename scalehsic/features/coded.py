@@ -25,6 +25,7 @@ from scalehsic.features.nuisance import Block, Nuisance
 from scalehsic.features.tables import ColumnTables
 from scalehsic.native.jit import compiled
 from scalehsic.nulls import summary
+from scalehsic.nulls.mixture import WAVES
 
 Batch = tuple[Indices, ColumnTables]  # some columns, and their tables
 
@@ -42,6 +43,7 @@ class Coded:
     lines: Indices  # where its own codes lie, if it belongs to a set; and otherwise -1
     emphasis: Floats
     steps: Floats
+    tilts: Indices
     # For each column:
     marks: Indices  # its row of unusual values, or -1 for the last row, which is all 0
     depth_marks: Indices  # and likewise its row of depths in the tails
@@ -61,7 +63,7 @@ class Coded:
         axes, starts = int(rank.sum()), starts_of(rank.ravel())[:-1].reshape(rank.shape)
         width = 1 + max((found.unusual.shape[1] for _, found in batches), default=0)
         table = np.zeros((axes + 2 * len(counts) + 1, max(width, counts.shape[1])), np.float32)
-        emphasis, steps = np.ones(axes), np.zeros(axes)
+        emphasis, steps, tilts = np.ones(axes), np.zeros(axes), np.full(axes, -1)
         for columns, found in batches:
             codes = slice(1, 1 + found.unusual.shape[1])
             for part, values in reversed(list(enumerate([found.kernel.table, *found.parts]))):
@@ -69,17 +71,20 @@ class Coded:
                 rows = (starts[part, columns, None] + np.arange(values.shape[1]))[held]
                 table[rows, codes] = values[held]
             emphasis[rows], steps[rows] = found.kernel.emphasis[held], found.kernel.steps[held]
+            for k in range(found.tilted):
+                tilts[starts[WAVES, columns[rank[WAVES, columns] > 0]] + k] = k
             for k, values in enumerate((found.unusual, found.depths)):
                 marks[k, columns] = np.where(values.any(axis=1), axes + 2 * columns + k, -1)
                 table[axes + 2 * columns + k, codes] = values
         # The tests are two-sided, so an ordering and its reverse give the same statistic.
         ties = gammaln(counts[:, 1:] + 1.0).sum(axis=1)
         floor = np.minimum(ties - gammaln(counts[:, 1:].sum(axis=1) + 1.0) + math.log(2), 0)
-        by_axis = np.arange(axes), np.full(axes, -1), emphasis, steps
+        by_axis = np.arange(axes), np.full(axes, -1), emphasis, steps, tilts
         return cls(None, np.arange(len(counts)), table, rank, *by_axis, marks[0], marks[1], floor)
 
     def take(self, variables: Indices) -> "Coded":
-        axes, by_axis = axes_of(self.rank, variables), ("table_rows", "lines", "emphasis", "steps")
+        axes = axes_of(self.rank, variables)
+        by_axis = "table_rows", "lines", "emphasis", "steps", "tilts"
         taken: dict[str, Any] = {"rank": self.rank.take(variables, axis=1)}
         taken |= {name: getattr(self, name)[axes] for name in by_axis}
         by_column = "places", "marks", "depth_marks", "log_floor"

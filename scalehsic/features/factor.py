@@ -58,6 +58,10 @@ class FeatureSource(Protocol):
         """For each axis, the step of which its values are whole multiples, or 0."""
 
     @property
+    def tilts(self) -> Indices:
+        """For each axis, the covariate that multiplies its residual (see `shapes`), or -1."""
+
+    @property
     def log_floor(self) -> Floats:
         """For each variable, the smallest log p that its distinct permutations allow."""
 
@@ -107,7 +111,7 @@ class Factor:
         axes, (summaries, counts, floor) = axes_of(self.features.rank, variables), self.side
         counts = Counts(*(array[variables] for array in vars(counts).values()))
         side = Side(summaries.take(variables, axes), counts, floor[variables])
-        fit = self.fit and Regression(*(array[axes] for array in self.fit))
+        fit = self.fit and Regression._make(array[axes] for array in self.fit)
         return Factor(
             self.features.take(variables), self.nuisance, fit, side, self.norms[variables]
         )
@@ -130,6 +134,7 @@ def condition(features: FeatureSource, model: Nuisance, sweep: Sweep = IN_ONE_PI
     """Regress the features on the model in one sweep of the rows, and summarise them in another."""
     rank = features.rank
     fit = regress(model, partial(_raw_blocks, features, model), owners(rank), sweep)
+    fit = fit._replace(tilts=features.tilts)
     found = sweep(partial(_totals, features, model, fit), model.m)
     counts = Counts(*(found.pop(field.name) for field in fields(Counts)))
     totals = Totals(**found)

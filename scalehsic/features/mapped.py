@@ -62,6 +62,10 @@ class Mapped:
     def steps(self) -> Floats:
         return np.zeros(self.axes.shape[1])
 
+    @property
+    def tilts(self) -> Indices:
+        return np.full(self.axes.shape[1], -1)
+
     def take(self, variables: Indices) -> "Mapped":
         return self
 

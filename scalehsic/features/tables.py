@@ -12,6 +12,7 @@ import numpy as np
 
 from scalehsic import specs
 from scalehsic.arrays import Floats, Indices
+from scalehsic.features.shapes import shapes_of
 from scalehsic.kernels.cholesky import pivoted
 from scalehsic.kernels.gram import Form, diagonal
 from scalehsic.kernels.median import median_gap
@@ -28,7 +29,7 @@ MAX_LEVELS, _HASHED_AXES = 1000, 512
 # Gaussian kernel then count almost equally, so that a parabola is found as easily as a line.
 RIDGE = 0.02
 _CATEGORY_RIDGE = 0.25  # with less, two rare levels that meet would count for too much
-_WAVE_PERIODS, _WAVE_VALUES = 3, 12  # the kernel's own axes reach two periods
+_WAVE_VALUES = 12  # the fewest distinct values among which waves and other shapes are sought
 _SERIES_BANDWIDTH = 0.14  # on ranks, a Gaussian at least this wide has a short Taylor series
 
 
@@ -52,6 +53,7 @@ class ColumnTables(NamedTuple):
     rank: Indices  # those parts × columns: how many of the axes each column has
     unusual: Floats  # columns × values: 1 for each value but a dominant one; all 0 if none is
     depths: Floats  # in the tails, as `overlaps.count_extremes` takes them
+    tilted: int = 0  # the first axes of the waves' part, which covariates are to multiply
 
 
 def is_batched(kernel: specs.AnyKernel) -> bool:
@@ -67,6 +69,7 @@ def column_tables(
     ordered: bool,
     tolerance: float,
     multipliers: Sequence[float] | None,
+    covariates: int = 0,
 ) -> ColumnTables:
     """The centred features of columns that have two or more sorted `values`, so many times each.
 
@@ -84,15 +87,16 @@ def column_tables(
         points = np.array([_standardised(*column) for column in zip(values, counts, strict=True)])
     ridge = None if multipliers else RIDGE if ordered else _CATEGORY_RIDGE
     first = _kernel_axes(points, counts, kernel, tolerance, 1.0, ridge)
-    ranks, every = places[:, None], np.ones(len(counts), np.int64)
+    ranks, every, tilted = places[:, None], np.ones(len(counts), np.int64), 0
     if multipliers is not None:
         finer = [_kernel_axes(points, counts, kernel, tolerance, k, None) for k in multipliers[1:]]
         parts = [(ranks, ordered * every), *((axes.table, axes.rank) for axes in finer)]
     elif not ordered:  # against the other column's ranks, this is the Kruskal-Wallis test
         parts = [(first.table, first.rank), (first.table, 1 * (distinct == 2)), (ranks, 0 * every)]
     else:
-        angles, scores = 2 * math.pi * _WAVE_PERIODS * places, ndtri(np.where(counts, places, 0.5))
-        waves = np.stack([np.cos(angles), np.sin(angles)], axis=1), 2 * (distinct >= _WAVE_VALUES)
+        scores = ndtri(np.where(counts, places, 0.5))
+        shapes, tilted = shapes_of(places, scores, covariates)
+        waves = shapes, shapes.shape[1] * (distinct >= _WAVE_VALUES)
         parts = [(ranks, every), (scores[:, None], every), waves]
         for size in overlaps.tail_sizes(n[:, 0]).T[..., None] * (distinct > 2)[:, None]:
             depths += 1.0 * (n - up_to + counts <= size) - (up_to <= size)
@@ -100,7 +104,7 @@ def column_tables(
     unusual = (np.arange(counts.shape[1]) != counts.argmax(axis=1)[:, None]) * (1.0 * dominant)
     centred = [table - table @ shares[..., None] for table, _ in parts]
     rank = np.array([rank for _, rank in parts])
-    return ColumnTables(first, centred, rank, unusual, depths * (counts > 0))
+    return ColumnTables(first, centred, rank, unusual, depths * (counts > 0), tilted)
 
 
 def _standardised(values: Floats, counts: Floats) -> Floats:

@@ -168,7 +168,7 @@ class _Task:
                 some = alike[run]
                 used = slice(1, levels.sizes[some].max())
                 values, counts = levels.values[some, used], levels.counts[some, used].astype(float)
-                settings = self.plan.tolerance, self.plan.multipliers
+                settings = self.plan.tolerance, self.plan.multipliers, self.model.covariate_count
                 yield some, column_tables(values, counts, kernel, kind % 2 == 0, *settings)
 
     def _fit_sets(self, variables: list[int]) -> dict[int, SetMap]:
