@@ -1,7 +1,6 @@
 """The default test's power beside that of simpler tests, on planted relations."""
 
 import argparse
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -104,19 +103,6 @@ def series(rng, n):
     yield "parabola, AR(0.7), m=200", x, 0.5 * x**2 + process(200, 0.7)
 
 
-def conditional(rng, m, d):
-    """One draw of each relation, in which x and y also follow d covariates. The first is a null."""
-    z, (e, f) = rng.normal(size=(m, d)), rng.normal(size=(2, m))
-    along = z.sum(axis=1) / np.sqrt(d)
-    x, base = np.tanh(2 * along) + e, along**2 / 2
-    yield "none", x, base + f, z
-    yield "line", x, base + 0.11 * e + f, z
-    yield "parabola", x, base + 0.07 * x**2 + f, z
-    yield "sine", x, base + 0.25 * np.sin(2 * x) + f, z
-    yield "funnel", x, base + np.exp(0.1 * x) * f, z
-    yield "a slope that changes sign with z", x, base + 0.2 * e * np.sign(along) + f, z
-
-
 def table(cases, tests, level):
     print("| Relation |", " | ".join(tests), "|")
     for name, x, y in cases:
@@ -144,34 +130,6 @@ def serial(options):
     table(series(np.random.default_rng(0), options.draws), tests, 1e-3)
 
 
-def given(options):
-    """Each test's power at 5%, and again at the level that gives it a real size of 5%."""
-    from causallearn.utils.cit import CIT
-
-    def peer(name):
-        return lambda x, y, z: CIT(np.c_[x, y, z], name)(0, 1, list(range(2, 2 + z.shape[1])))
-
-    def ours(x, y, z):
-        return sh.independence_test(x, y, given=z, runtime=ONE_CORE).pvalue
-
-    tests, rng = (
-        {"Default": ours, "KCI": peer("kci"), "RCIT": peer("rcit")},
-        np.random.default_rng(0),
-    )
-    for d in (1, 3):
-        rows = [
-            (relation, name, test(x, y, z))
-            for _ in range(options.draws // 8)
-            for relation, x, y, z in conditional(rng, 1000, d)
-            for name, test in tests.items()
-        ]
-        found = pd.DataFrame(rows, columns=["relation", "test", "p"])
-        levels = found[found.relation == "none"].groupby("test").p.quantile(0.05)
-        found = found.assign(nominal=found.p < 0.05, real=found.p < found.test.map(levels))
-        print(f"\n1,000 rows given {d} covariates, at 5%")
-        print(found.pivot_table(["nominal", "real"], "relation", "test", sort=False).round(2))
-
-
 def genes(options):
     tables = {
         "Golub, genes 1,000 to 1,999": pd.read_csv(
@@ -193,13 +151,12 @@ def genes(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (independent, serial, given, genes)}
+    parts = {part.__name__: part for part in (independent, serial, genes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--data", type=Path, help="a folder with the two expression tables")
     options = parser.parse_args()
-    warnings.simplefilter("ignore")  # the peers'
     for name in options.parts:
         parts[name](options)
 

@@ -46,19 +46,27 @@ DEFAULT = Mixture(
     extremes=0.02,
     independence=0.2,
 )
-_CURVES_GIVEN_COVARIATES = 0.6  # where no correlation has to be matched, curves can weigh more
+# Given numeric covariates there is no correlation to be matched, so curves weigh more. The waves'
+# part then holds other shapes too (see `features.shapes`).
+_GIVEN_COVARIATES = Mixture(
+    (
+        Component(RANKS, RANKS, 0.12, MONOTONE),
+        Component(SCORES, SCORES, 0.18, MONOTONE),
+        Component(KERNEL, KERNEL, 0.24),
+        Component(WAVES, RANKS, 0.22),
+        Component(RANKS, WAVES, 0.22),
+    ),
+    extremes=0.02,
+    independence=0.85,
+)
 _FINE = Component(FINE_WAVES, RANKS, 0.01), Component(RANKS, FINE_WAVES, 0.01)
 ONE_KERNEL = Mixture((Component(KERNEL, KERNEL, 1.0),))
 
 
 def default(covariates: bool, sets: bool) -> Mixture:
     """The default test, given numeric `covariates` or not, and of `sets` of columns or not."""
-    components = list(DEFAULT.components)
-    if covariates:
-        components[2] = components[2]._replace(weight=_CURVES_GIVEN_COVARIATES)
-    return DEFAULT._replace(
-        components=(*components, *_FINE * sets), independence=0.2 + 0.2 * covariates
-    )
+    mixture = _GIVEN_COVARIATES if covariates else DEFAULT
+    return mixture._replace(components=(*mixture.components, *_FINE * sets))
 
 
 def multiscale(count: int) -> Mixture:

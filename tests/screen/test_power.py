@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import scalehsic as sh
-from benchmarks import power
+from benchmarks import conditional_power, power
 from benchmarks.independent_tables import autoregressive
 
 
@@ -33,13 +33,22 @@ def test_power_on_series():
 
 
 def test_power_given_a_covariate():
-    rng, found = np.random.default_rng(0), {}
-    for _ in range(25):
-        for name, x, y, z in power.conditional(rng, 1000, 1):
-            found.setdefault(name, []).append(sh.independence_test(x, y, given=z).pvalue < 0.05)
-    assert np.mean(found.pop("none")) <= 0.16
-    assert np.mean(found.pop("funnel")) >= 0.16  # the faintest of them
-    assert all(np.mean(each) >= 0.5 for each in found.values()), found
+    draws = (conditional_power.draw(conditional_power.normal, 1, seed) for seed in range(40))
+    found = np.mean([conditional_power.default(*each) < 0.05 for each in draws], axis=0)
+    related, nulls = np.split(found, [-conditional_power.NULLS])
+    assert related.min() >= 0.6
+    assert nulls.mean() <= 0.1
+
+
+@pytest.mark.parametrize("covariates", [1, 3])
+def test_a_slope_that_changes_sign_is_found_either_way_round(covariates):
+    rng = np.random.default_rng(0)
+    (x, noise), z = rng.normal(size=(2, 1000)), rng.normal(size=(1000, covariates))
+    y = 0.4 * x * z[:, -1] + noise
+    found, reverse = (sh.independence_test(a, b, given=z) for a, b in ((x, y), (y, x)))
+    assert found.pvalue < 1e-6
+    assert found.dependence == "curved"
+    assert found.log10_pvalue == pytest.approx(reverse.log10_pvalue, rel=1e-3)
 
 
 def test_each_pair_says_what_kind_it_is():
