@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic import specs
-from scalehsic.arrays import Floats
-from scalehsic.kernels.gram import Form, gram, median_distance
+from scalehsic.arrays import Floats, Indices
+from scalehsic.kernels.gram import Form, fill_gram, median_distance
+from scalehsic.native.jit import compiled
+from scalehsic.native.lanes import padded
 
 SAMPLE = 2**14  # rows from which knots, centres and cells are placed
 # The sizes below grow with the rows, so that the bias of what the regressors miss stays under the
@@ -39,20 +40,16 @@ class Basis:
     def fit(cls, sample: Floats, m: int, group_sizes: NDArray[np.intp]) -> "Basis":
         """From a sample of the covariates' m rows, and the rows in each group."""
         free, d = m - len(group_sizes), sample.shape[1]
-        low, centre, high = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
-        spread = np.where(high > low, (high - low) / 2, sample.std(axis=0) + 1e-300)
+        ordered = np.sort(sample.T)
+        low, centre, high = _quantiles(ordered, np.array([0.16, 0.5, 0.84]))
+        spread = np.where(high > low, (high - low) / 2, ordered.std(axis=1) + 1e-300)
         count = min(_KNOTS_A_CUBE_ROOT * free ** (1 / 3) / d**0.5, _MOST_KNOTS, free / (4 * d) - 2)
-        knots = [_knots(column, int(count)) for column in ((sample - centre) / spread).T]
-        points = np.unique(_compress((sample - centre) / spread), axis=0)
-        most = np.clip(_BUMP_ENTRIES / m, _LEAST_BUMPS, _MOST_BUMPS)
-        count = min(free / _ROWS_A_BUMP, _BUMPS_A_ROOT * math.sqrt(free), most) if d > 1 else 0
-        bumps = points[np.random.default_rng(0).permutation(len(points))[: int(count)]]
+        knots = [_knots((ordered[j] - centre[j]) / spread[j], int(count)) for j in range(d)]
+        bumps = _bump_centres((sample - centre) / spread, m, free) if d > 1 else sample[:0]
         width = _BUMP_WIDTH * median_distance(bumps, d) if len(bumps) > 1 else 1.0
-        largest = np.argsort(-group_sizes, kind="stable")[
-            : _OWN_SLOPE_GROUPS * (len(group_sizes) > 1)
-        ]
-        sloped = largest[group_sizes[largest] >= _OWN_SLOPE_ROWS * d]
         narrow = min(1, _WIDE_BUMPS / max(len(bumps), 1)) ** (1 / d) if d <= _FINE_UP_TO else 1
+        largest = np.argsort(-group_sizes, kind="stable")[:_OWN_SLOPE_GROUPS]
+        sloped = largest[(group_sizes[largest] >= _OWN_SLOPE_ROWS * d) & (len(group_sizes) > 1)]
         return cls(centre, spread, knots, bumps, (width, narrow * width), sloped)
 
     def standardised(self, covariates: Floats) -> Floats:
@@ -65,59 +62,119 @@ class Basis:
 
     def terms(self, covariates: Floats, groups: NDArray[np.int32] | None) -> Floats:
         """The regressors (terms × rows) at some rows of covariates."""
-        from scipy.interpolate import BSpline
+        (n, d), standard = covariates.shape, self.standardised(covariates)
+        sloped = () if groups is None else self.sloped
+        degrees = np.arange(1, 5 if d == 1 else 2)[:, None, None]  # of a group's own curve
+        splines = [len(knots[4:]) for knots in self.knots]
+        terms = padded(d + sum(splines) + len(self.bumps) + len(sloped) * len(degrees) * d, n)
+        terms[:d, :n], first = standard.T, d
+        for line, knots, count in zip(terms, self.knots, splines, strict=False):
+            if count:
+                _fill_splines(line[:n], knots, terms[first : first + count])
+            first += count
+        points = _compress(standard) if len(self.bumps) or len(sloped) else standard
+        by_width = self.bumps[:_WIDE_BUMPS], self.bumps[_WIDE_BUMPS:]
+        for centres, width in zip(by_width, self.widths, strict=True):
+            if count := len(centres):
+                form = Form(specs.Gaussian(width), d)
+                fill_gram(form, centres, points, 0.0, terms[first : first + count])
+            first += count
+        if len(sloped):
+            curves = (points.T**degrees).reshape(-1, n)
+            for group in sloped:
+                np.multiply(curves, groups == group, out=terms[first : first + len(curves), :n])
+                first += len(curves)
+        return terms[:, :n]
 
-        standard = self.standardised(covariates)
-        terms, points = [standard.T], _compress(standard)
-        for column, knots in zip(standard.T, self.knots, strict=True):
-            if len(knots):
-                inside = column.clip(knots[0], knots[-1])
-                terms.append(BSpline.design_matrix(inside, knots, 3, True).toarray().T)
-        for centres, width in zip(np.split(self.bumps, [_WIDE_BUMPS]), self.widths, strict=True):
-            if len(centres):
-                terms.append(gram(Form(specs.Gaussian(width), points.shape[1]), centres, points))
-        if groups is not None and len(self.sloped):
-            degrees = np.arange(1, 5 if points.shape[1] == 1 else 2)[:, None, None]
-            curves = (points.T**degrees).reshape(-1, len(points))
-            terms += [curves * (groups == group) for group in self.sloped]
-        return np.vstack(terms)
+
+def region_centres(points: Floats, rows: float) -> Floats:
+    """Centres that split some compressed covariates into as many regions as `rows` can fill.
+
+    k-means makes the regions in the tails narrow.
+    """
+    points = _distinct(points)
+    count = int(np.clip(rows / ROWS_A_CELL, 1, min(_MOST_CELLS, len(points))))
+    centres = points[(2 * np.arange(count) + 1) * len(points) // (2 * count)]
+    for _ in range(4):
+        regions = nearest(points, centres)
+        sums = np.column_stack([np.bincount(regions, column, count) for column in points.T])
+        centres = sums / np.bincount(regions, minlength=count).clip(1)[:, None]
+    return centres
 
 
-@dataclass(frozen=True)
-class Regions:
-    """A split of the covariates' space, in which each row belongs to the nearest centre."""
+def nearest(points: Floats, centres: Floats) -> Indices:
+    """The number of each point's nearest centre."""
+    return _nearest(np.ascontiguousarray(points.T), centres)
 
-    basis: Basis
-    centres: Floats
 
-    @classmethod
-    def fit(cls, basis: Basis, sample: Floats, rows: float) -> "Regions":
-        """As many regions as `rows` can fill. k-means makes those in the tails narrow."""
-        points = np.unique(basis.compressed(sample), axis=0)
-        count = int(np.clip(rows / ROWS_A_CELL, 1, min(_MOST_CELLS, len(points))))
-        regions = cls(basis, points[(2 * np.arange(count) + 1) * len(points) // (2 * count)])
-        for _ in range(4):
-            members = regions._nearest(points) == np.arange(count)[:, None]
-            regions = cls(basis, members @ points / members.sum(axis=1, keepdims=True).clip(1))
-        return regions
-
-    def __call__(self, covariates: Floats) -> NDArray[np.intp]:
-        return np.asarray(self._nearest(self.basis.compressed(covariates)))
-
-    def _nearest(self, points: Floats) -> Any:
-        return (points @ self.centres.T - np.vecdot(self.centres, self.centres) / 2).argmax(axis=1)
+@compiled("i8[::1](f8[:, ::1], f8[:, ::1])")
+def _nearest(columns: Floats, centres: Floats) -> Indices:
+    n = columns.shape[1]
+    best, least, squares = np.zeros(n, np.int64), np.full(n, np.inf), np.empty(n)
+    for c in range(len(centres)):
+        squares[:] = 0.0
+        for j in range(len(columns)):
+            column, centre = columns[j], centres[c, j]
+            for i in range(n):
+                squares[i] += (column[i] - centre) ** 2
+        for i in range(n):
+            best[i] = c if squares[i] < least[i] else best[i]
+            least[i] = squares[i] if squares[i] < least[i] else least[i]
+    return best
 
 
 def _compress(standard: Floats) -> Floats:
     return np.asarray(3 * np.arcsinh(standard / 3))
 
 
-def _knots(column: Floats, count: int) -> Floats:
+def _quantiles(ordered: Floats, shares: Floats) -> Floats:
+    """Shares × covariates, from each covariate's sorted values."""
+    places = np.arange(ordered.shape[1])
+    return np.column_stack([np.interp(shares * places[-1], places, each) for each in ordered])
+
+
+def _distinct(points: Floats) -> Floats:
+    """`np.unique(points, axis=0)`, which takes several times as long."""
+    points = points[np.lexsort(points.T[::-1])] if points.shape[1] > 1 else np.sort(points, axis=0)
+    return np.asarray(points[np.r_[True, (points[1:] != points[:-1]).any(axis=1)]])
+
+
+def _bump_centres(standard: Floats, m: int, free: int) -> Floats:
+    points, most = _distinct(_compress(standard)), max(_LEAST_BUMPS, _BUMP_ENTRIES / m)
+    count = min(free / _ROWS_A_BUMP, _BUMPS_A_ROOT * math.sqrt(free), most, _MOST_BUMPS)
+    return points[np.random.default_rng(0).permutation(len(points))[: int(count)]]
+
+
+def _knots(ordered: Floats, count: int) -> Floats:
     """Knots halfway between even in rank and even in value, since the tails need theirs too."""
-    values = np.sort(column)
-    if len(np.unique(values)) <= 2 or count < 2:
+    if np.count_nonzero(np.diff(ordered)) < 2 or count < 2:
         return np.empty(0)
-    drawn = _compress(values)
-    place = np.linspace(0, 1, len(values)) + (drawn - drawn[0]) / (drawn[-1] - drawn[0])
-    knots = np.unique(np.interp(np.linspace(0, 2, count), place, values))
-    return np.pad(knots, 3, mode="edge")
+    drawn = _compress(ordered)
+    place = np.linspace(0, 1, len(ordered)) + (drawn - drawn[0]) / (drawn[-1] - drawn[0])
+    knots = np.unique(np.interp(np.linspace(0, 2, count), place, ordered))
+    return np.concatenate([knots[[0, 0, 0]], knots, knots[[-1, -1, -1]]])
+
+
+@compiled("void(f8[::1], f8[::1], f8[:, ::1])")
+def _fill_splines(values: Floats, knots: Floats, out: Floats) -> None:
+    """Cubic B-splines by de Boor's recursion, level beyond the knots.
+
+    SciPy's design matrix has the same entries, and takes ten times as long to make dense.
+    """
+    out[:] = 0.0
+    heights = np.empty(4)
+    for i in range(len(values)):
+        x, span, length = min(max(values[i], knots[0]), knots[-1]), 3, len(out) - 3
+        while length > 1:  # the last of the inner knots that is not above x
+            half = length // 2
+            span, length = span + half * (knots[span + half] <= x), length - half
+        heights[0] = 1.0
+        for degree in range(1, 4):
+            carried = 0.0
+            for k in range(degree):
+                left, right = knots[span + k + 1 - degree], knots[span + k + 1]
+                share = heights[k] / (right - left)
+                heights[k], carried = carried + (right - x) * share, (x - left) * share
+            heights[degree] = carried
+        for k in range(4):
+            out[span - 3 + k, i] = heights[k]

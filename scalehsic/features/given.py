@@ -10,7 +10,7 @@ from scalehsic.arrays import Floats, Indices, cut
 from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
-from scalehsic.features.covariates import ROWS_A_CELL, SAMPLE, Basis, Regions
+from scalehsic.features.covariates import ROWS_A_CELL, SAMPLE, Basis, nearest, region_centres
 from scalehsic.features.nuisance import Labels, Nuisance, shared
 from scalehsic.features.sweeps import READ_ROWS
 from scalehsic.kernels.scaling import sample_rows
@@ -108,10 +108,11 @@ def nuisance_of(
     read = partial(_covariates, numbers, added)
     covariates = job.array("covariates", (m, count), np.float64, (min(m, READ_ROWS), count))
     basis = Basis.fit(sample := read(rows), m, sizes)
-    regions, places = Regions.fit(basis, sample, m / len(sizes)), np.empty(m, np.int32)
+    centres = region_centres(basis.compressed(sample), m / len(sizes))
+    places = np.empty(m, np.int32)
     for block in cut(m, READ_ROWS):
         covariates[block] = values = read(block)
-        places[block] = regions(values)
+        places[block] = nearest(basis.compressed(values), centres)
     model = Nuisance(m, model.groups, len(sizes), covariates, basis)
     return model.settled(job, _merge_small(numbered(cells, places), cells))
 

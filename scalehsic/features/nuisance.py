@@ -22,7 +22,7 @@ from scalehsic.nulls.pvalue import Cells
 from scalehsic.nulls.seasons import Calendar
 from scalehsic.nulls.summary import Additive
 
-_TERM_ROWS = 2**12  # rows whose terms are held at once
+_TERM_ROWS = 2**10  # rows whose terms are held at once
 _STORED_TERMS = 2**22  # with at most this many values, the terms are worked out once and stored
 _COLLINEAR = 1e-11  # of a term's sum of squares: what is left below this is rounding
 _CACHED_AXES = 96  # whose fitted values stay in the cache
@@ -73,34 +73,40 @@ class Stretch:
     stored_terms: Floats | None
 
     def __getitem__(self, rows: slice | Indices) -> "Stretch":
+        if isinstance(rows, slice) and rows.start == 0 and rows.stop == len(self.times):
+            return self
         inputs: list[Any] = [None if a is None else a[rows] for a in list(vars(self).values())[1:]]
         return Stretch(self.model, *inputs)
 
     def terms(self) -> Iterator[tuple[slice, Floats]]:
         """The regressors as terms × rows, a few rows at a time."""
-        basis, calendar = self.model.basis, self.model.calendar
-        for rows in cut(len(self.times), _TERM_ROWS) if basis or calendar else ():
-            some, terms = self[rows], []
-            if some.stored_terms is not None:
-                yield rows, some.stored_terms.T
-                continue
-            if basis is not None and some.covariates is not None:
-                now, *earlier = np.hsplit(some.covariates, 1 + self.model.lags)
-                terms += [
-                    basis.terms(now, some.groups),
-                    *(basis.standardised(z).T for z in earlier),
-                ]
-                if self.model.curved_lag and now.shape[1] <= _CURVED_LAG:
-                    terms.append(basis.terms(earlier[0], None))
-            terms += [calendar.terms(some.times)] if calendar else []
-            yield rows, some.orthonormal(np.vstack(terms) if terms[1:] else terms[0])
+        if self.stored_terms is not None:
+            yield slice(0, len(self.times)), self.stored_terms.T
+        elif self.model.basis or self.model.calendar:
+            for rows in cut(len(self.times), _TERM_ROWS):
+                some = self[rows]
+                yield rows, some.orthonormal(some.raw_terms())
+
+    def raw_terms(self) -> Floats:
+        """The regressors of all these rows at once, before any rotation."""
+        model, terms = self.model, []
+        if model.basis is not None and self.covariates is not None:
+            now, *earlier = np.hsplit(self.covariates, 1 + model.lags)
+            terms.append(model.basis.terms(now, self.groups))
+            terms += [model.basis.standardised(z).T for z in earlier]
+            if model.curved_lag and now.shape[1] <= _CURVED_LAG:
+                terms.append(model.basis.terms(earlier[0], None))
+        if model.calendar:
+            terms.append(model.calendar.terms(self.times))
+        return np.vstack(terms) if terms[1:] else terms[0]
 
     def orthonormal(self, terms: Floats) -> Floats:
-        """Raw terms in the model's own combinations, once it has those."""
+        """Raw terms in the model's own combinations, once it has those. It spoils its argument."""
         if self.model.rotation is None:
             return terms
         whitener, means = self.model.rotation
-        return whitener @ (terms - (means if self.groups is None else means[:, self.groups]))
+        terms -= means if self.groups is None else means[:, self.groups]
+        return whitener @ terms
 
     def with_terms(self) -> "Stretch":
         """The same rows, with their regressors worked out once and for all."""
@@ -181,7 +187,7 @@ class Nuisance:
         blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else int(cells.max()) + 1
         size, raw_terms = sum(len(terms) for _, terms in model.at(slice(0, 1)).terms()), None
         if 0 < self.m * size <= _STORED_TERMS:
-            raw_terms = np.hstack([terms for _, terms in model.at(slice(0, self.m)).terms()])
+            raw_terms = model.at(slice(0, self.m)).raw_terms()
             raw = replace(model.at(slice(0, self.m)), stored_terms=raw_terms.T).equations()
         else:
             raw = Equations(**job.fold("Fitting covariates", partial(_equations, model), blocks))
@@ -208,9 +214,9 @@ class Nuisance:
         """How many regressors there are beside the groups' means."""
         return len(self.whitener)
 
-    def precision(self, values: NDArray[Any]) -> Any:
-        """The type in which some values can be regressed on the terms."""
-        return values.dtype if self.rotation else np.float64
+    def precision(self, dtype: Any) -> Any:
+        """The type in which values of some type can be regressed on the terms."""
+        return dtype if self.rotation else np.float64
 
 
 class Block(NamedTuple):
@@ -233,7 +239,7 @@ class Regression(NamedTuple):
     def subtract(self, block: Block, owner: Indices) -> None:
         """Take the fit out of a block, in place. `owner` gives each axis's variable."""
         values, groups = block.values, block.stretch.groups
-        precision = block.stretch.model.precision(values)
+        precision = block.stretch.model.precision(values.dtype)
         means = self.means.astype(values.dtype, copy=False)
         values -= means if groups is None else means.take(groups, axis=1)
         for rows, terms in block.stretch.terms():
@@ -290,7 +296,7 @@ def regress(
 def _right_side(blocks: Blocks, axes: int, among: slice) -> State:
     total: State = {}
     for values, present, stretch in blocks(among):
-        precision = stretch.model.precision(values)
+        precision = stretch.model.precision(values.dtype)
         products = [
             values[:, r] @ terms.T.astype(precision, copy=False) for r, terms in stretch.terms()
         ]
@@ -318,7 +324,9 @@ def sum_by_label(values: NDArray[Any], labels: NDArray[Any] | None, count: int) 
         return np.asarray(values.sum(axis=1, dtype=np.float64, keepdims=True))
     dtype, rows = np.promote_types(values.dtype, np.float32), np.arange(len(labels))
     if count <= _FEW_GROUPS:
-        return np.ascontiguousarray(values @ np.eye(count, dtype=dtype)[labels], np.float64)
+        return np.ascontiguousarray(
+            values @ np.eye(count, dtype=dtype).take(labels, axis=0), np.float64
+        )
     from scipy.sparse import csr_array
 
     members = csr_array((np.ones(len(rows), dtype), (labels, rows)), (count, len(rows)))
@@ -341,8 +349,10 @@ def _neighbours(model: Nuisance) -> Neighbours | None:
     rows = slice(0, min(model.m, Neighbours.ROWS))
     stretch, points = model.at(rows), model.basis.compressed(model.covariates[rows])
     groups = np.zeros(rows.stop, np.int32) if stretch.groups is None else stretch.groups
-    terms = np.hstack([part for _, part in stretch.terms()]) - model.equations.means[:, groups]
-    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], model.whitener @ terms)
+    terms = np.hstack([part for _, part in stretch.terms()], dtype=model.precision(np.float32))
+    if model.rotation is None:
+        terms = model.whitener @ (terms - model.equations.means[:, groups])
+    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], terms)
 
 
 def _equations(model: Nuisance, rows: slice) -> State:
@@ -359,6 +369,6 @@ def _leverage(model: Nuisance, count: int, rows: slice) -> State:
         leverage += model.terms / model.m
     else:
         for some, terms in stretch.terms():
-            leverage[some] += np.square(terms).sum(axis=0)
+            leverage[some] += np.einsum("ij,ij->j", terms, terms)
     found = sum_by_label(np.stack([np.ones(len(leverage)), leverage]), stretch.cells, count)
     return {"rows": found[0], "leverage": found[1]}

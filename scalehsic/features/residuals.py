@@ -108,7 +108,8 @@ def _derived(job: Job, source: Source, model: Nuisance, step: _Step) -> tuple[So
     task = partial(_derive, source, model, step, target)
     label = f"{'Whitening' if step == 'whiten' else 'Regressing'} {source.name}"
     parts = sweeps.collect(job, label, task, blocks, m)
-    return like(source, target), np.concatenate([part["determined"] for part in parts])
+    determined = np.concatenate([part["determined"] for part in parts])
+    return like(source, target) if parts[0]["written"] else source, determined
 
 
 def _derive(
@@ -130,9 +131,12 @@ def _derive(
     if step != "always":
         worth = _WORTH_REMOVING_FROM_SERIES if model.calendar else _WORTH_REMOVING
         changed &= _is_continuous(sample) & ((adjusted < 1 - worth) | (step == "whiten"))
-    written = sweep(partial(_write, values, fit, changed, step == "whiten", target, columns), m)
-    smooth = written.get("likeness", 0) > _SMOOTH
-    return {"determined": ((left < _EXPLAINED) | smooth) & (fit.variation > 0)}
+    write = partial(_write, values, fit, changed, step == "whiten", target, columns)
+    # A table that would only be copied is used as it is, and its first rows say all that is needed.
+    needed = bool(changed.any()) or source.shape[1] < whole.shape[1]
+    found = sweep(write, m) if needed else write(slice(0, min(m, READ_ROWS)))
+    smooth = found.get("likeness", 0) > _SMOOTH
+    return {"determined": ((left < _EXPLAINED) | smooth) & (fit.variation > 0), "written": needed}
 
 
 def _write(
@@ -150,7 +154,9 @@ def _write(
         fit.subtract(block, owner)
         rest = block.values
         if neighbours is not None and rows.start == 0:
-            found["likeness"] = neighbours.likeness(rest[:, neighbours.rows], np.ones_like(owner))
+            sizes = np.sqrt(fit.variation.clip(1e-300))[:, None]  # to suit single precision
+            first = rest[:, neighbours.rows] / sizes
+            found["likeness"] = neighbours.likeness(first, np.ones_like(owner))
         if block.present is not None:
             rest[~block.present] = np.nan
         if whiten:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from scalehsic import specs
 from scalehsic.arrays import Floats
+from scalehsic.data.readers import Stacked, View
 from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
@@ -39,9 +41,27 @@ def of_columns(
     job: Job, design: Design, kernels: Sequence[specs.AnyKernel], named: bool
 ) -> Finding:
     """For two single columns, under kernels that were `named` or else by the default test."""
-    plan = columns.Plan.of(job, (design.m, 1), {*kernels} if named else None, _TOLERANCE, 0, design)
-    scores = pair_up(job, design, [[kernel] for kernel in kernels], plan).score((0, 0))
-    return Finding(float(scores.log_p[0, 0]), None if named else KINDS[scores.kind[0, 0]])
+    plan = columns.Plan.of(job, (design.m, 2), {*kernels} if named else None, _TOLERANCE, 0, design)
+    scores = pair_up(job, _as_one_table(design), [kernels], plan).score((0, 1 // plan.size))
+    return Finding(float(scores.log_p[0, -1]), None if named else KINDS[scores.kind[0, -1]])
+
+
+def _as_one_table(design: Design) -> Design:
+    """Two single columns side by side, so that every pass over the rows serves both."""
+    sides = list(enumerate(design.sources))
+    levels = {k: source.levels(0) for k, source in sides if source.categorical[0]}
+    table = Table(Stacked([View(source) for _, source in sides], axis=1), levels=levels)
+    return replace(
+        design,
+        sources=[Source(" and ".join(source.name for _, source in sides), table)],
+        determined=[np.concatenate(design.determined)],
+        known=design.known._replace(shares=[_shares(design)]),
+    )
+
+
+def _shares(design: Design) -> Floats:
+    """Each variable's share of the sequencing depth, or 0."""
+    return np.array([0.0 if s is None else s.sum() for s in map(design.known.shares_of, (0, 1))])
 
 
 def of_variables(job: Job, design: Design, kernels: Sequence[Any], seed: int) -> Finding:
@@ -49,10 +69,9 @@ def of_variables(job: Job, design: Design, kernels: Sequence[Any], seed: int) ->
     forms = aspects.of(job, design, ONE_KERNEL)
     light = [form._replace(sources=[]) for form in forms]
     comparison, log_ps = Comparison(light, design.units is not None, job.budget), []
-    shares = [0.0 if own is None else own.sum() for own in map(design.known.shares_of, (0, 1))]
     for multiplier in MULTISCALE if any(map(is_multiscale, kernels)) else (1.0,):
         maps = [_features(job, form, kernels, multiplier, seed) for form in forms]
-        task = partial(_compare, comparison, maps, design.verdict.kinds, shares)
+        task = partial(_compare, comparison, maps, design.verdict.kinds, _shares(design))
         log_ps.append(job.fold("Testing", task, [0])["log_p"])
     return Finding(log_combined(log_ps))
 
@@ -88,7 +107,7 @@ def _compare(
     comparison: Comparison,
     maps: list[list[Mapped] | None],
     kinds: Kinds,
-    shares: list[float],
+    shares: Floats,
     _: int,
 ) -> State:
     forms, sides = [a for a, pair in zip(comparison.aspects, maps, strict=True) if pair], []

@@ -8,7 +8,7 @@ import numpy as np
 from scalehsic.arrays import Floats, cut
 from scalehsic.engine.job import Job, State
 from scalehsic.features.nuisance import Block, Nuisance, regress
-from scalehsic.features.sweeps import READ_ROWS
+from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep, collect
 from scalehsic.features.views import stacks
 from scalehsic.independence.factored import Factored
 
@@ -17,7 +17,8 @@ def residual_products(job: Job, found: Factored, model: Nuisance) -> Floats:
     """tr A², tr AB and tr B² of the residuals' Gram matrices, as a 2 × 2 matrix."""
     rank = sum(found.moments.ranks)
     job.require(32 * model.group_count * rank, f"Rank {rank} in {model.group_count:,} groups")
-    explained = job.fold("Regressing factors", partial(_explained, found, model), [0])["explained"]
+    (state,) = collect(job, "Regressing factors", partial(_explained, found, model), [0], model.m)
+    explained = state["explained"]
     total, products = found.moments, np.empty((2, 2))
     for a, b in np.ndindex(2, 2):
         products[a, b] = np.square(
@@ -27,11 +28,10 @@ def residual_products(job: Job, found: Factored, model: Nuisance) -> Floats:
     return products * np.outer(varies, varies) * (not found.sums.constant)
 
 
-def _explained(found: Factored, model: Nuisance, _: int) -> State:
+def _explained(found: Factored, model: Nuisance, _: int, sweep: Sweep = IN_ONE_PIECE) -> State:
     """The products of the centred factors' fitted values."""
-    fit = regress(
-        model, partial(_blocks, found, model), np.zeros(sum(found.moments.ranks), np.int64)
-    )
+    owner = np.zeros(sum(found.moments.ranks), np.int64)
+    fit = regress(model, partial(_blocks, found, model), owner, sweep)
     assert model.equations is not None
     equations, kept = model.equations, found.views[0].variable.kept
     for rows in cut(model.m, READ_ROWS) if kept else ():
@@ -49,8 +49,9 @@ def _blocks(found: Factored, model: Nuisance, whole: slice) -> Iterator[Block]:
         present, among = (np.ones(n, bool), rows) if kept is None else kept.within(rows)
         places = np.flatnonzero(present)
         for _, stack in stacks(found.views, among):
-            yield Block(stack[:-3] - mean[:, None], None, stretch[places[: stack.shape[1]]])
-            places = places[stack.shape[1] :]
+            some, places = np.split(places, [stack.shape[1]])
+            own = stretch[some] if kept else stretch[some[0] : some[-1] + 1]
+            yield Block(stack[:-3] - mean[:, None], None, own)
         for run in cut(int(n - present.sum()), 2**12):
             gaps = np.flatnonzero(~present)[run]
             yield Block(
