@@ -50,9 +50,9 @@ DEFAULT = Mixture(
 # part then holds other shapes too (see `features.shapes`).
 _GIVEN_COVARIATES = Mixture(
     (
-        Component(RANKS, RANKS, 0.12, MONOTONE),
-        Component(SCORES, SCORES, 0.18, MONOTONE),
-        Component(KERNEL, KERNEL, 0.24),
+        Component(RANKS, RANKS, 0.18, MONOTONE),
+        Component(SCORES, SCORES, 0.14, MONOTONE),
+        Component(KERNEL, KERNEL, 0.22),
         Component(WAVES, RANKS, 0.22),
         Component(RANKS, WAVES, 0.22),
     ),
