@@ -53,6 +53,10 @@ class FeatureSource(Protocol):
         """For each axis, the weight of its square in the kernel's own Gram matrix."""
 
     @property
+    def tilts(self) -> Indices:
+        """For each axis, the covariate that multiplies its residual (see `shapes`), or -1."""
+
+    @property
     def log_floor(self) -> Floats:
         """For each variable, the smallest log p that its distinct permutations allow."""
 
@@ -105,10 +109,9 @@ class Factor:
         axes, (summaries, counts, floor) = axes_of(self.features.rank, variables, rank), self.side
         features = self.features.take(variables, rank)
         counts = Counts(*(array[variables] for array in vars(counts).values()))
-        side = Side(
-            summaries.take(variables, axes)._replace(rank=features.rank), counts, floor[variables]
-        )
-        fit = self.fit and Regression(*(array[axes] for array in self.fit))
+        summaries = summaries.take(variables, axes)._replace(rank=features.rank)
+        side = Side(summaries, counts, floor[variables])
+        fit = self.fit and Regression._make(array[axes] for array in self.fit)
         return Factor(features, self.nuisance, fit, side, self.norms[variables])
 
 
@@ -129,6 +132,7 @@ def condition(features: FeatureSource, model: Nuisance, sweep: Sweep = IN_ONE_PI
     """Regress the features on the model in one sweep of the rows, and summarise them in another."""
     rank = features.rank
     fit = regress(model, partial(_raw_blocks, features, model), owners(rank), sweep)
+    fit = fit._replace(tilts=features.tilts)
     found = sweep(partial(_totals, features, model, fit), model.m)
     counts = Counts(*(found.pop(each.name) for each in fields(Counts)))
     totals = Totals(**found)

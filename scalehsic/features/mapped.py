@@ -58,6 +58,10 @@ class Mapped:
     def emphasis(self) -> Floats:
         return np.ones(self.axes.shape[1])
 
+    @property
+    def tilts(self) -> Indices:
+        return np.full(self.axes.shape[1], -1)
+
     def take(self, variables: Indices, rank: Indices | None = None) -> "Mapped":
         return self
 

@@ -16,11 +16,12 @@ from scalehsic.arrays import Floats, Indices, Mask, cut
 from scalehsic.engine.job import Job, State, add
 from scalehsic.features.covariates import Basis
 from scalehsic.features.neighbours import Neighbours
+from scalehsic.features.shapes import tilt
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls.seasons import Calendar
 from scalehsic.nulls.summary import Additive, Cells
 
-_TERM_ROWS = 2**12  # rows whose terms are held at once
+_TERM_ROWS = 2**10  # rows whose terms are held at once
 _STORED_TERMS = 2**22  # with at most this many values, the terms are worked out once and stored
 _COLLINEAR = 1e-11  # of a term's sum of squares: what is left below this is rounding
 _CACHED_AXES = 96  # whose fitted values stay in the cache
@@ -71,34 +72,40 @@ class Stretch:
     stored_terms: Floats | None
 
     def __getitem__(self, rows: slice | Indices) -> "Stretch":
+        if isinstance(rows, slice) and rows.start == 0 and rows.stop == len(self.times):
+            return self
         inputs: list[Any] = [None if a is None else a[rows] for a in list(vars(self).values())[1:]]
         return Stretch(self.model, *inputs)
 
     def terms(self) -> Iterator[tuple[slice, Floats]]:
         """The regressors as terms × rows, a few rows at a time."""
-        basis, calendar = self.model.basis, self.model.calendar
-        for rows in cut(len(self.times), _TERM_ROWS) if basis or calendar else ():
-            some, terms = self[rows], []
-            if some.stored_terms is not None:
-                yield rows, some.stored_terms.T
-                continue
-            if basis is not None and some.covariates is not None:
-                now, *earlier = np.hsplit(some.covariates, 1 + self.model.lags)
-                terms += [
-                    basis.terms(now, some.groups),
-                    *(basis.standardised(z).T for z in earlier),
-                ]
-                if self.model.curved_lag and now.shape[1] <= _CURVED_LAG:
-                    terms.append(basis.terms(earlier[0], None))
-            terms += [calendar.terms(some.times)] if calendar else []
-            yield rows, some.orthonormal(np.vstack(terms) if terms[1:] else terms[0])
+        if self.stored_terms is not None:
+            yield slice(0, len(self.times)), self.stored_terms.T
+        elif self.model.basis or self.model.calendar:
+            for rows in cut(len(self.times), _TERM_ROWS):
+                some = self[rows]
+                yield rows, some.orthonormal(some.raw_terms())
+
+    def raw_terms(self) -> Floats:
+        """The regressors of all these rows at once, before any rotation."""
+        model, terms = self.model, []
+        if model.basis is not None and self.covariates is not None:
+            now, *earlier = np.hsplit(self.covariates, 1 + model.lags)
+            terms.append(model.basis.terms(now, self.groups))
+            terms += [model.basis.standardised(z).T for z in earlier]
+            if model.curved_lag and now.shape[1] <= _CURVED_LAG:
+                terms.append(model.basis.terms(earlier[0], None))
+        if model.calendar:
+            terms.append(model.calendar.terms(self.times))
+        return np.vstack(terms) if terms[1:] else terms[0]
 
     def orthonormal(self, terms: Floats) -> Floats:
-        """Raw terms in the model's own combinations, once it has those."""
+        """Raw terms in the model's own combinations, once it has those. It spoils its argument."""
         if self.model.rotation is None:
             return terms
         whitener, means = self.model.rotation
-        return whitener @ (terms - (means if self.groups is None else means[:, self.groups]))
+        terms -= means if self.groups is None else means[:, self.groups]
+        return whitener @ terms
 
     def with_terms(self) -> "Stretch":
         """The same rows, with their regressors worked out once and for all."""
@@ -150,6 +157,10 @@ class Nuisance:
         return self.cell_labels is None and not (self.basis or self.calendar)
 
     @property
+    def covariate_count(self) -> int:
+        return 0 if self.basis is None else len(self.basis.centre)
+
+    @property
     def cells(self) -> Cells:
         return self.known_cells or Cells(np.array([float(self.m)]), np.array([self.m - 1.0]))
 
@@ -158,8 +169,8 @@ class Nuisance:
             None if a is None else a[rows]
             for a in (self.groups, self.cell_labels, self.times, self.stored_terms)
         )
-        covariates = None if self.covariates is None or terms is not None else self.covariates[rows]
-        if covariates is not None and self.lags:
+        covariates = None if self.covariates is None else self.covariates[rows]
+        if covariates is not None and terms is None and self.lags:
             lags = np.arange(len(covariates)) - np.arange(self.lags + 1)[:, None]
             covariates = np.hstack(covariates[lags.clip(0)])
         times = np.arange(rows.start, rows.stop) if times is None else times
@@ -175,7 +186,7 @@ class Nuisance:
         blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else int(cells.max()) + 1
         size, raw_terms = sum(len(terms) for _, terms in model.at(slice(0, 1)).terms()), None
         if 0 < self.m * size <= _STORED_TERMS:
-            raw_terms = np.hstack([terms for _, terms in model.at(slice(0, self.m)).terms()])
+            raw_terms = model.at(slice(0, self.m)).raw_terms()
             raw = replace(model.at(slice(0, self.m)), stored_terms=raw_terms.T).equations()
         else:
             raw = Equations(**job.fold("Fitting covariates", partial(_equations, model), blocks))
@@ -202,9 +213,9 @@ class Nuisance:
         """How many regressors there are beside the groups' means."""
         return len(self.whitener)
 
-    def precision(self, values: NDArray[Any]) -> Any:
-        """The type in which some values can be regressed on the terms."""
-        return values.dtype if self.rotation else np.float64
+    def precision(self, dtype: Any) -> Any:
+        """The type in which values of some type can be regressed on the terms."""
+        return dtype if self.rotation else np.float64
 
 
 class Block(NamedTuple):
@@ -222,17 +233,23 @@ class Regression(NamedTuple):
     slopes: Floats  # by term
     variation: Floats  # the sum of squares about the mean
     unexplained: Floats  # and about the fit
+    tilts: Indices  # the covariate by which the residual is then multiplied, or -1
 
     def subtract(self, block: Block, owner: Indices) -> None:
         """Take the fit out of a block, in place. `owner` gives each axis's variable."""
         values, groups = block.values, block.stretch.groups
-        precision = block.stretch.model.precision(values)
+        precision = block.stretch.model.precision(values.dtype)
         means = self.means.astype(values.dtype, copy=False)
         values -= means if groups is None else means.take(groups, axis=1)
         for rows, terms in block.stretch.terms():
             terms, slopes = (a.astype(precision, copy=False) for a in (terms, self.slopes))
             for axes in cut(len(values), _CACHED_AXES):
                 values[axes, rows] -= slopes[axes] @ terms
+        basis, covariates = block.stretch.model.basis, block.stretch.covariates
+        if basis is not None and covariates is not None and self.tilts.max(initial=-1) >= 0:
+            tilts = tilt(basis.standardised(covariates[:, : len(basis.centre)]))
+            for k in range(self.tilts.max() + 1):
+                values[self.tilts == k] *= tilts[k]
         if block.present is not None:
             values *= block.present[owner]
 
@@ -248,7 +265,8 @@ def regress(
     total = sweep(partial(_right_side, blocks, len(owner)), model.m)
     sums, products = total["sums"], total["products"][:, : len(whole.gram)]
     squares, gappy = total["squares"], np.flatnonzero(total.get("gaps", 0))
-    fit = Regression(np.empty_like(sums), np.empty_like(products), squares.copy(), squares.copy())
+    unsolved = np.empty_like(sums), np.empty_like(products), squares.copy(), squares.copy()
+    fit = Regression(*unsolved, np.full(len(owner), -1))
 
     def solve(axes: Mask, equations: Equations, whitener: Floats) -> None:
         means = sums[axes] / equations.counts.clip(1)
@@ -277,7 +295,7 @@ def regress(
 def _right_side(blocks: Blocks, axes: int, among: slice) -> State:
     total: State = {}
     for values, present, stretch in blocks(among):
-        precision = stretch.model.precision(values)
+        precision = stretch.model.precision(values.dtype)
         products = [
             values[:, r] @ terms.T.astype(precision, copy=False) for r, terms in stretch.terms()
         ]
@@ -305,7 +323,9 @@ def sum_by_label(values: NDArray[Any], labels: NDArray[Any] | None, count: int) 
         return np.asarray(values.sum(axis=1, dtype=np.float64, keepdims=True))
     dtype, rows = np.promote_types(values.dtype, np.float32), np.arange(len(labels))
     if count <= _FEW_GROUPS:
-        return np.ascontiguousarray(values @ np.eye(count, dtype=dtype)[labels], np.float64)
+        return np.ascontiguousarray(
+            values @ np.eye(count, dtype=dtype).take(labels, axis=0), np.float64
+        )
     from scipy.sparse import csr_array
 
     members = csr_array((np.ones(len(rows), dtype), (labels, rows)), (count, len(rows)))
@@ -328,8 +348,10 @@ def _neighbours(model: Nuisance) -> Neighbours | None:
     rows = slice(0, min(model.m, Neighbours.ROWS))
     stretch, points = model.at(rows), model.basis.compressed(model.covariates[rows])
     groups = np.zeros(rows.stop, np.int32) if stretch.groups is None else stretch.groups
-    terms = np.hstack([part for _, part in stretch.terms()]) - model.equations.means[:, groups]
-    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], model.whitener @ terms)
+    terms = np.hstack([part for _, part in stretch.terms()], dtype=model.precision(np.float32))
+    if model.rotation is None:
+        terms = model.whitener @ (terms - model.equations.means[:, groups])
+    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], terms)
 
 
 def _equations(model: Nuisance, rows: slice) -> State:
@@ -346,6 +368,6 @@ def _leverage(model: Nuisance, count: int, rows: slice) -> State:
         leverage += model.terms / model.m
     else:
         for some, terms in stretch.terms():
-            leverage[some] += np.square(terms).sum(axis=0)
+            leverage[some] += np.einsum("ij,ij->j", terms, terms)
     found = sum_by_label(np.stack([np.ones(len(leverage)), leverage]), stretch.cells, count)
     return {"rows": found[0], "leverage": found[1]}

@@ -26,7 +26,7 @@ _MARGIN, _BY_CHANCE = 0.5, 1.3
 # Among many covariates, what is left of them in two variables is seldom alike, but is hard to see.
 # So only evidence beyond this log p must also outweigh an unseen leftover, and this share more of
 # the one that was seen.
-_TRUSTED, _UNSURE = math.log(5e-4), 0.4
+_TRUSTED, _UNSURE = math.log(2e-4), 0.4
 
 
 def null_mean(
