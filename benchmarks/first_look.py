@@ -16,7 +16,9 @@ def main():
     parser.add_argument("--columns", type=int, default=520)
     parser.add_argument("--rows", type=int, nargs="+", help="use the conditional tables, so tall")
     options = parser.parse_args(namespace=argparse.Namespace(data=None))
-    print("| Table | p ≤ 0.05 | Of those, rough | Least of those | Ratio of p, 99% and all | normalized |")
+    print(
+        "| Table | p ≤ 0.05 | Of those, rough | Least of those | Ratio of p, 99% and all | normalized |"
+    )
     for name, make in calibration.cases(options).items():
         if options.names and not any(part in name for part in options.names):
             continue

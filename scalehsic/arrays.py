@@ -37,6 +37,12 @@ def starts_of(lengths: NDArray[Any] | list[int]) -> Indices:
     return starts
 
 
+def ranges(starts: Indices, lengths: Indices) -> Indices:
+    """The numbers of runs that have those starts and lengths, one run after another."""
+    shifts = (starts - starts_of(lengths)[:-1]).repeat(lengths)
+    return shifts + np.arange(len(shifts))
+
+
 def run_sums(rows: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:
     """The sums of consecutive runs of an array's rows. A run may be empty."""
     sums = np.zeros((len(lengths), *rows.shape[1:]), rows.dtype)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, run_sums, starts_of
+from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, ranges, run_sums, starts_of
 from scalehsic.engine.job import State, add
 from scalehsic.features.nuisance import (
     Block,
@@ -119,8 +119,7 @@ def axes_of(rank: Indices, variables: Indices, leading: Indices | None = None) -
     """The axes of some variables, part by part: all of them, or so many `leading` ones."""
     wanted = (np.arange(len(rank))[:, None] * rank.shape[1] + variables).ravel()
     lengths = rank.ravel()[wanted] if leading is None else leading.ravel()
-    shifts = starts_of(rank.ravel())[wanted] - starts_of(lengths)[:-1]
-    return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
+    return ranges(starts_of(rank.ravel())[wanted], lengths)
 
 
 def owners(rank: Indices) -> Indices:
@@ -158,11 +157,11 @@ def assemble(
     """The factor whose sums over all the rows are these."""
     rank = features.rank
     found = summary.summarise(totals, rank, counts.rows.sum(axis=1))
-    norms, starts, squares = np.empty(rank.shape[1]), starts_of(rank[0]), starts_of(rank[0] ** 2)
-    for v, size in enumerate(rank[0]):
-        covariance = totals.covariances[squares[v] : squares[v + 1]].reshape(size, size)
-        emphasis = features.emphasis[starts[v] : starts[v + 1]]
-        norms[v] = np.sqrt(emphasis @ covariance**2 @ emphasis)
+    # Each variable's covariances lie flat, row by row, with the emphasis of both axes to be applied.
+    sizes = rank[0].repeat(rank[0])
+    across = ranges(starts_of(rank[0])[:-1].repeat(rank[0]), sizes)
+    weights = features.emphasis[: len(sizes)].repeat(sizes) * features.emphasis[across]
+    norms = np.sqrt(run_sums(totals.covariances[: len(across)] ** 2 * weights, rank[0] ** 2))
     return Factor(features, model, fit, Side(found, counts, features.log_floor), norms)
 
 

@@ -45,7 +45,7 @@ _Step = Literal["regress", "always", "whiten"]
 def column_blocks(job: Job, source: Source, copies: int = 8) -> list[slice]:
     """Runs of columns of which so many copies of READ_ROWS rows fit in memory."""
     rows = min(source.shape[0], READ_ROWS)
-    step = max(1, min(2**22, job.budget // (8 * copies)) // rows)
+    step = max(1, min(2**22, 1024 * rows, job.budget // (8 * copies)) // rows)
     return cut(source.shape[1], step)
 
 

@@ -23,7 +23,10 @@ from scalehsic.specs import DELTA, DISTANCE, GAUSSIAN, LAPLACE, POLYNOMIAL
 _WARP, _WARPS = 32, 4
 _ROWS = 4 * _WARP  # of one warp's patch
 _SLAB = 16_384  # rows in one launch, which bounds the partial sums kept for each column
-_COLUMNS = 256  # that one warp goes through
+_COLUMNS = 512  # that one warp goes through
+_FETCHED = 32  # with at most so many columns, a warp's next points fit in the cache
+_UNROLLED = 16  # columns
+_REGISTERS = 168
 
 # A Gaussian's exponent costs half as much as x·y − |x|²/2 − |y|²/2. That cancels for far outliers,
 # so it is used only if no point's own term is beyond _NEAR.
@@ -36,6 +39,10 @@ class _Points(NamedTuple):
 
     values: Any
     n: int
+
+    def in_runs(self) -> Any:
+        """Flat, in runs of `_ROWS` points, so that a kernel finds each column at a fixed offset."""
+        return self.values.reshape(len(self.values), -1, _ROWS).transpose(1, 0, 2).ravel()
 
 
 def upload(form: Form, points: Points) -> _Points:
@@ -54,7 +61,7 @@ def gram(form: Form, a: _Points, b: _Points, offsets: Floats) -> Any:
     """The tile of a against b on the device, less an offset for each point of a."""
     out, kernel = cp.empty((a.values.shape[1], b.values.shape[1])), _filler(_shape(form, a))
     grid = out.shape[1] // _ROWS, -(-a.n // (4 * _WARPS))
-    launch(kernel, grid, (_WARP, _WARPS), b.values, a.values, form.kernel.recipe()[1], out)
+    launch(kernel, grid, (_WARP, _WARPS), b.in_runs(), a.in_runs(), form.kernel.recipe()[1], out)
     return out[: a.n, : b.n] - cp.asarray(offsets)[:, None]
 
 
@@ -66,7 +73,7 @@ def block_sums(
         left = list(map(upload, forms, a))
         right = left if b is a else list(map(upload, forms, b))
         kernel = _summer(*map(_expand, forms, left, right))
-        points, height, width = [side.values for side in (*left, *right)], left[0].n, right[0].n
+        points, height, width = [side.in_runs() for side in (*left, *right)], left[0].n, right[0].n
         settings = tuple(form.kernel.recipe()[1] for form in forms), tuple(map(float, offsets))
         products, down, across = cp.zeros(3), cp.zeros((2, height)), cp.zeros((2, width))
         for top in range(0, height, _SLAB):
@@ -76,13 +83,14 @@ def block_sums(
                 if first == last:
                     continue
                 grid = -(-(end - top) // _ROWS), -(-(last - first) // (_COLUMNS * _WARPS))
-                by_row = cp.empty((grid[1] * _WARPS, 5, grid[0] * _ROWS))
+                by_row = cp.empty((grid[1] * _WARPS, 2, grid[0] * _ROWS))
+                by_thread = cp.empty((3, grid[0], grid[1] * _WARPS, _WARP))
                 by_column = cp.empty((grid[0], 2, last - first))
-                spans = top, end, first, by_row, by_column
+                spans = top, end, first, by_row, by_column, by_thread
                 launch(kernel, grid, (_WARP, _WARPS), *points, *settings, *spans)
-                sums, own = by_row.sum(axis=0)[:, : end - top], b is a and first == top
-                down[:, top:end] += sums[:2]
-                products += sums[2:].sum(axis=1) * (1 if own else 2)
+                own = b is a and first == top
+                down[:, top:end] += by_row.sum(axis=0)[:, : end - top]
+                products += by_thread.reshape(3, -1).sum(axis=1) * (1 if own else 2)
                 if not own:
                     across[:, first:last] += by_column.sum(axis=0)
         return products.get(), down.get(), across.get()
@@ -113,8 +121,21 @@ def _inlined(function: Any) -> Any:
 
 
 @_inlined
-def _four_rows(values: Any, c: int, i: int) -> Any:
-    return values[c, i], values[c, i + _WARP], values[c, i + 2 * _WARP], values[c, i + 3 * _WARP]
+def _place(point: int, columns: int) -> int:
+    """Where a point's first column lies among `_Points.in_runs`."""
+    return (point >> 7) * (columns + 1) * _ROWS + (point & _ROWS - 1)
+
+
+@_inlined
+def _four(values: Any, at: int, step: int) -> Any:
+    """A column of four points. Unsigned indices spare the check for negative ones."""
+    u8 = np.uint64
+    return (
+        values[u8(at)],
+        values[u8(at + step)],
+        values[u8(at + 2 * step)],
+        values[u8(at + 3 * step)],
+    )
 
 
 @_inlined
@@ -128,8 +149,14 @@ def _shift(a: Any, by: float) -> Any:
 
 
 @_inlined
-def _add_products(total: Any, a: Any, b: Any) -> Any:
-    return _add(total, (a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]))
+def _add_multiples(total: Any, x: Any, y: float) -> Any:
+    return _add(total, (x[0] * y, x[1] * y, x[2] * y, x[3] * y))
+
+
+@_inlined
+def _add_squared_gaps(total: Any, x: Any, y: float) -> Any:
+    p, q, r, s = _shift(x, -y)
+    return _add(total, (p * p, q * q, r * r, s * s))
 
 
 @_inlined
@@ -144,24 +171,41 @@ def _exp2_less(x: float, offset: float) -> float:
 
 
 @cache
+def _sums(count: int, differences: bool) -> Any:
+    """A device function that adds to a patch the products or squared gaps of `count` columns.
+
+    It is made of two halves, because the compiler would not unroll a loop this long.
+    """
+    if count > _UNROLLED:
+        run, rest = _sums(_UNROLLED, differences), _sums(count % _UNROLLED, differences)
+
+        def loop(patch: Any, a: Any, b: Any, i: int, j: int) -> Any:
+            for _ in range(count // _UNROLLED):
+                patch, i, j = run(patch, a, b, i, j), i + _UNROLLED * _ROWS, j + _UNROLLED * _ROWS
+            return rest(patch, a, b, i, j)
+
+        return _inlined(loop)
+    if count > 1:
+        first, second = _sums(count // 2, differences), _sums(count - count // 2, differences)
+        half = count // 2 * _ROWS
+        return _inlined(
+            lambda t, a, b, i, j: second(first(t, a, b, i, j), a, b, i + half, j + half)
+        )
+    add = _add_squared_gaps if differences else _add_multiples
+
+    def one(t: Any, a: Any, b: Any, i: int, j: int) -> Any:
+        if count == 0:
+            return t
+        x, y = _four(a, i, _WARP), _four(b, j, 1)
+        return add(t[0], x, y[0]), add(t[1], x, y[1]), add(t[2], x, y[2]), add(t[3], x, y[3])
+
+    return _inlined(one)
+
+
+@cache
 def _patch(kind: int, numbers: int, columns: int) -> Any:
     """A device function that gives four columns of four kernel values each, less an offset."""
-
-    @_inlined
-    def compare(total: Any, x: Any, y: float, differences: bool) -> Any:
-        if differences:
-            gaps = x[0] - y, x[1] - y, x[2] - y, x[3] - y
-            return _add_products(total, gaps, gaps)
-        return _add_products(total, x, (y, y, y, y))
-
-    @_inlined
-    def sums(start: Any, a: Any, b: Any, i: int, j: int, span: Any, differences: bool) -> Any:
-        p, q, r, s = start
-        for c in range(span[0], span[1]):
-            x = _four_rows(a, c, i)
-            p, q = compare(p, x, b[c, j], differences), compare(q, x, b[c, j + 1], differences)
-            r, s = compare(r, x, b[c, j + 2], differences), compare(s, x, b[c, j + 3], differences)
-        return p, q, r, s
+    of_numbers, of_codes = _sums(numbers, kind <= DELTA), _sums(columns - numbers, True)
 
     @_inlined
     def value(t: float, mismatch: float, own: float, parameter: float, offset: float) -> float:
@@ -190,14 +234,12 @@ def _patch(kind: int, numbers: int, columns: int) -> Any:
 
     @_inlined
     def patch(a: Any, b: Any, i: int, j: int, parameter: float, offset: float) -> Any:
-        zero, x = (0.0, 0.0, 0.0, 0.0), _four_rows(a, columns, i)
-        own = (
-            _shift(x, b[columns, j]), _shift(x, b[columns, j + 1]),
-            _shift(x, b[columns, j + 2]), _shift(x, b[columns, j + 3]),
-        )  # fmt: skip
+        zero, i, j = (0.0, 0.0, 0.0, 0.0), _place(i, columns), _place(j, columns)
+        x, y = _four(a, i + columns * _ROWS, _WARP), _four(b, j + columns * _ROWS, 1)
+        own = _shift(x, y[0]), _shift(x, y[1]), _shift(x, y[2]), _shift(x, y[3])
         zeros = zero, zero, zero, zero
-        t = sums(own if kind == _EXPANDED else zeros, a, b, i, j, (0, numbers), kind <= DELTA)
-        codes = sums(zeros, a, b, i, j, (numbers, columns), True)
+        t = of_numbers(own if kind == _EXPANDED else zeros, a, b, i, j)
+        codes = of_codes(zeros, a, b, i + numbers * _ROWS, j + numbers * _ROWS)
         return (
             column(t[0], codes[0], own[0], parameter, offset),
             column(t[1], codes[1], own[1], parameter, offset),
@@ -228,49 +270,91 @@ def _filler(shape: tuple[int, int, int]) -> Any:
 
 
 @_inlined
-def _down_the_warp(values: Any, real: Any) -> float:
-    total = values[0] * real[0] + values[1] * real[1] + values[2] * real[2] + values[3] * real[3]
-    for step in (16, 8, 4, 2, 1):
-        total += thread.shfl_xor_sync(0xFFFFFFFF, total, step)
-    return float(total)
+def _inside(values: Any, rows: int, columns: int) -> Any:
+    """A patch with 0 past the edges, from which the thread is so many rows and columns away."""
+    zero, p, q, r, s = (0.0, 0.0, 0.0, 0.0), values[0], values[1], values[2], values[3]
+    return (
+        _above(p, rows),
+        _above(q, rows) if columns > 1 else zero,
+        _above(r, rows) if columns > 2 else zero,
+        _above(s, rows) if columns > 3 else zero,
+    )
 
 
 @_inlined
-def _take(u: Any, v: Any, real: Any, sums: Any, out: Any, j: int) -> Any:
-    """Add one column of both kernels to the sums by row, and write its own sums."""
-    if j >= out.shape[1]:
-        return sums
-    by_column = _down_the_warp(u, real), _down_the_warp(v, real)
-    if thread.threadIdx.x == 0:
-        out[0, j], out[1, j] = by_column
-    squares = _add_products(sums[2], u, u), _add_products(sums[4], v, v)
-    return _add(sums[0], u), _add(sums[1], v), squares[0], _add_products(sums[3], u, v), squares[1]
+def _above(v: Any, rows: int) -> Any:
+    return (
+        v[0] if rows > 0 else 0.0, v[1] if rows > _WARP else 0.0,
+        v[2] if rows > 2 * _WARP else 0.0, v[3] if rows > 3 * _WARP else 0.0,
+    )  # fmt: skip
+
+
+@_inlined
+def _dot(total: float, u: Any, v: Any) -> float:
+    for p, q in ((u[0], v[0]), (u[1], v[1]), (u[2], v[2]), (u[3], v[3])):
+        total = total + p[0] * q[0] + p[1] * q[1] + p[2] * q[2] + p[3] * q[3]
+    return total
+
+
+@_inlined
+def _trade(low: float, high: float, step: int) -> float:
+    """Of two threads `step` apart, the lower gets both's `low`, and the upper both's `high`."""
+    upper = thread.threadIdx.x & step
+    sent: float = thread.shfl_xor_sync(0xFFFFFFFF, low if upper else high, step)
+    return sent + (high if upper else low)
+
+
+@_inlined
+def _down_the_warp(v: Any) -> float:
+    """Each column's sum over the four threads that are 8 apart. Thread t has column t ÷ 8."""
+    p, q = v[0][0] + v[0][1] + v[0][2] + v[0][3], v[1][0] + v[1][1] + v[1][2] + v[1][3]
+    r, s = v[2][0] + v[2][1] + v[2][2] + v[2][3], v[3][0] + v[3][1] + v[3][2] + v[3][3]
+    return float(_trade(_trade(p, r, 16), _trade(q, s, 16), 8))
+
+
+@_inlined
+def _fetch(values: Any, point: int, columns: int) -> float:
+    """Bring a point into the cache. The caller must use the result, or the loads are dropped."""
+    total, place = 0.0, _place(point, columns)
+    for c in range(columns + 1 if columns <= _FETCHED else 0):
+        total += values[np.uint64(place + c * _ROWS)]
+    return total
 
 
 @cache
 def _summer(shape_x: tuple[int, int, int], shape_y: tuple[int, int, int]) -> Any:
     """Partial sums go to places of their own, not through atomics, so that reruns are identical."""
-    patch_x, patch_y = _patch(*shape_x), _patch(*shape_y)
+    patch_x, patch_y, width_x, width_y = _patch(*shape_x), _patch(*shape_y), shape_x[2], shape_y[2]
 
     def sweep(
         xa: Any, ya: Any, xb: Any, yb: Any, parameters: Any, offsets: Any,
-        top: int, end: int, first: int, by_row: Any, by_column: Any,
+        top: int, end: int, first: int, by_row: Any, by_column: Any, by_thread: Any,
     ) -> None:  # fmt: skip
-        row = thread.blockIdx.x * _ROWS + thread.threadIdx.x
-        warp, out = thread.blockIdx.y * _WARPS + thread.threadIdx.y, by_column[thread.blockIdx.x]
-        i, zero = top + row, (0.0, 0.0, 0.0, 0.0)
-        left, sums = end - i, (zero, zero, zero, zero, zero)
-        real = 1.0 * (left > 0), 1.0 * (left > 32), 1.0 * (left > 64), 1.0 * (left > 96)
-        for place in range(warp * _COLUMNS, min((warp + 1) * _COLUMNS, out.shape[1]), 4):
-            # Masking shows the compiler that no index is negative, so it adds no wrap-around.
-            at, j = i & 0x3FFFFFFF, (first + place) & 0x3FFFFFFC
-            u = patch_x(xa, xb, at, j, parameters[0], offsets[0])
-            v = patch_y(ya, yb, at, j, parameters[1], offsets[1])
-            sums = _take(u[0], v[0], real, sums, out, place)
-            sums = _take(u[1], v[1], real, sums, out, place + 1)
-            sums = _take(u[2], v[2], real, sums, out, place + 2)
-            sums = _take(u[3], v[3], real, sums, out, place + 3)
-        for n in range(5):
-            _store(by_row[warp], n, row, sums[n])
+        lane, block = thread.threadIdx.x, thread.blockIdx.x
+        warp, out = thread.blockIdx.y * _WARPS + thread.threadIdx.y, by_column[block]
+        i, width, ragged = top + block * _ROWS + lane, out.shape[1], top + (block + 1) * _ROWS > end
+        down_x = down_y = 0.0, 0.0, 0.0, 0.0
+        xx = xy = yy = 0.0
+        for place in range(warp * _COLUMNS, min((warp + 1) * _COLUMNS, width), 4):
+            j = first + place
+            if place & _WARP - 1 == 0:  # one wait for 32 points, and not one for each column
+                fetched = _fetch(xb, j + lane, width_x), _fetch(yb, j + lane, width_y)
+                xx = math.nan if math.isnan(fetched[0]) or math.isnan(fetched[1]) else xx
+            u = patch_x(xa, xb, i, j, parameters[0], offsets[0])
+            v = patch_y(ya, yb, i, j, parameters[1], offsets[1])
+            if ragged or place + 4 > width:
+                u, v = _inside(u, end - i, width - place), _inside(v, end - i, width - place)
+            xx, xy, yy = _dot(xx, u, u), _dot(xy, u, v), _dot(yy, v, v)
+            down_x = _add(down_x, _add(_add(u[0], u[1]), _add(u[2], u[3])))
+            down_y = _add(down_y, _add(_add(v[0], v[1]), _add(v[2], v[3])))
+            total = _trade(_down_the_warp(u), _down_the_warp(v), 4)
+            total += thread.shfl_xor_sync(0xFFFFFFFF, total, 2)
+            total += thread.shfl_xor_sync(0xFFFFFFFF, total, 1)
+            if lane & 3 == 0 and place + (lane >> 3) < width:
+                out[lane >> 2 & 1, place + (lane >> 3)] = total
+        _store(by_row[warp], 0, i - top, down_x)
+        _store(by_row[warp], 1, i - top, down_y)
+        by_thread[0, block, warp, lane], by_thread[1, block, warp, lane] = xx, xy
+        by_thread[2, block, warp, lane] = yy
 
-    return jit(sweep)
+    return jit(sweep, max_registers=_REGISTERS)

@@ -9,8 +9,6 @@ import numpy as np
 from scalehsic.native.gpu import namespace_of, on_gpu
 from scalehsic.native.jit import Loop, inner
 
-_THREADS = 256  # in a block on a GPU
-
 
 class CellLoop(Loop):
     """Calls a body with the row and column of each cell of the first array, and the arguments.
@@ -32,9 +30,9 @@ class CellLoop(Loop):
         elif height * width:
             from scalehsic.native import cuda
 
-            xp, grid = namespace_of(arguments[0]), (-(-height * width // _THREADS),)
+            xp, grid = namespace_of(arguments[0]), (-(-height * width // cuda.CELLS),)
             moved = tuple(xp.asarray(a) if isinstance(a, np.ndarray) else a for a in arguments)
-            cuda.launch(cuda.over_cells(self.body), grid, (_THREADS,), height, width, moved)
+            cuda.launch(cuda.over_cells(self.body), grid, (cuda.CELLS,), height, width, moved)
 
 
 def each_cell(signature: str) -> Callable[[Callable[..., None]], CellLoop]:

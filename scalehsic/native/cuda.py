@@ -18,6 +18,7 @@ from scalehsic.native.gpu import STREAMS
 jit: Any = cuda.jit
 thread: Any = cuda
 _compiling = threading.Lock()
+CELLS = 256  # in a block of a kernel from `over_cells`
 
 
 @cache
@@ -49,7 +50,7 @@ def over_cells(body: Callable[..., None]) -> Any:
     cell = _for_device(body)
 
     def kernel(height: int, width: int, arguments: Any) -> None:
-        place = thread.blockIdx.x * np.int64(thread.blockDim.x) + thread.threadIdx.x
+        place = thread.blockIdx.x * np.int64(CELLS) + thread.threadIdx.x
         if place < height * width:
             cell(place // width, place % width, *arguments)
 

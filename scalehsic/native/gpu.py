@@ -63,7 +63,7 @@ def to_host(array: Any) -> Any:
 
 
 def bincount(values: Any) -> Any:
-    """How often each whole number occurs in an array, on the CPU."""
-    return (
-        to_host(namespace_of(values).bincount(values.ravel())) if values.size else np.zeros(0, int)
-    )
+    """How often each whole number from 0 up occurs in an array. The counts are on the CPU."""
+    if not values.size:
+        return np.zeros(1, np.int64)
+    return to_host(namespace_of(values).bincount(values.ravel()))

@@ -77,6 +77,8 @@ class AllPairs:
     ) -> tuple[Any, Any]:
         if weights is None and (down == 1).all() and (across == 1).all():
             return (squares := blocks * blocks), squares
+        if not blocks.size:
+            return (zeros := self.xp.zeros((len(down), len(across)), np.float32)), zeros
         out = self.xp.empty((2, len(down), len(across)), np.float32)
         scales = [singles(w) for w in weights or map(np.ones, blocks.shape)]
         loop: Any = _norms_by_cell if on_gpu(blocks) else _norms_by_row
@@ -128,7 +130,9 @@ class SomePairs:
         self, left: Singles, right: Singles, down: Indices, across: Indices, by: Multiply = multiply
     ) -> Singles:
         starts, places = (starts_of(down), starts_of(across)), self.places(down, across)
-        out = namespace_of(left).empty((1, places[-1]), np.float32)
+        if not places[-1]:
+            return np.empty(0, np.float32)
+        out = namespace_of(left).empty((1, int(places[-1])), np.float32)
         if on_gpu(left) or places[-1] >= _DENSE * len(left) * len(right) / (1 + (left is right)):
             pairs = namespace_of(left).asarray(self.a[None])
             _copy_block(pairs, self.b, *starts, places, by(left, right), out)

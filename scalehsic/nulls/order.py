@@ -13,8 +13,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats, Indices, Mask, Singles
-from scalehsic.native.jit import compiled
+from scalehsic.arrays import Floats, Indices, Mask, Singles, cut
 
 Kinds = NDArray[np.int8]
 
@@ -28,6 +27,7 @@ _CLEAR = math.log(0.005)
 _EXAMINED = 24  # columns whose outlines are searched for the steps between sorted classes
 _TOGETHER = 1.5  # times the bias of centring in groups whose rows are in no order
 _GLANCE, _TURNS = 128, 8  # a column with so many turns in its first rows is no clock
+_CACHED = 2**15  # values that are summed at once
 _LEVEL, _SPREAD, _NEARNESS = range(3)
 
 
@@ -50,8 +50,12 @@ class OrderSums:
     def of(cls, values: Singles, first: int, m: int) -> "OrderSums":
         """From columns × rows that are 0 where missing, and start at row `first` of m."""
         runs = np.arange(first, first + values.shape[1]) * min(m, OUTLINE) // m
-        lags, outlines = np.zeros((len(values), 3, 3)), np.zeros((len(values), min(m, OUTLINE)))
-        _add_lags(values, runs, lags, outlines)
+        outlines = np.zeros((len(values), min(m, OUTLINE)))
+        starts, span = np.flatnonzero(np.diff(runs, prepend=-1)), slice(runs[0], runs[-1] + 1)
+        outlines[:, span] = values if m <= OUTLINE else np.add.reduceat(values, starts, axis=1)
+        lags = np.vstack(
+            [_lags(values[some]) for some in cut(len(values), 1 + _CACHED // len(runs))]
+        )
         return cls(lags, outlines, np.bincount(runs, minlength=outlines.shape[1]).astype(float))
 
 
@@ -218,30 +222,14 @@ def _is_grouped(outlines: Floats) -> bool:
     return best < min(rivals)
 
 
-@compiled("void(f4[:, ::1], i8[::1], f8[:, :, ::1], f8[:, ::1])")
-def _add_lags(values: Singles, runs: Indices, lags: Floats, outlines: Floats) -> None:
-    n = values.shape[1]
-    spread = np.empty(n, np.float32)
-    for v in range(len(values)):
-        x, size, present, first = values[v], 0.0, 1e-300, 0
-        for i in range(n):
-            size, present = size + abs(x[i]), present + (x[i] != 0)
-        for i in range(n):
-            spread[i] = abs(x[i]) - size / present if x[i] != 0 else 0.0
-        while first < n:
-            stop, total = first + np.searchsorted(runs[first:], runs[first] + 1), 0.0
-            for value in x[first:stop]:
-                total += value
-            outlines[v, runs[first]], first = total, stop
-        for kind in (_LEVEL, _SPREAD):
-            f, squares, cubes, product = x if kind == _LEVEL else spread, 0.0, 0.0, 0.0
-            for i in range(n):
-                squares, cubes = squares + f[i] * f[i], cubes + f[i] * f[i] * f[i]
-            for i in range(n - 1):
-                product += f[i] * f[i + 1]
-            lags[v, kind, 0], lags[v, kind, 1], lags[v, kind, 2] = squares, cubes, product
-        total = squares = 0.0
-        for i in range(n - 4):
-            growth = (x[i + 4] - x[i]) ** 2 - (x[i + 1] - x[i]) ** 2
-            total, squares = total + growth, squares + growth * growth
-        lags[v, _NEARNESS, 0], lags[v, _NEARNESS, 1] = total, squares
+def _lags(x: Singles) -> Floats:
+    """`OrderSums.lags` of some columns."""
+    lags, spread, present = np.zeros((len(x), 3, 3)), np.abs(x), x != 0
+    sizes = np.count_nonzero(present, axis=1, keepdims=True).clip(1).astype(np.float32)
+    spread -= spread.sum(axis=1, keepdims=True) / sizes
+    spread *= present
+    for kind, f in ((_LEVEL, x), (_SPREAD, spread)):
+        lags[:, kind].T[:] = np.vecdot(f, f), np.vecdot(f * f, f), np.vecdot(f[:, 1:], f[:, :-1])
+    growth = np.square(x[:, 4:] - x[:, :-4]) - np.square(x[:, 1:-3] - x[:, :-4])
+    lags[:, _NEARNESS, :2].T[:] = growth.sum(axis=1), np.vecdot(growth, growth)
+    return lags

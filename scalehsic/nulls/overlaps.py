@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Indices, Singles
+from scalehsic.native.cells import each_cell
 from scalehsic.native.gpu import namespace_of, on_gpu, to_host
 from scalehsic.native.jit import compiled, inner, lean
 from scalehsic.native.pairs import SomePairs
@@ -46,28 +47,58 @@ def count_extremes(x: Singles, y: Singles) -> NDArray[np.uint16]:
             down, across = (xp.vstack([v < -depth, v > depth]).astype(np.float16) for v in (x, y))
             counts[depth] = (down @ across.T).reshape(counts.shape[1:])
     else:
-        _count_extremes(x, y, np.zeros((DEPTHS, y.shape[1], 2 * len(y)), np.uint8), counts)
+        marks = np.zeros((DEPTHS, y.shape[1], 2 * len(y)), np.uint8)
+        _count_by_row(*_in_tails(x), *_in_tails(y), marks, counts)
     return counts.reshape(DEPTHS, 2, len(x), 2, len(y))
 
 
 def count_extremes_of(pairs: SomePairs, x: Singles, y: Singles) -> NDArray[np.uint16]:
     """`count_extremes` for a list of pairs, as pairs × `CORNERS`."""
-    a, b = (namespace_of(x).asarray(own) for own in (pairs.a, pairs.b))
-    return np.ascontiguousarray(to_host(count_extremes(x, y)[:, :, a, :, b].reshape(-1, CORNERS)))
+    xp = namespace_of(x)
+    counts = xp.zeros((len(pairs), CORNERS), np.uint16)
+    _count_by_pair(xp.asarray(pairs.a[None]), pairs.b, *_in_tails(x), y.astype(np.int8), counts)
+    return np.asarray(to_host(counts))
 
 
-@compiled("void(f4[:, ::1], f4[:, ::1], u1[:, :, ::1], u2[:, :, :, ::1])")
-def _count_extremes(x: Singles, y: Singles, marks: Any, counts: Any) -> None:
-    for b in range(len(y)):
-        for i in range(y.shape[1]):
-            for depth in range(int(abs(y[b, i]))):
-                marks[depth, i, b + len(y) * (y[b, i] > 0)] = 1
-    for a in range(len(x)):
-        for i in range(x.shape[1]):
-            for depth in range(int(abs(x[a, i]))):
-                row, marked = counts[depth, int(x[a, i] > 0), a], marks[depth, i]
+def _in_tails(depths: Singles) -> tuple[Indices, Indices, Any]:
+    """The rows in any tail: where each variable's start in the list, their numbers and depths."""
+    places, xp = (depths != 0).ravel().nonzero()[0], namespace_of(depths)
+    starts = xp.searchsorted(places, xp.arange(len(depths) + 1) * depths.shape[1])
+    return starts, places % depths.shape[1], depths.take(places).astype(np.int8)
+
+
+_LISTED = "i8[::1], i8[::1], i1[::1]"
+
+
+@compiled(f"void({_LISTED}, {_LISTED}, u1[:, :, ::1], u2[:, :, :, ::1])")
+def _count_by_row(
+    starts_x: Indices, rows_x: Indices, x: Any, starts_y: Indices, rows_y: Indices, y: Any,
+    marks: Any, counts: Any,
+) -> None:  # fmt: skip
+    width = len(starts_y) - 1
+    for b in range(width):
+        for k in range(starts_y[b], starts_y[b + 1]):
+            for depth in range(abs(y[k])):
+                marks[depth, rows_y[k], b + width * (y[k] > 0)] = 1
+    for a in range(len(starts_x) - 1):
+        for k in range(starts_x[a], starts_x[a + 1]):
+            for depth in range(abs(x[k])):
+                row, marked = counts[depth, int(x[k] > 0), a], marks[depth, rows_x[k]]
                 for b in range(len(row)):
                     row[b] += marked[b]
+
+
+@each_cell(f"i8[:, ::1], i8[::1], {_LISTED}, i1[:, ::1], u2[:, ::1]")
+def _count_by_pair(
+    _: int, n: int, a: Indices, b: Indices, starts: Indices, rows: Indices, x: Any, y: Any,
+    counts: Any,
+) -> None:  # fmt: skip
+    other = y[b[n]]
+    for k in range(np.uint64(starts[a[0, n]]), np.uint64(starts[a[0, n] + 1])):
+        signed = other[np.uint64(rows[k])]
+        if signed:
+            for depth in range(min(abs(x[k]), abs(signed))):
+                counts[n, 4 * depth + 2 * (x[k] > 0) + (signed > 0)] += 1
 
 
 @inner

@@ -61,14 +61,13 @@ def histogram(counts: Indices) -> dict[str, NDArray[Any]]:
 def _features(pairing: Pairing, kernels: Sequence[Sequence[AnyKernel]]) -> dict[str, NDArray[Any]]:
     sides = []
     for side, table, by_column in zip("xy", (pairing.x, pairing.y), kernels, strict=False):
-        used = [by_column[j] for j in table.grouping.heads]
-        scales = {kernel: resolve_scale(kernel, "rank") for kernel in set(used)}
+        used, which = columns.distinct_kernels(by_column, table.grouping.heads)
         facts = table.columns.facts
         sides.append({
             "name": np.array(list(table.grouping.names), object),
-            "table": np.full(len(used), side, object),
-            "kernel": np.array([kernel.name for kernel in used], object),
-            "scale": np.array([scales[kernel] for kernel in used], object),
+            "table": np.full(len(which), side, object),
+            "kernel": np.array([kernel.name for kernel in used], object)[which],
+            "scale": np.array([resolve_scale(k, "rank") for k in used], object)[which],
             "bandwidth": facts.bandwidth,
             "rank": np.where(facts.reason == columns.KEPT, facts.rank, 0),
             "n": facts.rows,

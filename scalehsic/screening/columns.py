@@ -82,6 +82,20 @@ class Columns:
         return Factor(features, self.nuisance, fit, side, arrays["norms"])
 
 
+def distinct_kernels(
+    kernels: Sequence[AnyKernel], columns: Indices
+) -> tuple[list[AnyKernel], Indices]:
+    """The different kernels of some columns, and each column's number among those."""
+    # Most columns share one object, which is far quicker to tell by its identity than by its hash.
+    identities = [id(kernels[j]) for j in columns.tolist()]
+    _, firsts, which = np.unique(identities, return_index=True, return_inverse=True)
+    numbers: dict[AnyKernel, int] = {}
+    own = np.empty(len(firsts), np.int64)
+    for k in np.argsort(firsts):
+        own[k] = numbers.setdefault(kernels[columns[firsts[k]]], len(numbers))
+    return list(numbers), own[which]
+
+
 def as_arrays(factor: Factor) -> Arrays:
     """What `Columns.factor` reads back."""
     records = {

@@ -104,13 +104,12 @@ class _Task:
     def __call__(self, block: int, sweep: Sweep = IN_ONE_PIECE) -> State:
         span = cut(len(self.grouping.heads), self.plan.size)[block]
         heads, variables = self.grouping.heads[span], range(span.start, span.stop)
-        in_sets = np.array([v in self.grouping.members for v in variables])
+        in_sets = np.isin(variables, list(self.grouping.members))
         source = self.source.select(columns=heads if self.plan.has_sets else span)
         categories = np.zeros(len(heads), np.int64)
         for j in np.flatnonzero(source.categorical).tolist():
             categories[j] = len(source.levels(j))
-        numbers: dict[AnyKernel, int] = {}
-        kernels = np.array([numbers.setdefault(self.kernels[j], len(numbers)) for j in heads])
+        numbers, kernels = columns.distinct_kernels(self.kernels, heads)
         on_ranks = [isinstance(k, Delta) or resolve_scale(k, "rank") == "rank" for k in numbers]
         by_value = ~np.array(on_ranks)[kernels]
         seed = self.plan.seed
@@ -122,13 +121,10 @@ class _Task:
 
         # On ranks a column's tables depend on its ties alone, so most columns share a pattern.
         kinds, alone = 2 * kernels + (categories > 0), by_value | in_sets | (reason != KEPT)
-        known: dict[Any, int] = {}
-        keys = (j if alone[j] else (kinds[j], row.tobytes()) for j, row in enumerate(levels.counts))
-        which = np.array([known.setdefault(key, len(known)) for key in keys])
-        firsts = np.unique(which, return_index=True)[1]
+        firsts, which = _patterns(levels, kinds, alone)
         own = bins.Levels._make(array[firsts] for array in levels)
         wanted = np.where((reason == KEPT) & ~in_sets, kinds, -1)[firsts]
-        batches = list(self._batches(own, wanted, list(numbers)))
+        batches = list(self._batches(own, wanted, numbers))
         maps = self._fit_sets([v for v in variables if v in self.grouping.members])
         batches += [(which[[v - span.start]], found.tables()) for v, found in maps.items()]
         patterns = Coded.of(batches, own.counts, self.plan.mixture.parts)
@@ -140,7 +136,10 @@ class _Task:
             factor = replace(factor, features=features)
         else:
             factor = condition(features, self.model, sweep)
-        shares = [self.shares[self.grouping.columns(v)].sum() for v in variables]
+        shares = self.shares[heads]
+        shares[in_sets] = [
+            self.shares[self.grouping.members[v]].sum() for v in features.places[in_sets]
+        ]
         factor.side.summary.leftover[:] += shares
         self.store.put((block, "factor"), columns.as_arrays(factor))
 
@@ -193,6 +192,16 @@ class _Task:
             coded.lines[axes_of(coded.rank, place)] = np.arange(start, stop)
             coded.log_floor[place] = maps[v].kernels[0].log_floor
         sweep(partial(_write_sets, maps, starts, self.codes), self.model.m)
+
+
+def _patterns(levels: bins.Levels, kinds: Indices, alone: Mask) -> tuple[Indices, Indices]:
+    """The first column with each kind and pattern of ties, and each column's number among those."""
+    keys, known = np.where(alone, -1 - np.arange(len(kinds)), levels.sizes), dict[bytes, int]()
+    # Without ties, the number of values says it all.
+    for j in np.flatnonzero(~alone & (levels.counts[:, 1:].max(axis=1) > 1)):
+        keys[j] = known.setdefault(levels.counts[j].tobytes(), 2**16 + j)
+    _, firsts, which = np.unique(keys * (1 + kinds.max()) + kinds, True, True)
+    return firsts, which
 
 
 def _write_sets(maps: dict[int, SetMap], starts: Indices, codes: Any, among: slice) -> State:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalehsic.arrays import Codes, Floats, Indices, Mask, Singles, cut, starts_of
+from scalehsic.arrays import Codes, Floats, Indices, Mask, Singles, cut, ranges, starts_of
 from scalehsic.features.coded import Coded
 from scalehsic.features.factor import Factor, Features, condition, owners
 from scalehsic.native.gpu import to_host
@@ -78,9 +78,7 @@ def shared_sums(
     # Few rows are missing as a rule, so their sums are taken from those of all the rows.
     every = np.arange(len(factor))
     totals = over(np.ones((1, values.shape[1]), bool), every, 0 * every)
-    lengths = sizes[variables]
-    shifts = np.repeat(starts_of(sizes)[variables] - starts_of(lengths)[:-1], lengths)
-    sums: Singles = totals[shifts + np.arange(len(shifts))]
+    sums: Singles = totals[ranges(starts_of(sizes)[variables], sizes[variables])]
     return sums if present is None else sums - over(~to_host(present), variables, others)
 
 

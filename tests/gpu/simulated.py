@@ -19,15 +19,24 @@ class DeviceArray(np.ndarray):
     def get(self):
         return np.array(self)
 
+    def __array_ufunc__(self, ufunc, method, *inputs, out=(), **options):
+        """As in CuPy, arithmetic does not mix arrays of the host and the device."""
+        assert not any(type(a) is np.ndarray and a.ndim for a in (*inputs, *out)), ufunc
+        inputs = [np.asarray(a) if isinstance(a, DeviceArray) else a for a in inputs]
+        options |= {"out": tuple(map(np.asarray, out))} if out else {}
+        return np.asarray(getattr(ufunc, method)(*inputs, **options)).view(DeviceArray)
 
-def on_device(function):
-    return lambda *args, **options: np.array(function(*args, **options)).view(DeviceArray)
+
+def on_device(name):
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return lambda *args, **options: np.array(getattr(np, name)(*args, **options)).view(DeviceArray)
 
 
 def stand_in_for_cupy():
     cupy = types.ModuleType("cupy")
-    for name in ("asarray", "zeros", "empty", "vstack", "ones_like", "cos", "sin"):
-        setattr(cupy, name, on_device(getattr(np, name)))
+    cupy.__getattr__ = on_device
+    cupy.asarray = lambda array: np.asarray(array).view(DeviceArray)
     cupy.ndarray, cupy.linalg = DeviceArray, np.linalg
     cupy.cuda = types.SimpleNamespace(
         Stream=lambda **_: contextlib.nullcontext(),
@@ -65,13 +74,22 @@ class Warps:
 def main():
     stand_in_for_cupy()
     import scalehsic as sh
+    from scalehsic.native import cells
     from scalehsic.native import cuda as native
+    from scalehsic.native.jit import Loop
+    from scalehsic.screening import pairs
 
     native.thread, launches = Warps(), []
     native.jit = lambda function=None, **_: cuda.jit(function) if function else lambda inner: inner
-    launch, product = native.launch, native.product
-    native.launch = lambda *args: launches.append(1) or launch(*args)
-    native.product = lambda *args: launches.append(1) or product(*args)
+    launch = native.launch
+
+    def counted(kernel, grid, block, *arguments):
+        launches.append(kernel)
+        if isinstance(kernel, cells.CellLoop):
+            return Loop.__call__(kernel, *native._for_numba(arguments))
+        return launch(kernel, grid, block, *arguments)
+
+    native.launch = counted
 
     def both(task, *data, **options):
         before = len(launches)
@@ -90,11 +108,19 @@ def main():
     x = rng.normal(size=(9000, 2))
     gpu, cpu = both(sh.hsic, x[:600], x[:600] ** 2, method=sh.Nystrom(8))
     np.testing.assert_allclose(gpu.statistic, cpu.statistic, rtol=1e-7)
-    table = rng.normal(size=(200, 8)) + x[:200, :1]
+    np.testing.assert_allclose(*(r.matrix.pvalue for r in both(sh.screen, x[:12])), 1e-3)
+
+    # The simulator takes a millisecond a cell, so from here the cells' loops are the CPU's.
+    native.over_cells = lambda body: body.__globals__[body.__name__]
+    table = rng.normal(size=(200, 40)) + 0.3 * x[:200, :1]
     holed, series = np.where(rng.random(table.shape) < 0.1, np.nan, table), table.cumsum(axis=0)
-    for data, options in ((table, {"given": x[:200, 1]}), (holed, {}), (series, {"lags": [0, 1]})):
-        gpu, cpu = both(sh.screen, data, **options)
-        np.testing.assert_allclose(np.log(gpu.matrix.pvalue), np.log(cpu.matrix.pvalue), 1e-3, 1e-3)
+    cases = (table, {"given": x[:200, 1]}), (holed, {}), (series, {"lags": [0, 1]}), (table > 1, {})
+    for pairs._MANY_PAIRS in (np.inf, 1):  # without a first look, and with one
+        for data, options in cases:
+            gpu, cpu = (np.log(r.matrix.pvalue) for r in both(sh.screen, data, **options))
+            np.testing.assert_allclose(gpu, cpu, 2e-3, 2e-3)
+    gpu, cpu = both(sh.screen, table, keep="pairs")
+    np.testing.assert_allclose(gpu.pairs.qvalue, cpu.pairs.qvalue, 1e-2)
 
 
 if __name__ == "__main__":

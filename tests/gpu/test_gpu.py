@@ -1,5 +1,6 @@
 """The GPU against the CPU. All but the first two tests skip where there is no GPU."""
 
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from scipy import sparse
 
 import scalehsic as sh
 from benchmarks import conditional_tables
-from benchmarks.independent_tables import TABLES, with_holes
+from benchmarks.independent_tables import TABLES, autoregressive, with_holes
 from scalehsic.native.gpu import task_memory
 
 try:
@@ -131,3 +132,25 @@ def test_lags():
     assert_same_screen(
         *both(sh.screen, TABLES["AR(0.7)"](np.random.default_rng(3), 100), lags=[0, 2])
     )
+
+
+@needs_gpu
+@pytest.mark.parametrize("keep", ["all", "pairs"])
+@pytest.mark.parametrize("form", ["plain", "given", "series", "gaps", "lags", "counts", "tall"])
+def test_a_first_look_finds_what_the_cpu_finds(form, keep):
+    rng, m = np.random.default_rng(4), 5000 if form == "tall" else 600
+    serial = form in ("series", "lags")
+    table = autoregressive(rng, 0.7, m, 540) if serial else rng.normal(size=(m, 540))
+    table[:, :40] += np.linspace(0, 1, 40) * table[:, 40:80] ** np.tile([1, 2], 20)
+    table = rng.poisson(0.2 * np.exp(table.clip(max=3))) if form == "counts" else table
+    table = with_holes(rng, table, 0.1) if form == "gaps" else table
+    options = {"given": {"given": rng.normal(size=m)}, "lags": {"lags": [0, 1]}}.get(form, {})
+    gpu, cpu = both(sh.screen, table, keep=keep, **options)
+    assert gpu.tests == cpu.tests and gpu.discoveries == cpu.discoveries >= 15
+    assert {*zip(gpu.pairs.a, gpu.pairs.b, strict=True)} == {
+        *zip(cpu.pairs.a, cpu.pairs.b, strict=True)
+    }
+    np.testing.assert_allclose(gpu.pairs.log10_pvalue, cpu.pairs.log10_pvalue, rtol=1e-3)
+    if keep == "all":  # far from significance, the two devices round differently
+        ratio = np.log(gpu.matrix.pvalue.values / cpu.matrix.pvalue.values)
+        assert np.nanquantile(np.abs(ratio), 0.99) < math.log(1.4)
