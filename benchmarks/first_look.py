@@ -17,7 +17,7 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", help="use the conditional tables, so tall")
     options = parser.parse_args(namespace=argparse.Namespace(data=None))
     print(
-        "| Table | p ≤ 0.05 | Of those, rough | Least of those | Ratio of p, 99% and all | normalized |"
+        "| Table | p ≤ 0.05 | Missed | Their least p | Ratio of p: 99%, all | normalized |"
     )
     for name, make in calibration.cases(options).items():
         if options.names and not any(part in name for part in options.names):

@@ -157,7 +157,7 @@ def assemble(
     """The factor whose sums over all the rows are these."""
     rank = features.rank
     found = summary.summarise(totals, rank, counts.rows.sum(axis=1))
-    # Each variable's covariances lie flat, row by row, with the emphasis of both axes to be applied.
+    # The kernels' covariances lie flat, row by row. Each is weighted by its two axes' emphasis.
     sizes = rank[0].repeat(rank[0])
     across = ranges(starts_of(rank[0])[:-1].repeat(rank[0]), sizes)
     weights = features.emphasis[: len(sizes)].repeat(sizes) * features.emphasis[across]

@@ -146,7 +146,8 @@ class SomePairs:
         if weights is None and (down == 1).all() and (across == 1).all():
             return (squares := np.square(blocks, dtype=float)), squares
         out, starts = np.empty((2, len(self))), (starts_of(down), starts_of(across))
-        _norms(self.a, self.b, *starts, blocks, *(weights or [np.ones(s[-1]) for s in starts]), out)
+        x, y = weights or (np.ones(s[-1]) for s in starts)
+        _norms(self.a, self.b, *starts, blocks, x, y, out)
         return out[0], out[1]
 
     def first(self, blocks: Singles, down: Indices, across: Indices) -> Singles:

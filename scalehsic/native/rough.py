@@ -86,7 +86,7 @@ def _round(
         step = np.int32(largest).view(np.float32) / np.float32(_LARGEST)
         kept[i] = step * step * len(row) <= _COARSEST**2 * squares
         if kept[i]:
-            target, scale, total = out[count], np.float32(1 / max(step, 1e-30)), np.float32(0)
+            target, scale, total = out[count], np.float32(1 / max(float(step), 1e-30)), np.float32(0)
             for k in range(len(row)):
                 whole = np.floor(row[k] * scale + dither[k])
                 target[k], total = np.int32(whole) + np.int32(shift), total + whole

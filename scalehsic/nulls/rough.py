@@ -54,7 +54,7 @@ def _add_component(
     ratio = t[a, b] / max(mean[a, b], f4(1e-30))
     # By Wilson and Hilferty, the cube root of a gamma is normal. It is found by a step of Newton's.
     gamma = max(f4(1) + (ratio - f4(1)) * traces * cubes, f4(1e-9))
-    root = math.sqrt(math.sqrt(gamma))
+    root: Any = math.sqrt(math.sqrt(gamma))
     root *= math.sqrt(math.sqrt(root))
     root = (root + root + gamma / (root * root)) * f4(1 / 3)
     z = (root - f4(1) + f4(2 / 9) * cubes * cubes) * x[2, a] * y[2, b] * f4(2.1213203)  # √(9/2)

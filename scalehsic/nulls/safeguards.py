@@ -80,10 +80,11 @@ def for_unseen(
     return _less_bias(pairs, t, left, right, mean * _least_ratio(pairs, x, y, _TRUSTED))
 
 
-def _less_bias(pairs: Pairs, t: Any, x: Floats, y: Floats, trusted: Floats) -> Any:
+def _less_bias(pairs: Pairs, t: Floats, x: Floats, y: Floats, trusted: Floats) -> Floats:
     """t less what leftovers with these sums of squares can add, but for its `trusted` part."""
     rest = np.maximum(np.sqrt(t) - pairs.x(np.sqrt(x)) * pairs.y(np.sqrt(y)), 0)
-    return np.maximum(rest * rest, np.minimum(t, trusted))
+    less: Floats = np.maximum(rest * rest, np.minimum(t, trusted))
+    return less
 
 
 def _least_ratio(pairs: SomePairs, x: Summary, y: Summary, level: float) -> Floats:

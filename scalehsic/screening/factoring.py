@@ -199,7 +199,7 @@ def _patterns(levels: bins.Levels, kinds: Indices, alone: Mask) -> tuple[Indices
     keys, known = np.where(alone, -1 - np.arange(len(kinds)), levels.sizes), dict[bytes, int]()
     # Without ties, the number of values says it all.
     for j in np.flatnonzero(~alone & (levels.counts[:, 1:].max(axis=1) > 1)):
-        keys[j] = known.setdefault(levels.counts[j].tobytes(), 2**16 + j)
+        keys[j] = known.setdefault(levels.counts[j].tobytes(), 2**16 + int(j))
     _, firsts, which = np.unique(keys * (1 + kinds.max()) + kinds, True, True)
     return firsts, which
 

@@ -77,7 +77,8 @@ def cross(
 
 def overlap(pairs: Pairs, left: Singles, right: Singles, by: Multiply = multiply) -> Singles:
     """How many rows are marked in both, given one row of marks for each variable."""
-    return pairs.products(left, right, *(np.ones(len(s), np.int64) for s in (left, right)), by)
+    down, across = (np.ones(len(side), np.int64) for side in (left, right))
+    return pairs.products(left, right, down, across, by)
 
 
 def presence(factor: Factor, block: Features) -> Singles:

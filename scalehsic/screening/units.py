@@ -30,7 +30,8 @@ class UnitShares:
         x, y, shares, first = self.x, self.y, np.zeros((len(some), self.count)), 0
         ranks = x.features.rank[component.x], y.features.rank[component.y]
         pairs = self.pairs[some]
-        layout = pairs.a, pairs.b, self.pairs.places(*ranks)[some], *map(starts_of, ranks)
+        places = self.pairs.places(*ranks)[some]
+        layout = pairs.a, pairs.b, places, starts_of(ranks[0]), starts_of(ranks[1])
         for left, right in zip(x.blocks(), y.blocks(), strict=True):
             labels = self.units[first : (first := first + left.values.shape[1])]
             values = left.values[x.part(component.x)], right.values[y.part(component.y)]

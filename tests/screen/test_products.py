@@ -5,7 +5,9 @@ import pytest
 from pytest import approx
 
 import scalehsic as sh
-from scalehsic.native import multiply
+from scalehsic.native import rough
+from scalehsic.native.pairs import AllPairs, SomePairs
+from scalehsic.nulls import overlaps
 
 
 @pytest.fixture
@@ -14,33 +16,46 @@ def rng():
 
 
 @pytest.mark.parametrize("terms", [3, 511, 1025, 2048])
-def test_multiples_at_their_largest_and_among_other_rows(rng, monkeypatch, terms):
-    monkeypatch.setattr(multiply, "SHORT_PRODUCTS", True)
-    steps = rng.uniform(0.5, 2, 200)
-    rows = rng.integers(-multiply.LARGEST, multiply.LARGEST + 1, (200, terms)) * 1.0
-    rows[[0, 1, 150]] = np.array([[1], [-1], [1]]) * multiply.LARGEST
-    rows *= steps[:, None]
-    rows[[5, 199]], steps[[5, 199]] = rng.normal(size=(2, terms)), 0
-    a, b, scale = np.float32(rows[:71]), np.float32(rows[71:]), np.linalg.norm(rows, axis=1)
-    error = (multiply.multiples(a, steps[:71], b, steps[71:]) - rows[:71] @ rows[71:].T) / scale[
-        71:
-    ]
-    assert np.abs(error.T / scale[:71]).max() < 1e-6
-    error = multiply.multiples(b, steps[71:], b, steps[71:]) - rows[71:] @ rows[71:].T
-    assert np.abs(np.triu(error) / np.outer(scale[71:], scale[71:])).max() < 1e-6
+def test_rough_products_have_small_errors_of_mean_zero(rng, terms):
+    """Tied rows would be rounded alike without dither, and a spiked row cannot be rounded."""
+    rows = np.float32(rng.uniform(-1, 1, (200, terms)) * rng.uniform(0.5, 2, (200, 1)))
+    rows[:20] = rows[100:120] = rng.choice([-0.57, 0.1, 1], (20, terms))
+    rows[[20, 21, 150]], rows[[25, 199], 0], rows[30] = np.array([[1], [-1], [1]]), 1e3, 0
+    a, b, scale = rows[:71], rows[71:], np.linalg.norm(rows, axis=1) + 1e-9
+    errors = (rough.product(a, b) - a @ b.T) * terms**0.5 / np.outer(scale[:71], scale[71:])
+    assert errors.std() < 0.08 and np.abs(errors).max() < 0.4 and abs(errors.mean()) < 0.02
+    errors = np.triu(rough.product(b, b) - b @ b.T) * terms**0.5 / np.outer(scale[71:], scale[71:])
+    assert np.abs(errors).max() < 0.4
 
 
-@pytest.mark.parametrize("gaps", [False, True])
-def test_a_screen_is_the_same_with_integer_products_and_without(rng, monkeypatch, gaps):
-    table = rng.normal(size=(2500, 40))
-    table[:, 1], table[:, 2], table[:, 3] = table[:, 0] ** 2, table[:, 0] > 0, table[:, 3].round(2)
-    table[::7, 4] = np.nan if gaps else 0
-    found = []
-    for short in (True, False):
-        monkeypatch.setattr(multiply, "SHORT_PRODUCTS", short)
-        found.append(sh.screen(table, rows="independent").matrix)
-    np.testing.assert_allclose(found[0].statistic, found[1].statistic, 1e-4)
-    np.testing.assert_allclose(found[0].pvalue, found[1].pvalue, 1e-3)
+def test_rough_products_count_marks_exactly(rng):
+    marks = np.float32(rng.random((50, 2048)) < np.linspace(0, 1, 50)[:, None])
+    assert (rough.product(marks[::2].copy(), marks).round() == marks[::2] @ marks.T).all()
+
+
+@pytest.mark.parametrize("share", [0.02, 0.9])
+def test_the_blocks_of_listed_pairs(rng, share):
+    """A short list is multiplied block by block, and a long one as a whole."""
+    down, across = rng.integers(8, size=(2, 40))
+    left, right = (np.float32(rng.normal(size=(rank.sum(), 333))) for rank in (down, across))
+    pairs = SomePairs.where(rng.random((40, 40)) < share)
+    f, g = np.split(left, down.cumsum()), np.split(right, across.cumsum())
+    expected = [f[a] @ g[b].T for a, b in zip(pairs.a, pairs.b, strict=True)]
+    blocks = pairs.products(left, right, down, across)
+    assert blocks == approx(np.concatenate([block.ravel() for block in expected]), abs=1e-3)
+    squares = [np.square(block).sum() for block in expected]
+    assert pairs.squared_norms(blocks, down, across)[0] == approx(squares, 1e-4, 1e-3)
+    grid = AllPairs(np).squared_norms(left @ right.T, down, across)[0]
+    assert grid[pairs.a, pairs.b] == approx(squares, 1e-4, 1e-3)
+
+
+def test_extremes_are_counted_alike_for_a_grid_and_a_list(rng):
+    x, y = np.float32(rng.integers(-3, 4, (2, 9, 300)) * (rng.random((2, 9, 300)) < 0.3))
+    tails = [[[sign * v > depth for sign in (-1, 1)] for depth in range(3)] for v in (x, y)]
+    expected = np.einsum("diar,djbr->diajb", *np.int64(tails))
+    assert (overlaps.count_extremes(x, y) == expected).all()
+    listed = overlaps.count_extremes_of(SomePairs.where(np.ones((9, 9), bool)), x, y)
+    assert (listed == expected.transpose(2, 4, 0, 1, 3).reshape(81, -1)).all()
 
 
 def test_distance_screens_give_distance_correlation_by_either_product(rng):
