@@ -86,18 +86,9 @@ def _of_units(job: Job, design: Design, mixture: Mixture) -> list[Aspect]:
     assert design.units is not None
     units, sizes, found = design.units, np.bincount(design.units), []
     if design.m - len(sizes) >= MIN_ROWS:
-        model = with_groups(job, design.nuisance, units)
-        found.append(
-            Aspect(
-                " inside units",
-                design.sources,
-                model,
-                mixture,
-                0.5,
-                shared(job, "units", units),
-                len(sizes),
-            )
-        )
+        model, stored = with_groups(job, design.nuisance, units), shared(job, "units", units)
+        inside = Aspect(" inside units", design.sources, model, mixture, 0.5, stored, len(sizes))
+        found.append(inside)
     if len(sizes) >= MIN_ROWS:
         found += _between(job, design, units, mixture)
     return found

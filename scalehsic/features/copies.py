@@ -53,10 +53,8 @@ def _telling_columns(sample: Floats, m: int) -> list[int]:
             ranked = (ranked - ranked.mean()) / (ranked.std() * math.sqrt(len(ranked)))
             if not (np.abs(ranks @ ranked) > _ALIKE).any():
                 telling.append(j)
-                ranks, log_chance = (
-                    np.vstack([ranks, ranked]),
-                    log_chance + math.log(shares @ shares),
-                )
+                ranks = np.vstack([ranks, ranked])
+                log_chance += math.log(shares @ shares)
     # Columns that depend on each other agree more often than this, so it needs a margin.
     return telling if len(telling) >= _COLUMNS and log_chance < -3 * math.log(m) else []
 

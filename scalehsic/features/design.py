@@ -50,12 +50,12 @@ class Design:
     nuisance: Nuisance
     determined: list[Mask]  # for each table, the columns that the covariates determine
     verdict: Verdict  # on the order of the rows, for each column or for each table as a whole
-    units: Labels | None
-    groups: int | None  # that `within` makes
-    copies: int  # rows that were left out as copies of others
-    date_order: Indices | None  # the order that the rows were put in, if they had another
-    timed: bool  # whether the rows have dates, or were said to be a series
-    by_column: bool  # whether each column is a variable of its own
+    units: Labels | None = None
+    groups: int | None = None  # that `within` makes
+    copies: int = 0  # rows that were left out as copies of others
+    date_order: Indices | None = None  # the order that the rows were put in, if they had another
+    timed: bool = False  # whether the rows have dates, or were said to be a series
+    by_column: bool = False  # whether each column is a variable of its own
 
     @property
     def m(self) -> int:
@@ -64,13 +64,14 @@ class Design:
     @property
     def given(self) -> list[str]:
         """The names of what is conditioned on."""
-        tables = [*self.known.given, *self.known.within]
-        named = [list(t.columns) if t.table.names or t.shape[1] > 1 else [t.name] for t in tables]
-        each = [
-            name if table.table.names or table.shape[1] == 1 else f"{table.name}[{name}]"
-            for table, names in zip(tables, named, strict=True)
-            for name in names
-        ]
+        each: list[str] = []
+        for table in (*self.known.given, *self.known.within):
+            if table.table.names:
+                each += table.columns
+            elif table.shape[1] == 1:
+                each.append(table.name)
+            else:
+                each += [f"{table.name}[{column}]" for column in table.columns]
         return list(dict.fromkeys(each))
 
     @property
@@ -100,9 +101,8 @@ class Design:
     def reason(self) -> str:
         if self.units is not None:
             return f"only the {self.unit_count:,} units are independent"
-        return self.verdict.reason + "; the rows were put in date order" * (
-            self.date_order is not None
-        )
+        reordered = "" if self.date_order is None else "; the rows were put in date order"
+        return self.verdict.reason + reordered
 
 
 def describe(
@@ -151,16 +151,6 @@ def describe(
     group_count = None if groups is None else int(groups.max()) + 1
     facts = verdict, units, group_count, before - m, date_order, timed, by_column
     return Design(raw, sources, known, model, determined, *facts)
-
-
-def of_kinds(sources: Sequence[Source], kinds: Kinds) -> Design:
-    """The design of tables made from variables whose order has been judged already."""
-    model, undetermined = (
-        Nuisance(sources[0].shape[0]),
-        [np.zeros(s.shape[1], bool) for s in sources],
-    )
-    facts = Verdict(kinds, ""), None, None, 0, None, False, False
-    return Design(list(sources), list(sources), Known(), model, undetermined, *facts)
 
 
 def with_groups(job: Job, model: Nuisance, labels: Labels) -> Nuisance:

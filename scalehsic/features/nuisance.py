@@ -20,9 +20,9 @@ from scalehsic.features.shapes import tilt
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls.pvalue import Cells
 from scalehsic.nulls.seasons import Calendar
-from scalehsic.nulls.summary import Additive
 
-_TERM_ROWS = 2**10  # rows whose terms are held at once
+_TERM_ROWS = 2**10  # rows whose terms are worked out at once, so that they stay in the cache
+_HELD_ROWS = 2**12  # and the most whose terms are kept for several uses
 _STORED_TERMS = 2**22  # with at most this many values, the terms are worked out once and stored
 _COLLINEAR = 1e-11  # of a term's sum of squares: what is left below this is rounding
 _CACHED_AXES = 96  # whose fitted values stay in the cache
@@ -34,7 +34,7 @@ Labels = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
-class Equations(Additive):
+class Equations:
     """The left side of the normal equations."""
 
     counts: Floats  # of each group's rows
@@ -110,9 +110,9 @@ class Stretch:
 
     def with_terms(self) -> "Stretch":
         """The same rows, with their regressors worked out once and for all."""
-        if self.stored_terms is not None or len(self.times) > _TERM_ROWS:
+        if self.stored_terms is not None or not self.model.terms or len(self.times) > _HELD_ROWS:
             return self
-        return next((replace(self, stored_terms=terms.T) for _, terms in self.terms()), self)
+        return replace(self, stored_terms=self.orthonormal(self.raw_terms()).T)
 
     def group_sums(self, values: NDArray[Any]) -> Floats:
         """Each row of `values` (anything × rows), summed in each group."""
@@ -185,21 +185,7 @@ class Nuisance:
         if model.plain:
             return model
         blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else int(cells.max()) + 1
-        size, raw_terms = sum(len(terms) for _, terms in model.at(slice(0, 1)).terms()), None
-        if 0 < self.m * size <= _STORED_TERMS:
-            raw_terms = model.at(slice(0, self.m)).raw_terms()
-            raw = replace(model.at(slice(0, self.m)), stored_terms=raw_terms.T).equations()
-        else:
-            raw = Equations(**job.fold("Fitting covariates", partial(_equations, model), blocks))
-        whitener = raw.whitener(raw.scale)
-        model = replace(model, equations=raw, whitener=whitener)
-        if self.m <= READ_ROWS or raw_terms is not None:
-            unit = np.eye(len(whitener))
-            turned = Equations(raw.counts, np.zeros((len(unit), len(raw.counts))), unit)
-            model = replace(model, equations=turned, whitener=unit, rotation=(whitener, raw.means))
-        if raw_terms is not None:
-            terms = model.at(slice(0, self.m)).orthonormal(raw_terms)
-            model = replace(model, stored_terms=shared(job, "terms", terms.T))
+        model = model._with_equations(job)
         found = job.fold("Counting degrees of freedom", partial(_leverage, model, count), blocks)
         band_rows = min(self.m, READ_ROWS) if self.calendar else 0
         neighbours = _neighbours(model)
@@ -208,6 +194,27 @@ class Nuisance:
             found["rows"], found["rows"] - found["leverage"], band_rows, unseen, bool(neighbours)
         )
         return replace(model, known_cells=cells_found, neighbours=neighbours)
+
+    def _with_equations(self, job: Job) -> "Nuisance":
+        """The model with its equations; and, if the rows are few, its rotation and its terms."""
+        size = len(self.at(slice(0, 1)).raw_terms()) if self.basis or self.calendar else 0
+        if stored := 0 < self.m * size <= _STORED_TERMS:
+            whole = self.at(slice(0, self.m))
+            terms = whole.raw_terms()
+            raw = replace(whole, stored_terms=terms.T).equations()
+        else:
+            blocks = cut(self.m, READ_ROWS)
+            raw = Equations(**job.fold("Fitting covariates", partial(_equations, self), blocks))
+        whitener = raw.whitener(raw.scale)
+        if self.m > READ_ROWS and not stored:
+            return replace(self, equations=raw, whitener=whitener)
+        unit = np.eye(len(whitener))
+        turned = Equations(raw.counts, np.zeros((len(unit), len(raw.counts))), unit)
+        model = replace(self, equations=turned, whitener=unit, rotation=(whitener, raw.means))
+        if not stored:
+            return model
+        terms = replace(whole, model=model).orthonormal(terms)
+        return replace(model, stored_terms=shared(job, "terms", terms.T))
 
     @property
     def terms(self) -> int:
@@ -279,21 +286,17 @@ def regress(
 
     solve(~np.isin(owner, gappy), whole, model.whitener)
     # A variable with gaps has equations of its own, and only so many of those are held at once.
-    for some in cut(
-        len(gappy), _GAP_ENTRIES // (whole.gram.size + whole.sums.size + len(whole.counts)) + 1
-    ):
+    entries = sum(array.size for array in vars(whole).values())
+    for some in cut(len(gappy), _GAP_ENTRIES // entries + 1):
         absent = sweep(partial(_absent, blocks, gappy[some]), model.m)
         for k, variable in enumerate(gappy[some]):
             own = whole - Equations(*(absent[f"{name} {k}"] for name in vars(whole)))
-            solve(
-                owner == variable,
-                own,
-                own.whitener(whole.scale) if model.terms else own.gram,
-            )
+            solve(owner == variable, own, own.whitener(whole.scale) if model.terms else own.gram)
     return fit
 
 
 def _right_side(blocks: Blocks, axes: int, among: slice) -> State:
+    """The axes' side of the normal equations, their sums of squares, and which have gaps."""
     total: State = {}
     for values, present, stretch in blocks(among):
         precision = stretch.model.precision(values.dtype)

@@ -52,17 +52,16 @@ def judge_columns(
 def judge_variables(
     job: Job, sources: Sequence[Source], model: Nuisance, times: Indices | None, timed: bool
 ) -> Verdict:
-    """A kind for each table as a whole. Of two, neither is a series if the first plainly is not."""
+    """A kind for each table as a whole. Two tables are no series unless both show order."""
     bias, found, telling = _centring_bias(model), [], []
     if bias > _SMALL_GROUPS:
         return Verdict(np.zeros(len(sources), np.int8), "the groups are small")
     for source in sources:
-        columns = _gather(job, standing_columns(source), model, times, bias)
+        standing = standing_columns(source)
+        columns = _gather(job, standing, model, times, bias)
         # A variable is as ordered as its most ordered column, and a clock if they all are.
         least = [np.fmin.reduce(p, keepdims=True) + math.log(len(p)) for p in columns[:2]]
-        telling.append(
-            standing_columns(source).select(columns=[int(np.nan_to_num(columns.log_p).argmin())])
-        )
+        telling.append(standing.select(columns=[int(np.nan_to_num(columns.log_p).argmin())]))
         clock = np.array([columns.clock.all()])
         found.append(OrderEvidence(least[0], least[1], clock, columns.periodograms))
         if len(sources) == 2 and not timed and not least[0] < order.DOUBT:

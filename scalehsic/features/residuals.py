@@ -18,13 +18,7 @@ from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job, State
 from scalehsic.features import sweeps
 from scalehsic.features.bins import by_column
-from scalehsic.features.nuisance import (
-    Block,
-    Nuisance,
-    Regression,
-    regress,
-    sum_by_label,
-)
+from scalehsic.features.nuisance import Block, Nuisance, Regression, regress, sum_by_label
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls.autoregression import innovations
 

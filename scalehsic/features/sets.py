@@ -25,9 +25,7 @@ from scalehsic.kernels.scaling import resolve_scale
 from scalehsic.nulls.invariants import MIN_ROWS
 
 LEVELS = 255  # rounding to these adds about 1e-4 of an axis's variance as white noise
-POSITION = (
-    3  # a set of up to this many numbers may be a position, and is searched for fine patterns
-)
+POSITION = 3  # a set of up to so many numbers may be a position, and is searched for fine patterns
 _LINEAR_AXES, _COARSE_WAVES, _FINE_WAVES, _ROWS_A_WAVE = 200, 80, 768, 5
 _RUN = 4096  # rows whose features are held at once
 

@@ -21,11 +21,7 @@ from scalehsic.features.variables import Variable, prepare
 from scalehsic.features.views import View
 from scalehsic.independence import joint_sums as joint
 from scalehsic.independence import pair
-from scalehsic.independence.calibration import (
-    PERMUTATIONS,
-    as_pvalue,
-    choose_calibration,
-)
+from scalehsic.independence.calibration import PERMUTATIONS, as_pvalue, choose_calibration
 from scalehsic.independence.dominant import unusual_counts
 from scalehsic.independence.estimate import EXACT_ROWS, refuse_multiscale, without_empty_columns
 from scalehsic.independence.outcome import Outcome
@@ -141,9 +137,8 @@ def _serial(job: Job, variables: Sequence[Variable], kinds: order.Kinds, seed: i
     ]
     job.run("Storing factors", partial(_store, views, turns, factors), cut(m, READ_ROWS))
     for k in range(1, len(views)):
-        both = np.array(
-            [min(kinds[:k].max(), order.SERIAL) if k > 1 else kinds[0], kinds[k]], np.int8
-        )
+        before = min(kinds[:k].max(), order.SERIAL) if k > 1 else kinds[0]  # two are no clock
+        both = np.array([before, kinds[k]], np.int8)
         least = min(least, pair.of_series(job, factors[2 * k - 2 : 2 * k], both, seed))
     return min(least + math.log(len(variables) - 1), 0.0)
 

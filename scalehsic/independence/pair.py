@@ -17,14 +17,15 @@ from scalehsic.errors import InputError
 from scalehsic.features import aspects, fitting
 from scalehsic.features.aspects import Aspect
 from scalehsic.features.complete import Kept
-from scalehsic.features.design import Design, of_kinds
+from scalehsic.features.design import Design, Known
 from scalehsic.features.factor import condition
 from scalehsic.features.mapped import SKETCH, Mapped, dominant_point
+from scalehsic.features.nuisance import Nuisance
 from scalehsic.features.variables import prepare
 from scalehsic.kernels.scaling import MULTISCALE, is_multiscale
 from scalehsic.nulls.combine import log_combined
 from scalehsic.nulls.mixture import KINDS, ONE_KERNEL
-from scalehsic.nulls.order import Kinds
+from scalehsic.nulls.order import Kinds, Verdict
 from scalehsic.screening import columns
 from scalehsic.screening.compare import Comparison, Variables
 from scalehsic.screening.pairs import pair_up
@@ -67,10 +68,12 @@ def _shares(design: Design) -> Floats:
 def of_variables(job: Job, design: Design, kernels: Sequence[Any], seed: int) -> Finding:
     """For two variables of any width, on the leading axes of their kernels."""
     forms = aspects.of(job, design, ONE_KERNEL)
-    light = [form._replace(sources=[]) for form in forms]
-    comparison, log_ps = Comparison(light, design.units is not None, job.budget), []
+    log_ps = []
     for multiplier in MULTISCALE if any(map(is_multiscale, kernels)) else (1.0,):
-        maps = [_features(job, form, kernels, multiplier, seed) for form in forms]
+        fitted = [(form, _features(job, form, kernels, multiplier, seed)) for form in forms]
+        usable = [form._replace(sources=[]) for form, maps in fitted if maps]
+        comparison = Comparison(usable, design.units is not None, job.budget)
+        maps = [maps for _, maps in fitted if maps]
         task = partial(_compare, comparison, maps, design.verdict.kinds, _shares(design))
         log_ps.append(job.fold("Testing", task, [0])["log_p"])
     return Finding(log_combined(log_ps))
@@ -78,7 +81,10 @@ def of_variables(job: Job, design: Design, kernels: Sequence[Any], seed: int) ->
 
 def of_series(job: Job, factors: Sequence[Any], kinds: Kinds, seed: int) -> float:
     """log p for two factors (rows × axes, in memory or not) of variables of those kinds."""
-    design = of_kinds([Source("factor", Table(factor)) for factor in factors], kinds)
+    sources = [Source("factor", Table(factor)) for factor in factors]
+    design = Design(
+        sources, sources, Known(), Nuisance(sources[0].shape[0]), [], Verdict(kinds, "")
+    )
     log_p = of_variables(job, design, [specs.Linear("none")] * 2, seed).log_p
     return 0.0 if math.isnan(log_p) else log_p
 
@@ -86,7 +92,10 @@ def of_series(job: Job, factors: Sequence[Any], kinds: Kinds, seed: int) -> floa
 def _features(
     job: Job, aspect: Aspect, kernels: Sequence[Any], multiplier: float, seed: int
 ) -> list[Mapped] | None:
-    """Each variable is scaled on its own complete rows, as a screen's columns are."""
+    """Both variables' features in one aspect, or None if that has too few rows.
+
+    Each variable is scaled on its own complete rows, as a screen's columns are.
+    """
     try:
         variables = [
             prepare(job, [s], [k], seed)[0] for s, k in zip(aspect.sources, kernels, strict=True)
@@ -94,7 +103,7 @@ def _features(
     except InputError:
         if not aspect.label:
             raise
-        return None  # too few units have values
+        return None
     bits = [variable.kept.bits for variable in variables if variable.kept is not None]
     shared, found = Kept.of(np.bitwise_and.reduce(bits)) if bits else None, []
     for side, (variable, kernel) in enumerate(zip(variables, kernels, strict=True)):
@@ -104,21 +113,17 @@ def _features(
 
 
 def _compare(
-    comparison: Comparison,
-    maps: list[list[Mapped] | None],
-    kinds: Kinds,
-    shares: Floats,
-    _: int,
+    comparison: Comparison, maps: list[list[Mapped]], kinds: Kinds, shares: Floats, _: int
 ) -> State:
-    forms, sides = [a for a, pair in zip(comparison.aspects, maps, strict=True) if pair], []
+    """`maps` has x's and y's features in each of the comparison's aspects."""
+    if not all(len(features.origin) for features in maps[0]):  # a variable is constant
+        return {"log_p": math.nan}
+    sides = []
     for side in (0, 1):
-        own = [pair[side] for pair in maps if pair]
-        if not all(len(features.origin) for features in own[:1]):
-            return {"log_p": math.nan}
-        factors = [condition(f, form.nuisance) for f, form in zip(own, forms, strict=True)]
+        forms = zip(maps, comparison.aspects, strict=True)
+        factors = [condition(both[side], form.nuisance) for both, form in forms]
         for factor in factors:
             factor.side.summary.leftover[:] += shares[side]
         sides.append(Variables(factors.__getitem__, kinds[side : side + 1]))
-    comparison = Comparison(forms, comparison.by_units, comparison.budget)
     log_p: Floats = comparison.score(sides[0], sides[1], np.ones((1, 1), bool)).log_p
     return {"log_p": log_p[0, 0]}

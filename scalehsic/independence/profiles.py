@@ -91,12 +91,8 @@ def _of_thirds(
     cubes = max(t3 + 3 * c * (t2 - c * t1) + c * c * t1, t2 * t2 / t1)
     spectrum = np.minimum(spectrum + c, math.cbrt(cubes))
     profile = invariants.profile([t1, t2, cubes, s2, 0, 0, 0, 0], spectrum, m)
-    profile[invariants.T3], profile[invariants.S3], profile[invariants.U] = (
-        t3 * unit,
-        s3 * unit,
-        (u + s3) * unit,
-    )
-    profile[invariants.R], profile[invariants.B] = (r + s3) * unit, (b + s3) * unit
+    places = [invariants.T3, invariants.S3, invariants.U, invariants.R, invariants.B]
+    profile[places] = np.array([t3, s3, u + s3, r + s3, b + s3]) * unit
     return profile
 
 

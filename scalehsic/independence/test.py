@@ -158,16 +158,17 @@ def _as_a_screen(
     alike: bool,
     seed: int,
 ) -> pair.Finding | None:
-    """The p-value as a screen finds it; or None if the estimate's own null is the same test.
+    """The p-value as a screen of one pair finds it, or None to keep the estimate's own.
 
-    It is for a named kernel on rows that are all `alike` and complete. With gaps a screen scales
-    each variable on its own rows, which is followed where leading axes stand for the whole kernel.
+    That is kept for a test of one kernel on rows that are all `alike`, where a screen would say the
+    same. With gaps it would not, since a screen scales each variable on its own rows. Narrow
+    variables then follow the screen, as a few leading axes hold their whole kernel.
     """
     single = all(v.d == 1 and not isinstance(v.form.kernel, specs.Kernel) for v in variables)
     refitted = variables[0].kept is not None and all(v.d <= _NARROW for v in variables)
-    if alike and not refitted and (any(asked) or not single):
-        return None
     named = any(asked)
+    if alike and not refitted and (named or not single):
+        return None
     kernels: list[Any] = []
     for variable, given in zip(variables, asked, strict=True):
         used = variable.form.kernel

@@ -43,6 +43,7 @@ def _explained(found: Factored, model: Nuisance, _: int, sweep: Sweep = IN_ONE_P
 
 
 def _blocks(found: Factored, model: Nuisance, whole: slice) -> Iterator[Block]:
+    """Both centred factors as one variable, which is missing on the rows that either lacks."""
     kept, mean = found.views[0].variable.kept, np.r_[found.moments.mean(0), found.moments.mean(1)]
     for rows in cut(whole, READ_ROWS):
         stretch, n = model.at(rows), rows.stop - rows.start
@@ -54,6 +55,5 @@ def _blocks(found: Factored, model: Nuisance, whole: slice) -> Iterator[Block]:
             yield Block(stack[:-3] - mean[:, None], None, own)
         for run in cut(int(n - present.sum()), 2**12):
             gaps = np.flatnonzero(~present)[run]
-            yield Block(
-                np.zeros((len(mean), len(gaps))), np.zeros((1, len(gaps)), bool), stretch[gaps]
-            )
+            zeros = np.zeros((len(mean), len(gaps)))
+            yield Block(zeros, np.zeros((1, len(gaps)), bool), stretch[gaps])
