@@ -48,7 +48,7 @@ _CHECKED_BY_UNIT = math.log(0.3)  # larger p-values are left as the rows give th
 # Among many covariates, what is left of them in two variables is seldom alike, but is hard to see.
 # So only evidence beyond this log p must also outweigh an unseen leftover, and this share more of
 # the one that was seen.
-_TRUSTED, _UNSURE = math.log(2e-4), 0.4
+_TRUSTED, _UNSURE = math.log(1e-4), 0.4
 _SHARES = 2**22  # of units in pairs, held at once
 
 
