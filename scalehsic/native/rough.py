@@ -19,9 +19,8 @@ from scalehsic.arrays import Indices, Singles
 from scalehsic.native import lanes
 from scalehsic.native.gpu import on_gpu
 from scalehsic.native.jit import compiled
-from scalehsic.native.multiply import _FEATURES
 
-_LANES = 16 if "+avx512bw" in _FEATURES else 8  # words in a register. A word is four terms
+_LANES = 16 if "+avx512bw" in lanes.FEATURES else 8  # words in a register. A word is four terms
 _DOWN, _ACROSS = 3, 3 * _LANES  # a block of the result, which stays in registers
 _RUN, _BAND = (
     1024 // _LANES,
@@ -38,7 +37,7 @@ def product(a: Singles, b: Singles) -> Singles:
     if on_gpu(a):  # scaled, so that a sum of squares does not overflow
         half = (a / 8).astype(np.float16) @ (b / 8).astype(np.float16).T
         return np.multiply(half, 64, dtype=np.float32)  # type: ignore[no-any-return]
-    if "+avx2" not in _FEATURES:
+    if "+avx2" not in lanes.FEATURES:
         return a @ b.T
     (left, a_steps, down), (right, b_steps, across) = _rounded(a, _LARGEST), _rounded(b, 0)
     words, out = left.shape[1], (np.zeros if b is a else np.empty)((len(down), len(across)), "f4")
@@ -86,7 +85,11 @@ def _round(
         step = np.int32(largest).view(np.float32) / np.float32(_LARGEST)
         kept[i] = step * step * len(row) <= _COARSEST**2 * squares
         if kept[i]:
-            target, scale, total = out[count], np.float32(1 / max(float(step), 1e-30)), np.float32(0)
+            target, scale, total = (
+                out[count],
+                np.float32(1 / max(float(step), 1e-30)),
+                np.float32(0),
+            )
             for k in range(len(row)):
                 whole = np.floor(row[k] * scale + dither[k])
                 target[k], total = np.int32(whole) + np.int32(shift), total + whole
