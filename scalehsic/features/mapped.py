@@ -59,14 +59,10 @@ class Mapped:
         return np.ones(self.axes.shape[1])
 
     @property
-    def steps(self) -> Floats:
-        return np.zeros(self.axes.shape[1])
-
-    @property
     def tilts(self) -> Indices:
         return np.full(self.axes.shape[1], -1)
 
-    def take(self, variables: Indices) -> "Mapped":
+    def take(self, variables: Indices, rank: Indices | None = None) -> "Mapped":
         return self
 
     def read(self, rows: slice, step: int) -> Iterator[Features]:

@@ -18,8 +18,8 @@ from scalehsic.features.covariates import Basis
 from scalehsic.features.neighbours import Neighbours
 from scalehsic.features.shapes import tilt
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
-from scalehsic.nulls.pvalue import Cells
 from scalehsic.nulls.seasons import Calendar
+from scalehsic.nulls.summary import Cells
 
 _TERM_ROWS = 2**10  # rows whose terms are worked out at once, so that they stay in the cache
 _HELD_ROWS = 2**12  # and the most whose terms are kept for several uses

@@ -23,6 +23,7 @@ from scalehsic.features.mapped import SKETCH, Mapped, dominant_point
 from scalehsic.features.nuisance import Nuisance
 from scalehsic.features.variables import prepare
 from scalehsic.kernels.scaling import MULTISCALE, is_multiscale
+from scalehsic.native.pairs import SomePairs
 from scalehsic.nulls.combine import log_combined
 from scalehsic.nulls.mixture import KINDS, ONE_KERNEL
 from scalehsic.nulls.order import Kinds, Verdict
@@ -125,5 +126,5 @@ def _compare(
         for factor in factors:
             factor.side.summary.leftover[:] += shares[side]
         sides.append(Variables(factors.__getitem__, kinds[side : side + 1]))
-    log_p: Floats = comparison.score(sides[0], sides[1], np.ones((1, 1), bool)).log_p
-    return {"log_p": log_p[0, 0]}
+    log_p: Floats = comparison.score(sides[0], sides[1], SomePairs.only()).log_p
+    return {"log_p": log_p[0]}

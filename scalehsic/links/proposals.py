@@ -13,10 +13,11 @@ import numpy as np
 from scalehsic.arrays import Floats, Indices, Singles, starts_of
 from scalehsic.features.coded import values_at
 from scalehsic.features.factor import owners
+from scalehsic.nulls.mixture import RANKS
 from scalehsic.screening.columns import Columns
 
 POOL = 14  # other columns that are considered for a pair
-AXES = 8  # of a column: all that the default test has, but the ranks, which the kernel's repeat
+AXES = 8  # of a column: those of the default test, less the ranks, which add little to the kernel's
 _TESTED = 4  # of those, the leading axes by which the pair's two columns are compared
 _BEAM = 3  # sets of each size that are grown further
 _RIDGE = 1e-4
@@ -28,17 +29,18 @@ class Proposal(NamedTuple):
 
 
 def features_of(table: Columns, columns: Indices, rows: Indices) -> Singles:
-    """Some sorted columns × AXES × some rows, each axis of length 1 or, if there is none, 0."""
+    """The features of sorted `columns`, as columns × AXES × rows. Axes have length 1; spares, 0."""
     found = np.zeros((len(columns), AXES, len(rows)), np.float32)
     for block in np.unique(columns // table.size).tolist():
         places = np.flatnonzero(columns // table.size == block)
         factor = table.factor(block).take(columns[places] % table.size)
         rank, values = factor.features.rank, values_at(factor, rows)
+        # Each axis goes in its column's next free slot, the factor's parts taken in order.
         part = np.repeat(np.arange(len(rank)), rank.sum(axis=1))
         slot = np.arange(rank.sum()) - np.repeat(starts_of(rank.ravel())[:-1], rank.ravel())
-        before = np.cumsum(rank * (np.arange(len(rank)) != 1)[:, None], axis=0) - rank
+        before = np.cumsum(rank * (np.arange(len(rank)) != RANKS)[:, None], axis=0) - rank
         slot += before[part, owners(rank)]
-        kept = (part != 1) & (slot < AXES)
+        kept = (part != RANKS) & (slot < AXES)
         found[places[owners(rank)[kept]], slot[kept]] = values[kept]
     found -= found.mean(axis=2, keepdims=True)
     return np.asarray(found / (np.linalg.norm(found, axis=2, keepdims=True) + 1e-20))

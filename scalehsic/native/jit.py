@@ -37,7 +37,9 @@ def _stamp(module: str) -> int:
                 if isinstance(value, ModuleType)
                 else getattr(value, "__module__", "")
             )
-            if str(home).startswith("scalehsic.") and home not in found:
+            # A package gains its modules as they are imported, which differs from call to call.
+            gained = isinstance(value, ModuleType) and home.startswith(f"{name}.")
+            if str(home).startswith("scalehsic.") and home not in found and not gained:
                 waiting.append(home)
     files = sorted(str(sys.modules[name].__file__) for name in found)
     return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
@@ -50,15 +52,18 @@ def _target() -> int:
     return zlib.crc32(repr((context.codegen().magic_tuple(), numba.__version__)).encode())
 
 
-class _Loop:
+class Loop:
     """A function that numba compiles, or loads from its cache, at the first call."""
 
-    def __init__(self, function: Callable[..., Any], signature: str, fastmath: Any) -> None:
+    def __init__(self, function: Callable[..., Any], signature: str, fastmath: Any = FAST) -> None:
         self.function, self.signature, self.fastmath = function, signature, fastmath
         self.source = _stamp(function.__module__)
         self.dispatcher: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
+        return (self.dispatcher or self.ready())(*arguments)
+
+    def ready(self) -> Any:
         if self.dispatcher is None:
             collecting = gc.isenabled()
             gc.disable()  # numba makes millions of objects, and searching them takes a fifth longer
@@ -69,7 +74,7 @@ class _Loop:
             finally:
                 if collecting:
                     gc.enable()
-        return self.dispatcher(*arguments)
+        return self.dispatcher
 
     def _compile(self, cache: bool) -> Any:
         # numba names the cache's files after the function. By itself it misses a change to a
@@ -87,7 +92,7 @@ def compiled(signature: str, fastmath: Any = FAST) -> Callable[[F], F]:
     """
 
     def define(function: F) -> F:
-        return cast(F, _Loop(function, signature, fastmath))
+        return cast(F, Loop(function, signature, fastmath))
 
     return define
 
@@ -102,6 +107,6 @@ def lean(function: F) -> F:
     return cast(F, _jit(**_HELPER, _nrt=False)(function))
 
 
-def inlined(function: F) -> F:
-    """A helper pasted into its caller, so that the loop around it can vectorise."""
-    return cast(F, _jit(**_HELPER, inline="always")(function))
+def inner(function: F) -> F:
+    """A `lean` helper that is pasted into its caller, so that the loop around it can vectorise."""
+    return cast(F, _jit(**_HELPER, _nrt=False, forceinline=True)(function))

@@ -13,23 +13,28 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 Lanes = Any
 
-WIDTH = 32
+# numba's own view of the processor, so that NUMBA_CPU_FEATURES is respected.
+_ASKED = vars(config)["CPU_FEATURES"]
+FEATURES: str = get_host_cpu_features() if _ASKED is None else _ASKED
+WIDTH = 32 if "+avx512f" in FEATURES else 16  # four of AVX-512's registers, or of AVX2's
+_PADDING = 32  # the same on every processor, so that any node can work on another's arrays
 _DOUBLES, _LONGS = (ir.VectorType(kind, WIDTH) for kind in (ir.DoubleType(), ir.IntType(64)))
 
 
 def padded(rows: int, columns: int, dtype: Any = np.float64) -> NDArray[Any]:
     """An array whose rows are whole lanes on cache lines, with 0 in the spare columns."""
-    width = -(-columns // WIDTH) * WIDTH
+    width = -(-columns // _PADDING) * _PADDING
     if rows * width <= 2**12:  # too small for alignment to repay its cost
         return np.zeros((rows, width), dtype)
-    flat = np.empty(rows * width + 16, dtype)
+    flat = np.empty(rows * width + 64, dtype)
     start = -flat.ctypes.data % 64 // flat.itemsize
     array = flat[start : start + rows * width].reshape(rows, width)
     if columns < width:
@@ -67,7 +72,7 @@ def _broadcast(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), WIDTH)(None))
 
 
-def _call(builder: Any, name: str, returns: Any, *arguments: Any, **options: Any) -> Any:
+def call(builder: Any, name: str, returns: Any, *arguments: Any, **options: Any) -> Any:
     signature = ir.FunctionType(returns, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, arguments, **options)
@@ -109,12 +114,12 @@ def _power_of_two(builder: Any, whole: Any) -> Any:
 
 def _total(builder: Any, x: Any) -> Any:
     name, zero = f"llvm.vector.reduce.fadd.v{WIDTH}f64", ir.DoubleType()(0)
-    return _call(builder, name, zero.type, zero, x, fastmath=["reassoc"])
+    return call(builder, name, zero.type, zero, x, fastmath=["reassoc"])
 
 
 splat = _operation(lambda b, x: x, 1)
-sqrt = _operation(lambda b, x: _call(b, f"llvm.sqrt.v{WIDTH}f64", _DOUBLES, x), 1)
-rint = _operation(lambda b, x: _call(b, f"llvm.rint.v{WIDTH}f64", _DOUBLES, x), 1)
+sqrt = _operation(lambda b, x: call(b, f"llvm.sqrt.v{WIDTH}f64", _DOUBLES, x), 1)
+rint = _operation(lambda b, x: call(b, f"llvm.rint.v{WIDTH}f64", _DOUBLES, x), 1)
 maximum = _operation(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), 2)
 if_zero = _operation(lambda b, x, y, z: b.select(b.fcmp_ordered("==", x, _DOUBLES(0)), y, z), 3)
 power_of_two = _operation(_power_of_two, 1)
