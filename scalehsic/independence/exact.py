@@ -14,6 +14,7 @@ from scalehsic.engine.job import Job, State, add
 from scalehsic.features.blocks import BlockPairs, row_pairs
 from scalehsic.features.complete import cells
 from scalehsic.features.moments import FLOPS
+from scalehsic.features.nuisance import shared
 from scalehsic.features.points import at_hand
 from scalehsic.features.variables import Variable
 from scalehsic.independence import profiles
@@ -57,22 +58,20 @@ class Exact:
     def debiased(self) -> Sums:
         return self.sums
 
-    def tile(self, side: int, rows: Any, points: Points, columns: slice) -> Floats:
-        """A + c/m, which off the diagonal is the trace-free A − cH, for rows with those points."""
-        m, variable = self.sums.m, self.variables[side]
-        offset = self.offsets[side] - self.sums.traces[side] / (m * (m - 1))
-        tile = gram(
-            variable.form, points, variable.block(columns), self.margins[side, rows] + offset
-        )
-        tile -= self.margins[side, columns]
-        return tile
+    def _shifts(self, side: int, rows: Any) -> Floats:
+        """What `_tile` takes from these rows to give the trace-free A − cH off the diagonal."""
+        m = self.sums.m
+        shifts: Floats = self.margins[side, rows]
+        return shifts + (self.offsets[side] - self.sums.traces[side] / (m * (m - 1)))
 
     def strip(self, side: int, rows: slice) -> Floats:
         """Whole rows of the trace-free A − cH."""
-        m, points = self.sums.m, self.variables[side].block(rows)
+        m, variable = self.sums.m, self.variables[side]
+        points, shifts = variable.block(rows), self._shifts(side, rows)
         strip = np.empty((rows.stop - rows.start, m))
         for columns in cut(m, 1024):
-            strip[:, columns] = self.tile(side, rows, points, columns)
+            margins = self.margins[side, columns]
+            strip[:, columns] = _tile(variable, points, shifts, columns, margins)
         np.fill_diagonal(strip[:, rows], self.deltas[side, rows])
         return strip
 
@@ -87,17 +86,26 @@ class Exact:
         ]
 
     def _probe(self, job: Job, shape: bool) -> tuple[Any, Floats, State]:
-        # Unusual rows are likelier, as a few of them can decide everything.
-        m, squares = self.sums.m, self.deltas**2
-        chances = 2 / m + (squares / (squares.sum(axis=1, keepdims=True) + 1e-300)).sum(0) / 2
-        chances = np.minimum(chances * (profiles.PROBES / chances.sum()), 1.0)
-        marks = np.floor(np.cumsum(chances) + np.random.default_rng(self.seed).random())
-        rows = np.flatnonzero(np.diff(marks, prepend=0))
+        rows, chances = self._draw_rows()
         points = [at_hand(job, variable.block(rows)) for variable in self.variables]
+        shifts = [self._shifts(side, rows) for side in (0, 1)]
+        # Each task reads its own run of these, so that no worker is sent them whole.
+        by_row = shared(job, "margins", self.margins.T), shared(job, "deltas", self.deltas.T)
         width = sum(variable.width for variable in self.variables)
-        step = max(1, min(2**17, cells(job) // width) // TILE) * TILE
-        task = partial(_probes, self, rows, points, shape)
-        return rows, 1 / chances[rows], job.fold("Probing", task, cut(m, step))
+        step = max(1, min(2**15, cells(job) // width) // TILE) * TILE
+        task = partial(_probes, self.variables, rows, points, shifts, *by_row, shape)
+        return rows, 1 / chances, job.fold("Probing", task, cut(self.sums.m, step))
+
+    def _draw_rows(self) -> tuple[Indices, Floats]:
+        """The rows to probe, and their chances. Unusual rows, which can decide all, are likelier."""
+        chances = np.full(self.sums.m, 2 / self.sums.m)
+        for delta in self.deltas:
+            chances += delta**2 / (2 * (delta @ delta) + 1e-300)
+        np.minimum(chances * (profiles.PROBES / chances.sum()), 1.0, out=chances)
+        ends = np.cumsum(chances)
+        marks = np.arange(1 - np.random.default_rng(self.seed).random(), ends[-1])
+        rows = np.unique(ends.searchsorted(marks))
+        return rows, chances[rows]
 
 
 def sortable(variables: Sequence[Variable]) -> bool:
@@ -108,31 +116,34 @@ def sortable(variables: Sequence[Variable]) -> bool:
 
 def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
     m, lengths = variables[0].m, np.zeros(1)
-    diagonals: Floats | float
     if sortable(variables):
         job.require(128 * m, f"The exact method on {m:,} rows")
         x, y = (variable.block(slice(0, m))[:, 0] for variable in variables)
-        (xx, xy, yy), rows = distance_sums(x, y)
+        (xx, xy, yy), margins = distance_sums(x, y)
         # Those sums leave out the kernel's (|x| + |y|)/2, which centring removes.
-        offsets, means, diagonals, lengths = [0.0, 0.0], rows / m, 0.0, np.abs([x, y]) / 2
+        offsets, deltas, lengths = [0.0, 0.0], np.zeros((2, m)), np.abs([x, y]) / 2
     else:
         offsets = [_typical(variable) for variable in variables]
         function = partial(_block, variables, offsets, job.device)
         state = job.fold("Summing tiles", function, triangle(job, variables)[0])
         xx, xy, yy = state["products"]
-        means, diagonals = joined(state, "rows") / m, joined(state, "diagonals")
-    grand = means.mean(axis=1, keepdims=True)
-    spreads = means - grand
+        margins, deltas = joined(state, "rows"), joined(state, "diagonals")
+    # These two hold the rows' sums and the diagonals so far. They are long, so change in place.
+    margins /= m
+    grand = margins.mean(axis=1, keepdims=True)
+    margins -= grand
     products = (
-        np.array([[xx, xy], [xy, yy]]) - 2 * m * spreads @ spreads.T - m * m * grand * grand.T
+        np.array([[xx, xy], [xy, yy]]) - 2 * m * (margins @ margins.T) - m * m * grand * grand.T
     )
-    margins = means - grand / 2
-    deltas = diagonals - 2 * margins
+    margins += grand / 2
+    for delta, margin in zip(deltas, margins, strict=True):
+        delta -= 2 * margin
     traces = deltas.sum(axis=1)
     deltas -= traces[:, None] / m
+    margins += lengths
     sums = Sums(m, products, traces, deltas @ deltas.T)
     flat = np.diagonal(products) <= 1e-13 * np.array([xx, yy])
-    return Exact(variables, sums.without(flat), offsets, margins + lengths, deltas, seed)
+    return Exact(variables, sums.without(flat), offsets, margins, deltas, seed)
 
 
 def _typical(variable: Variable) -> float:
@@ -173,26 +184,44 @@ def joined(total: State, name: str) -> Floats:
     return np.hstack([total.pop(f"{name} {start}") for start in starts])
 
 
-def _probes(fit: Exact, rows: Indices, points: list[Points], shape: bool, block: slice) -> State:
-    n, wide = len(rows), any(variable.wide for variable in fit.variables)
+def _tile(
+    variable: Variable, points: Points, shifts: Floats, columns: slice, margins: Floats
+) -> Floats:
+    """The kernel between some points and a run of rows, less each side's share of the centring."""
+    tile = gram(variable.form, points, variable.block(columns), shifts)
+    tile -= margins
+    return tile
+
+
+def _probes(
+    variables: Sequence[Variable],
+    rows: Indices,
+    points: list[Points],
+    shifts: list[Floats],
+    all_margins: Any,
+    all_deltas: Any,
+    shape: bool,
+    block: slice,
+) -> State:
+    n, wide = len(rows), any(variable.wide for variable in variables)
     state = {"influences": np.zeros(n)}
     if shape:
         state = {name: np.zeros((2, n, n)) for name in ("square", "corner")}
         state |= {name: np.zeros((2, n)) for name in ("cubes", "weighted")}
     # A store is read once for the block; points in memory go by tiles that stay in the cache.
-    held = not wide and all(isinstance(variable.points, np.ndarray) for variable in fit.variables)
-    step = TILE if held else 16 * TILE
-    for columns in cut(block, step):
-        start = columns.start
+    held = not wide and all(isinstance(variable.points, np.ndarray) for variable in variables)
+    margins, deltas = all_margins[block].T, all_deltas[block].T
+    for columns in cut(block, TILE if held else 16 * TILE):
+        start, own = columns.start, slice(columns.start - block.start, columns.stop - block.start)
         inside = np.arange(*rows.searchsorted([columns.start, columns.stop]))
-        tiles = [fit.tile(side, rows, points[side], columns) for side in (0, 1)]
+        tiles = [_tile(variables[k], points[k], shifts[k], columns, margins[k, own]) for k in (0, 1)]
         for side, tile in enumerate(tiles):
             tile[inside, rows[inside] - start] = 0.0
             if shape:
                 state["square"][side] += tile @ tile.T
                 state["corner"][side][:, inside] = tile[:, rows[inside] - start]
                 state["cubes"][side] += np.vecdot(tile * tile, tile)
-                state["weighted"][side] += tile @ fit.deltas[side, columns]
+                state["weighted"][side] += tile @ deltas[side, own]
         if not shape:
             state["influences"] += np.vecdot(*tiles)
     return state
