@@ -70,8 +70,8 @@ class Complete:
         rows, columns = self.source.shape
         return rows if self.kept is None else len(self.kept), columns
 
-    def __getitem__(self, key: tuple[Rows, slice]) -> Floats:
-        rows, columns = key
+    def __getitem__(self, key: Rows | tuple[Rows, slice]) -> Floats:
+        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         return self.source.read(rows if self.kept is None else self.kept.positions(rows), columns)
 
 
@@ -137,17 +137,20 @@ def _missing(job: Job, table: Source | Floats) -> NDArray[np.uint8] | None:
     chunks = (1, 1) if table.in_memory else table.chunks
     unit = (chunks[0] if chunks[0] % 8 == 0 else 8, chunks[1])  # so that blocks start on a byte
     blocks = list(tiles(table.shape, chunks, unit, min(job.budget, 2**28)))
-    start = {"bits": np.zeros(-(-table.shape[0] // 8), np.uint8)}
-    bits = job.fold(f"Checking {table.name}", partial(_scan, table), blocks, _mark, start)["bits"]
-    return bits if bits.any() else None
+    runs = job.fold(f"Checking {table.name}", partial(_scan, table), blocks, _either)
+    if not runs:
+        return None
+    bits = np.zeros(-(-table.shape[0] // 8), np.uint8)
+    for first, run in runs.items():
+        bits[int(first) :][: len(run)] = run
+    return bits
 
 
 def _scan(source: Source, block: tuple[slice, slice]) -> State:
+    """A block's bits, if it has any gap, under the number of their first byte."""
     gaps = np.isnan(source.read(*block))
-    bits = np.packbits(gaps.any(axis=1)) if gaps.any() else np.zeros(0, np.uint8)
-    return {"first": block[0].start // 8, "bits": bits}
+    return {str(block[0].start // 8): np.packbits(gaps.any(axis=1))} if gaps.any() else {}
 
 
-def _mark(total: State, part: State) -> State:
-    total["bits"][int(part["first"]) :][: len(part["bits"])] |= part["bits"]
-    return total
+def _either(total: State, part: State) -> State:
+    return total | {first: bits | total.get(first, 0) for first, bits in part.items()}

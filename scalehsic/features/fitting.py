@@ -15,6 +15,7 @@ from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.features import pivots
 from scalehsic.features.points import at_hand
+from scalehsic.features.sweeps import read_scattered
 from scalehsic.features.variables import POOL, Variable
 from scalehsic.features.views import View
 from scalehsic.kernels import maps
@@ -169,7 +170,10 @@ def _from_pool(
     each = 8 * (n + 3 * min(rank, 1024))
     job.require(fixed + each, what)
     affordable = min(rank, (job.budget - fixed) // each)  # often all that the tolerance asks for
-    pool = variable.block(rows)
+    if variable.wide or isinstance(variable.points, np.ndarray):
+        pool = variable.block(rows)
+    else:
+        pool = read_scattered(job, variable.block, rows, variable.m)
     with np.errstate(over="ignore"):
         values = diagonal(form, pool)
     trace = float(weights @ values)

@@ -108,7 +108,7 @@ class _Centred(NamedTuple):
 
     values: Values
     fit: Regression
-    head: Singles  # columns × the first READ_ROWS
+    head: Singles | None  # columns × the first READ_ROWS, if they need not be read again
 
     @classmethod
     def of(cls, source: Source, model: Nuisance, sweep: Sweep) -> "_Centred":
@@ -126,9 +126,10 @@ class _Centred(NamedTuple):
         return cls(values, fit, head.values)
 
     def blocks(self, among: slice) -> Iterator[Singles]:
-        if among.start == 0:
+        if among.start == 0 and self.head is not None:
             yield self.head
-        for block in self.values.blocks(slice(max(among.start, READ_ROWS), among.stop)):
+            among = slice(READ_ROWS, among.stop)
+        for block in self.values.blocks(among):
             self.fit.subtract(block, np.arange(len(block.values)))
             yield block.values
 
@@ -165,7 +166,9 @@ def _evidence(
 ) -> State:
     source, m = whole.select(columns=columns), model.m
     centred = _Centred.of(source, model, sweep)
-    found = order.evidence(OrderSums(**sweep(centred.sums, m)), centred.head, bias)
+    assert centred.head is not None
+    sent = centred._replace(head=None) if sweep.job else centred  # reading it is cheaper
+    found = order.evidence(OrderSums(**sweep(sent.sums, m)), centred.head, bias)
     # A count that restarts shows in the first rows, and a slow sort in runs from all over.
     looks: list[tuple[Any, float]] = [(slice(0, min(m, READ_ROWS)), _MAYBE_CLOCK)]
     if m > READ_ROWS:
@@ -173,7 +176,7 @@ def _evidence(
         looks.append(((starts[:, None] + np.arange(_RUN_ROWS)).ravel(), _SLOW_SORT))
     for rows, level in looks:
         if len(ordered := np.flatnonzero((found.log_p < level) & ~found.clock)):
-            times = np.arange(m)[rows] if model.times is None else model.times[:][rows]
+            times = np.r_[rows] if model.times is None else model.times[rows]
             found.clock[ordered] = order.are_clocks(
                 source.read(rows, ordered), times if dated else None
             )

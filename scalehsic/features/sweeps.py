@@ -8,9 +8,12 @@ over the rows becomes a pass of its own. The same code serves both ways.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from scalehsic.arrays import cut
+import numpy as np
+
+from scalehsic.arrays import Rows, cut
 from scalehsic.engine.call import Call, calling
 from scalehsic.engine.job import Job, State, add
 from scalehsic.engine.runtime import Runtime
@@ -35,8 +38,7 @@ class Sweep:
     def __call__(self, function: Callable[[slice], State], m: int, merge: Any = add) -> State:
         if self.job is None:
             return function(slice(0, m))
-        reads = min(max(1, m // (_RANGES * READ_ROWS)), _MOST_READS)
-        return self.job.fold(self.label, function, cut(m, reads * READ_ROWS), merge)
+        return self.job.fold(self.label, function, cut(m, _range_rows(m)), merge)
 
 
 IN_ONE_PIECE = Sweep()
@@ -54,6 +56,24 @@ def collect(
     if splits_rows(m, len(keys)):
         return [task(key, Sweep(job, label)) for key in keys]
     return job.collect(label, task, keys)
+
+
+def read_scattered(job: Job, read: Callable[[Any], Any], rows: Rows, m: int) -> Any:
+    """`read` of a sorted sample of m rows. That may decode every chunk, so workers share it."""
+    if m < TALL or isinstance(rows, slice):
+        return read(rows)
+    ranges = rows // (4 * _range_rows(m))
+    samples = np.split(rows, np.flatnonzero(np.diff(ranges)) + 1)
+    parts = job.collect("Sampling rows", partial(_read, read), samples)
+    return np.vstack([part["values"] for part in parts])
+
+
+def _read(read: Callable[[Any], Any], rows: Rows) -> State:
+    return {"values": read(rows)}
+
+
+def _range_rows(m: int) -> int:
+    return READ_ROWS * min(max(1, m // (_RANGES * READ_ROWS)), _MOST_READS)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from scalehsic.errors import InputError
 from scalehsic.features.complete import Kept, complete_rows
 from scalehsic.features.points import Lazy, Scaled, scaled
 from scalehsic.features.scales import fit_scale
+from scalehsic.features.sweeps import read_scattered
 from scalehsic.kernels.gram import PANEL, Form, Points, median_distance
 from scalehsic.kernels.median import median_gap
 from scalehsic.kernels.scaling import Scaler, is_multiscale, resolve_scale, sample_rows
@@ -132,7 +133,10 @@ def prepare(
         if fitted:
             scaler, points = fitted[k].scaler, scaled(table, fitted[k].scaler)
         else:
-            sample = table[rows, _ALL] if isinstance(table, np.ndarray) or d <= 16 else None
+            if isinstance(table, np.ndarray):
+                sample = table[rows]
+            elif d <= 16:
+                sample = read_scattered(job, table.__getitem__, rows, m)
             scaler, points = fit_scale(job, source.name, form, table, rows, sample)
         pooled = None
         if sample is not None and isinstance(points, Scaled):

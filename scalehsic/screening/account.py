@@ -13,6 +13,7 @@ from scalehsic.engine.job import Job
 from scalehsic.features.nuisance import Nuisance
 from scalehsic.features.residuals import residuals
 from scalehsic.features.sets import Grouping
+from scalehsic.features.sweeps import read_scattered
 from scalehsic.kernels.scaling import resolve_scale, sample_rows
 from scalehsic.nulls import order
 from scalehsic.screening import columns, fdr
@@ -123,7 +124,7 @@ def samples(
         rows = (np.linspace(0, m - _RUN, count // _RUN).astype(int)[:, None] + range(_RUN)).ravel()
     found: list[dict[str, Any]] = [{} for _ in widths[0]]
     for axis, table, own in zip("xy", tables, widths, strict=True):
-        as_is = table.read(rows)
+        as_is = table.read(rows) if table.in_memory else read_scattered(job, table.read, rows, m)
         rest = as_is if model.plain else residuals(job, table, model, always=True)[0].read(rows)
         fit = np.nan_to_num(as_is - rest)  # its mean goes back, so that the values stay familiar
         rest = rest + fit.sum(axis=0) / (~np.isnan(as_is)).sum(axis=0).clip(1)
