@@ -14,7 +14,7 @@ from scalehsic.engine.job import Job
 from scalehsic.features import copies, dates
 from scalehsic.features.complete import complete_rows
 from scalehsic.features.given import labels_of, nuisance_of, numbered
-from scalehsic.features.nuisance import Labels, Nuisance, shared
+from scalehsic.features.nuisance import Labels, Nuisance, count_of, shared
 from scalehsic.features.order import judge_columns, judge_variables
 from scalehsic.features.residuals import residuals
 from scalehsic.nulls import order
@@ -127,7 +127,7 @@ def describe(
         date_order, times = np.argsort(times), np.sort(times)
         sources, known = _select(sources, known, date_order)
 
-    groups = labels_of(known.within, "within") if known.within else None
+    groups = labels_of(known.within, "within", job) if known.within else None
     units = labels_of(known.units, "units") if known.units else None
     model = nuisance_of(job, m, groups, known.given)
     if times is not None and times[-1] >= m:
@@ -148,7 +148,7 @@ def describe(
     if known.rows != "auto":
         least = order.SERIAL if known.rows == "series" and m >= MIN_ROWS else order.UNORDERED
         verdict = Verdict(np.maximum(verdict.kinds, np.int8(least)), "as asked")
-    group_count = None if groups is None else int(groups.max()) + 1
+    group_count = None if groups is None else count_of(groups)
     facts = verdict, units, group_count, before - m, date_order, timed, by_column
     return Design(raw, sources, known, model, determined, *facts)
 

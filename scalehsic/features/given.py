@@ -11,7 +11,7 @@ from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.features.covariates import ROWS_A_CELL, SAMPLE, Basis, Regions
-from scalehsic.features.nuisance import Labels, Nuisance, shared
+from scalehsic.features.nuisance import Labels, Nuisance, count_of, shared
 from scalehsic.features.sweeps import READ_ROWS
 from scalehsic.kernels.scaling import sample_rows
 from scalehsic.nulls.invariants import MIN_ROWS
@@ -23,24 +23,34 @@ _LABEL_ROWS = 2**20
 _CONTINUOUS = 20  # a label with more fractional values than this is a measurement
 
 
-def numbered(*labels: Any) -> Labels:
+def numbered(*labels: Any, job: Job | None = None) -> Labels:
     """A number from 0 for each combination of some labels' values.
 
-    A label is an array, a table of one column, or None. It is read a run at a time.
+    A label is an array, a table of one column, or None. It is read a run at a time. With a `job`,
+    the numbers of a tall table go to its scratch, and are then to be read by runs too.
     """
-    combined: Any = None
-    for label in (label for label in labels if label is not None):
-        levels = _levels(label)
-        codes = np.empty(label.shape[0], np.int32)
-        for rows in cut(len(codes), _LABEL_ROWS):
-            codes[rows] = levels.searchsorted(_run(label, rows))
-        combined = codes if combined is None else numbered(combined * np.int64(len(levels)) + codes)
-    return np.asarray(combined, np.int32)
+    labels = tuple(label for label in labels if label is not None)
+    m = labels[0].shape[0]
+    codes: Labels = np.empty(m, np.int32)
+    if job and m > _LABEL_ROWS:
+        codes = job.array("labels", (m,), np.int32, (READ_ROWS,))
+    for k, label in enumerate(labels):
+        levels, runs = _levels(label), cut(m, _LABEL_ROWS)
+        read = partial(_crossed, codes if k else None, label, levels)
+        found = np.unique(np.concatenate([np.unique(read(rows)) for rows in runs])) if k else None
+        for rows in runs:
+            codes[rows] = read(rows) if found is None else found.searchsorted(read(rows))
+    return codes
+
+
+def _crossed(codes: Labels | None, label: Any, levels: Any, rows: slice) -> Any:
+    own = levels.searchsorted(_run(label, rows))
+    return own if codes is None else codes[rows] * np.int64(len(levels)) + own
 
 
 def sizes_of(labels: Labels) -> Indices:
     """How many rows have each number."""
-    runs, count = cut(len(labels), _LABEL_ROWS), labels.max() + 1
+    runs, count = cut(labels.shape[0], _LABEL_ROWS), count_of(labels)
     return np.asarray(sum(np.bincount(labels[rows], minlength=count) for rows in runs))
 
 
@@ -53,17 +63,17 @@ def _levels(label: Any) -> Any:
     return np.unique(np.concatenate([np.unique(_run(label, rows)) for rows in runs]))
 
 
-def labels_of(tables: Sequence[Source], argument: str) -> Labels:
+def labels_of(tables: Sequence[Source], argument: str, job: Job | None = None) -> Labels:
     """The groups or units that some tables of labels name. Each combination of values is one."""
     columns = [table.select(columns=[j]) for table in tables for j in range(table.shape[1])]
-    labels, name = numbered(*columns), " and ".join(table.name for table in tables)
-    sizes = sizes_of(labels)
+    labels, name = numbered(*columns, job=job), " and ".join(table.name for table in tables)
+    sizes, m = sizes_of(labels), labels.shape[0]
     alone = sizes.min() == 1
     fractions = max(np.count_nonzero(_levels(column) % 1) for column in columns) if alone else 0
-    lonely = 2 * (sizes == 1).sum() > len(labels) or len(labels) - len(sizes) < MIN_ROWS - 1
+    lonely = 2 * (sizes == 1).sum() > m or m - len(sizes) < MIN_ROWS - 1
     if argument == "within" and (lonely or fractions > _CONTINUOUS):
         raise InputError(
-            f"{name} puts {len(labels):,} rows into {len(sizes):,} groups. within takes "
+            f"{name} puts {m:,} rows into {len(sizes):,} groups. within takes "
             "labels that repeat, such as a batch or a month. For a continuous variable, use given."
         )
     if argument == "units" and len(sizes) < 2:
@@ -89,7 +99,7 @@ def nuisance_of(
             crossed = numbered(groups, label)
             if groups is None or _ROWS_A_GROUP * (crossed.max() + 1) <= m:
                 groups = crossed
-            elif crossed.max() > groups.max():
+            elif count_of(crossed) > count_of(groups):
                 added.append(label)
         numbers.append(source.select(columns=np.flatnonzero(~few & ~source.categorical)))
     sizes = np.array([m]) if groups is None else sizes_of(groups)
@@ -126,6 +136,6 @@ def _covariates(
 def _merge_small(cells: Labels, groups: Labels | None) -> Labels:
     """A cell of two or three rows says nothing of their spread, so it joins the one before it."""
     sizes, owners = sizes_of(cells), np.zeros(cells.max() + 1, np.int32)
-    owners[cells] = 0 if groups is None else groups
+    owners[cells] = 0 if groups is None else groups[:]
     stays = (sizes >= ROWS_A_CELL / 5) | (np.diff(owners, prepend=-1) != 0)
     return np.asarray(np.cumsum(stays) - 1, np.int32)[cells]

@@ -173,7 +173,7 @@ class Nuisance:
         )
         if model.plain:
             return model
-        blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else int(cells.max()) + 1
+        blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else count_of(cells)
         size, raw_terms = sum(len(terms) for _, terms in model.at(slice(0, 1)).terms()), None
         if 0 < self.m * size <= _STORED_TERMS:
             raw_terms = np.hstack([terms for _, terms in model.at(slice(0, self.m)).terms()])
@@ -313,9 +313,14 @@ def sum_by_label(values: NDArray[Any], labels: NDArray[Any] | None, count: int) 
     return np.ascontiguousarray((members @ values.T).T, np.float64)
 
 
+def count_of(labels: Labels) -> int:
+    """How many groups there are in labels that are numbered from 0, and may lie in a store."""
+    return 1 + max(int(labels[rows].max()) for rows in cut(labels.shape[0], 16 * READ_ROWS))
+
+
 def shared(job: Job, name: str, values: NDArray[Any] | None) -> Any:
     """An array with a row for each row of the data, put where every worker can read it."""
-    if values is None or job.fits_in_memory(values.nbytes):
+    if not isinstance(values, np.ndarray) or job.fits_in_memory(values.nbytes):
         return values
     chunks = min(len(values), READ_ROWS), *values.shape[1:]
     stored = job.array(name, values.shape, values.dtype, chunks)

@@ -20,6 +20,8 @@ from scalehsic.kernels.maps import STRIDE
 from scalehsic.kernels.scaling import Scaler
 from scalehsic.native.lanes import padded
 
+_SPARE = 8  # numbers that a pass may hold for each row, beside its points
+
 
 @dataclass(frozen=True)
 class FeatureMap:
@@ -111,5 +113,5 @@ def row_blocks(job: Job, variables: Sequence[Variable], cost: float) -> list[sli
     """Blocks of whole strides: half a second's work at `cost` flops a row, or a few chunks."""
     m, width = variables[0].m, sum(variable.width for variable in variables)
     wanted = max(2e10 / cost, 4 * max(variable.chunk_rows for variable in variables))
-    step = max(1, int(min(wanted, cells(job) / width)) // STRIDE) * STRIDE
+    step = max(1, int(min(wanted, cells(job) / (width + _SPARE))) // STRIDE) * STRIDE
     return cut(m, step)
