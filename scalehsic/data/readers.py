@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats
+from scalehsic.arrays import Floats, Mask
 from scalehsic.data.positions import overlaps
 from scalehsic.data.source import Source, Table
 from scalehsic.errors import InputError
@@ -190,21 +190,29 @@ class Stacked:
         return np.asarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks, self.axis)
 
 
-class Recoded:
-    """A table's values, with its categories numbered as in other `levels` that hold them all."""
+class Corrected:
+    """A table's values, with some categories renumbered and some numbers made missing."""
 
-    def __init__(self, table: Table, levels: Mapping[int, Sequence[str]]) -> None:
-        self.values, self.dtype = table.values, np.dtype(np.float64)
-        self.shape, self.chunks = self.values.shape, self.values.chunks
-        codes = {j: {level: code for code, level in enumerate(levels[j])} for j in levels}
-        self.codes = {j: np.array([*map(codes[j].get, table.levels[j]), np.nan]) for j in levels}
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, values: Any, renumbered: Mapping[int, Any] | None = None) -> None:
+        self.values, self.shape = values, values.shape
+        self.chunks = getattr(values, "chunks", self.shape)
+        self.renumbered = dict(renumbered or {})  # for a column, the new code of each old one
+        self.missing: dict[float, Mask] = {}  # for a number, the columns in which it means that
 
     def __getitem__(self, key: tuple[slice, slice]) -> Floats:
         block, columns = np.array(self.values[key], float), range(self.shape[1])[key[1]]
-        for j in filter(columns.__contains__, self.codes):
-            column = block[:, j - columns.start]
-            column[:] = self.codes[j][np.nan_to_num(column, nan=-1).astype(np.intp)]
+        for number, where in self.missing.items():
+            block[(block == number) & where[key[1]]] = np.nan
+        for j in filter(columns.__contains__, self.renumbered):
+            renumber(block[:, j - columns.start], self.renumbered[j])
         return block
+
+
+def renumber(column: Floats, codes: Any) -> None:
+    """Replace each code of a categorical column by its entry in `codes`. Gaps stay."""
+    column[:] = np.append(codes, np.nan)[np.nan_to_num(column, nan=-1).astype(np.intp)]
 
 
 class Masked:

@@ -16,7 +16,7 @@ from scalehsic.data.deferred import Copy, Deferred, Ingestion
 from scalehsic.data.identity import digest
 from scalehsic.data.labels import Labels, Text, concatenated, follow_on
 from scalehsic.data.positions import ALL, overlaps
-from scalehsic.data.readers import Recoded, Stacked, View, condensed
+from scalehsic.data.readers import Corrected, Stacked, View, condensed
 from scalehsic.data.source import Source, Table
 from scalehsic.data.sparse import StackedBands
 from scalehsic.data.work import Work
@@ -138,7 +138,13 @@ def _joined(name: str, sources: Sequence[Source]) -> Source:
         j: list(dict.fromkeys(level for table in tables for level in table.levels[j]))
         for j in tables[0].levels
     }
-    values: Any = Stacked([Recoded(table, levels) if levels else table.values for table in tables])
+    codes = {j: {level: code for code, level in enumerate(levels[j])} for j in levels}
+    values: Any = Stacked([
+        Corrected(t.values, {j: np.array([*map(codes[j].get, t.levels[j])]) for j in levels})
+        if levels
+        else t.values
+        for t in tables
+    ])  # fmt: skip
     if sources[0].sparse:
         parts = [source.table.values for source in sources]
         values = sparse.vstack(parts, "csc") if sources[0].in_memory else StackedBands(parts)

@@ -24,12 +24,11 @@ _ROUNDING = 0.01  # the share by which a rounded total or mean may differ from t
 def sums_up(row: Floats, values: Any, among: slice, skipped: Collection[int] = ()) -> bool:
     """Whether most of the numbers in `row`, (columns,), are the sum or mean of their column.
 
-    `values` is a NumPy or zarr array, (rows, columns), whose rows `among` count, unless they are
-    `skipped`.
+    `values` is an array or a reader, whose rows `among` count unless they are `skipped`.
     """
     sums, counts = np.zeros((2, len(row)))
     for rows in cut(among, max(1, PIECE // len(row))):
-        block = values[rows][~np.isin(np.arange(rows.start, rows.stop), list(skipped))]
+        block = values[rows, :][~np.isin(np.arange(rows.start, rows.stop), list(skipped))]
         sums += np.nansum(block, axis=0, dtype=float)
         counts += np.count_nonzero(~np.isnan(block), axis=0)
     right = np.isclose(row, [sums, sums / np.maximum(counts, 1)], _ROUNDING, 0).any(axis=0)

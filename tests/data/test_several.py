@@ -20,6 +20,7 @@ import scalehsic as sh
 from scalehsic import InputError, open_data
 from scalehsic.data import deferred, saved, sparse, store
 from scalehsic.data.formats.parquet import pieces
+from scalehsic.data.formats.text import pieces as text_pieces
 from scalehsic.data.open import as_source
 from scalehsic.data.work import Work
 
@@ -37,6 +38,7 @@ def large(monkeypatch):
     """Has small inputs ingested as large ones are, in many tasks and chunks."""
     monkeypatch.setattr(deferred, "SMALL", 0)
     monkeypatch.setattr(pieces, "CELLS", 1)
+    monkeypatch.setattr(text_pieces, "BYTES", 1)
     monkeypatch.setattr(saved, "CHUNK", 64)
     monkeypatch.setattr(store, "PIECE", 16)
 
@@ -279,6 +281,63 @@ def test_tiny_partitions_share_pieces_that_outlast_a_moving_window(monkeypatch):
     )
     assert found.read()[::3].tolist() == [[hour, hour] for hour in range(1, 150)]
     assert second.count("Ingesting") < first.count("Ingesting") / 2 < 25
+
+
+def test_only_a_new_text_file_is_ingested_again(large):
+    def ingest(tasks, workdir, **options):
+        return as_source(open_data("events/*/*.csv", **options), "x", counting(tasks, workdir))
+
+    write_days(range(4), "csv")
+    ingest(tasks := [], "work")
+    assert tasks == ["Ingesting"] * 4 + ["Labelling"] * 4
+    write_days([4], "csv")  # which brings a new level and a new column
+    for where in (None, {"day": {"from": DAYS[2]}}):
+        found = ingest(tasks := [], "work", where=where)
+        assert tasks == ([] if where else ["Ingesting", "Labelling"])
+        fresh = ingest([], f"fresh{bool(where)}", where=where)
+        assert found.read().tobytes() == fresh.read().tobytes()
+
+
+# Files of which no one alone shows how the table is to be read.
+TEXTS = {
+    "a missing code": ["v,w\n1,2\n-999,3", "v,w\n2,-999\n3,4", "v,w\n-999,1\n4,2"],
+    "a doubtful code": ["v,w\n1,2\n999,3", "v,w\n2,1\n999,4"],
+    "spellings": ["c,v\nBern,1\nZug,2\nZug,2", "c,v\nBERN,3\nBERN,4\nAarau,5"],
+    "days first": ["t,v\n01/02/2030,1\n02/02/2030,2", "t,v\n13/02/2030,3\n01/03/2030,4"],
+    "unclear dates": ["t,v\n01/02/2030,1\n02/02/2030,2", "t,v\n03/02/2030,3\n04/02/2030,4"],
+    "dates out of order": ["t,v\n2030-02-01,1\n2030-02-02,2", "t,v\n2030-01-01,3\n2030-01-02,4"],
+    "summer time": ["t,v\n2030-01-01T00:30+00:00,1", "t,v\n2030-07-01T00:30+01:00,2"],
+    "ids": ["who,v\na,1\nb,2", "who,v\nc,3\nd,4"],
+    "ids that repeat": ["who,v\na,1\nb,2", "who,v\nb,3\nc,4"],
+    "numbered ids": ["id,v\n7,1\n3,2", "id,v\n5,3\n,4\n,"],
+    "an index": [",v\n0,1\n1,2", ",v\n2,3\n3,4"],
+    "codes": ["c,v\nA1,1\nB,2\nB,2", "c,v\n12,3\n13,4"],
+    "a stray word": ["v,w\n1,2\n2,3", "v,w\nlate,3\nlate,4"],
+    "huge integers": [f"n,v\n{2**60},1\n{2**60 + 1},2", f"n,v\n{2**60 + 5},3\n{2**60 + 7},4"],
+    "totals": ["c,v\na,1\nb,2\nTotal,3", "c,v\na,4\nb,5\nTotal,9"],
+    "other columns": ["v,w,c\n1,2,a\n2,3,a", "v,w\n", "c,u,v\nb,5,6\na,7,8", "w,v\n1,9\n2,8"],
+    "a late column": ["v,w\n1,\n2,", "v,w\n3,a\n4,b\n4,b", "v,w\n5,1\n6,2"],
+}
+FAULTY = {"a doubtful code": "v", "a stray word": "v", "a late column": "w", "codes": "c"}
+
+
+@pytest.mark.parametrize("case", TEXTS)
+def test_text_in_pieces_is_read_as_in_one_go(case, request):
+    def reading():
+        found = open_data("*.csv", drop=FAULTY.get(case)).widened()
+        table, labels = found.table, found.labels
+        levels = {j: list(each) for j, each in table.levels.items()}
+        facts = [found.read().tobytes(), levels, table.faults, table.aside, found.remarks()]
+        if labels is None:
+            return facts
+        periods = labels.period_dates and labels.period_dates().tolist()
+        return [*facts, labels.load().tolist(), labels.timed, labels.is_index, periods]
+
+    for k, text in enumerate(TEXTS[case]):
+        Path(f"{k}.csv").write_text(f"{text}\n")
+    in_one_go = reading()
+    request.getfixturevalue("large")
+    assert reading() == in_one_go
 
 
 def test_only_a_new_year_is_ingested_again(large):

@@ -65,8 +65,8 @@ def test_ingest_keeps_names_labels_and_levels(small, options, tmp_path, monkeypa
 @pytest.mark.parametrize("task", [sh.ingest, sh.screen])
 def test_a_job_copies_its_input_once(task, tmp_path, monkeypatch):
     monkeypatch.setattr(deferred, "SMALL", 0)
-    copies, stored = [], columnar._Stream.write
-    monkeypatch.setattr(columnar._Stream, "write", lambda *args: copies.append(1) or stored(*args))
+    copies, stored = [], columnar.Stream.write
+    monkeypatch.setattr(columnar.Stream, "write", lambda *args: copies.append(1) or stored(*args))
     (tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{i % 7},{i % 5}\n" for i in range(20)))
     task(tmp_path / "t.csv", out=tmp_path / "out", runtime=sh.Runtime(workdir=tmp_path / "work"))
     assert len(copies) == 1

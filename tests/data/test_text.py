@@ -212,8 +212,8 @@ def test_gzip_is_read_and_a_cut_file_is_refused(tmp_path):
 
 def test_a_large_file_is_ingested_once_until_it_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(deferred, "SMALL", 0)
-    copies, stored = [], columnar._Stream.write
-    monkeypatch.setattr(columnar._Stream, "write", lambda *args: copies.append(1) or stored(*args))
+    copies, stored = [], columnar.Stream.write
+    monkeypatch.setattr(columnar.Stream, "write", lambda *args: copies.append(1) or stored(*args))
     path = tmp_path / "t.csv"
     path.write_text(CLEAN, "utf-8")
     open_data(path).fingerprint()

@@ -18,7 +18,7 @@ from scalehsic.data.deferred import settle
 from scalehsic.data.formats import hdf5, require
 from scalehsic.data.formats.annotations import asked_of
 from scalehsic.data.formats.arrays import from_numpy, from_scipy
-from scalehsic.data.formats.columnar import Arrow, gather
+from scalehsic.data.formats.columnar import Arrow, Stream
 from scalehsic.data.formats.frames import from_pandas, labels_of
 from scalehsic.data.formats.typed import TypedTable, read_typed
 from scalehsic.data.identity import digest
@@ -168,8 +168,8 @@ class _Obs:
             default_index=False,
         )
         key = partial(digest, self.key, names, request.categorical, request.index, request.missing)
-        source = gather(self.name, len(names), partial(read_typed, table, request), False, key)
-        return Opened(source, replace(request, index=None))
+        stream = Stream(self.name, len(names), partial(read_typed, table, request), key)
+        return Opened(deferred.Deferred(stream), replace(request, index=None))
 
 
 def _cells(node: Any, rows: slice) -> Arrow:

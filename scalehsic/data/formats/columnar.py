@@ -6,24 +6,26 @@ then tells it what it has learnt of each column.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 from upath import UPath
 
 from scalehsic.arrays import Floats
 from scalehsic.data import deferred, saved
 from scalehsic.data.labels import LABELS, Labels, is_id_name
+from scalehsic.data.readers import Flattened, renumber
 from scalehsic.data.source import EXACT, Source, Table
-from scalehsic.data.store import GrowingArray
+from scalehsic.data.store import GrowingArray, open_array
 from scalehsic.data.totals import refuse_totals
 from scalehsic.data.work import Changed, Work
-from scalehsic.files import remove
+from scalehsic.files import remove, write_whole
 
 Arrow = Any  # an Arrow array or table. pyarrow has no type annotations.
 
@@ -110,8 +112,8 @@ class Sink(Protocol):
         """The finished source. `labels` are those of consecutive runs of rows, if it has any."""
 
 
-class _TooLarge(Exception):
-    pass
+class TooLarge(Exception):
+    """A `MemorySink` is full."""
 
 
 class MemorySink:
@@ -125,7 +127,7 @@ class MemorySink:
         self.blocks.append(block)
         self.room -= block.size
         if self.room < 0:
-            raise _TooLarge
+            raise TooLarge
 
     def close(self) -> Floats:
         return self.blocks[0] if len(self.blocks) == 1 else np.concatenate(self.blocks)
@@ -137,11 +139,11 @@ class MemorySink:
         return Source(name, table)
 
 
-class _ZarrSink:
+class ZarrSink:
     """A sink that writes one block to a stored table while the next is being parsed."""
 
-    def __init__(self, path: UPath, width: int, budget: int, writer: ThreadPoolExecutor) -> None:
-        self.path, self.writer = path, writer
+    def __init__(self, path: UPath, width: int, budget: int) -> None:
+        self.path, self.writer = path, ThreadPoolExecutor(1)
         self.writing: Future[None] | None = None
         chunks, options = saved.column_chunks(width, budget), saved.by_column()
         self.values = GrowingArray(path / "values", np.float64, chunks, **options)
@@ -163,21 +165,8 @@ class _ZarrSink:
             self.writing.result()
 
 
-def gather(
-    name: str, width: int, read: Callable[[Sink], Source], small: bool, key: Callable[[], str]
-) -> Source:
-    """Read a file of `width` columns into memory or, if it is large, arrange to copy it to zarr.
-
-    A file that seems `small` is tried in memory first. `key` gives the name of the copy.
-    """
-    if small:
-        with suppress(_TooLarge):
-            return read(MemorySink(deferred.SMALL))
-    return deferred.Deferred(_Stream(name, width, read, key))
-
-
-class _Stream(deferred.Ingestion):
-    """The ingestion of files that can only be read from the top."""
+class Stream(deferred.Ingestion):
+    """The ingestion of a table of `width` columns that can only be read from the top."""
 
     def __init__(
         self, name: str, width: int, read: Callable[[Sink], Source], key: Callable[[], str]
@@ -186,9 +175,76 @@ class _Stream(deferred.Ingestion):
         self.width, self.read, self.current_key = width, read, key
 
     def write(self, path: UPath, work: Work, earlier: UPath | None = None) -> Source:
-        with ThreadPoolExecutor(1) as writer:
-            source = self.read(_ZarrSink(path, self.width, work.budget, writer))
+        sink = ZarrSink(path, self.width, work.budget)
+        with sink.writer:
+            source = self.read(sink)
         if self.current_key() != self.key:
             remove(path)
             raise Changed.file(self.name)
         return source
+
+
+@dataclass(frozen=True)
+class Whole:
+    """What the stored pieces of one table have in common."""
+
+    name: str
+    fields: Sequence[str]
+    chunks: tuple[int, int]
+    codes: Mapping[str, Callable[[Arrow], Floats]]  # of some of a categorical field's levels
+
+
+@dataclass(frozen=True)
+class StoredPiece:
+    """A run of rows that was stored with its own columns and levels, read with the whole's."""
+
+    whole: Whole
+    path: UPath
+    rows: int
+    fields: Sequence[str]
+    levels: Callable[[], Mapping[str, Arrow]]
+
+    dtype = np.dtype(np.float64)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, len(self.whole.fields)
+
+    @property
+    def chunks(self) -> tuple[int, int]:
+        return self.whole.chunks
+
+    def __getitem__(self, key: tuple[slice, slice]) -> Floats:
+        rows, fields = key[0], self.whole.fields[key[1]]
+        own = {field: j for j, field in enumerate(self.fields)}
+        places = {k: own[field] for k, field in enumerate(fields) if field in own}
+        shape = len(range(self.rows)[rows]), len(fields)
+        if not places:
+            return np.full(shape, np.nan)
+        first, last = min(places.values()), max(places.values())
+        array = open_array(self.path / "values")  # each time, so that a lost piece is an error
+        block: Floats = Flattened(array, 0, array.chunks, self.whole.name)[rows, first : last + 1]
+        if list(self.fields[first : last + 1]) != list(fields):
+            stored, block = block, np.full(shape, np.nan)
+            block[:, list(places)] = stored[:, [j - first for j in places.values()]]
+        coded = [k for k in places if fields[k] in self.whole.codes]
+        levels = self.levels() if coded else {}
+        for k in coded:
+            if fields[k] in levels:  # or else it has no value here
+                renumber(block[:, k], self.whole.codes[fields[k]](levels[fields[k]]))
+        return block
+
+
+def write_lists(path: UPath, lists: Mapping[str, Arrow], facts: object) -> None:
+    """Store some arrays of any lengths, and some plain values, in one file."""
+    columns = {name: pa.ListArray.from_arrays([0, len(a)], a) for name, a in lists.items()}
+    table, sink = pa.table(columns, metadata={"facts": json.dumps(facts)}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    write_whole(path, sink.getvalue().to_pybytes())
+
+
+def read_lists(path: UPath) -> tuple[dict[str, Arrow], Any]:
+    table = pa.ipc.open_stream(path.read_bytes()).read_all()
+    lists = {name: table[name].chunk(0).values for name in table.schema.names}
+    return lists, json.loads(table.schema.metadata[b"facts"])

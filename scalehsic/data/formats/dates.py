@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ DATE = (
     rf"^(\d{{4}}-(0[1-9]|1[0-2])|(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})"
     rf"|\d\d?[- ]{_MONTH}[- ](\d\d|\d{{4}})|{_MONTH}[- ](\d\d?,? )?\d{{4}}){_TIME})$"
 )
+_HAS_ZONE = rf":\d\d(\.\d+)?{_ZONE}$"
+_ISO_LAYOUT = "ISO"  # in any calendar, which `strptime` would refuse
 _SEPARATORS = r"[-/., ]+"
 PEEK = 10_000  # dates at the top of a column that show whether they repeat
 
@@ -44,40 +47,67 @@ def repeat(cells: Arrow) -> bool:
     return len(cells[:PEEK].unique()) < len(cells[:PEEK])
 
 
-class DateColumn:
-    """A column of text that looks like dates, read once through to find how they are written.
+class DateColumn(NamedTuple):
+    """How a column of text that looks like dates is written. Those of its runs of rows add up.
 
-    Where day-first and month-first both fit, as in 01/02/2024, they are not `understood`, and
+    Where day-first and month-first both fit, as in 01/02/2024, the dates are not `understood`, and
     their labels are the text as it is.
     """
 
-    def __init__(self, parts: Callable[[], Iterable[Arrow]]) -> None:
-        self.parts = parts
-        first = next(filter(len, parts()))
-        # For each layout that still fits, these are the directions in which its dates have moved.
-        moves: dict[str | None, set[int]] = {layout: set() for layout in _layouts(first[:1])}
-        last: dict[str | None, Arrow] = {}
-        self.zoned, self.local = _all(first[:1], rf":\d\d(\.\d+)?{_ZONE}$"), False
-        for part in filter(len, self.parts()):
-            self.local |= self.zoned and not _all(part, "(Z|UTC|[-+]00(:?00)?)$")
-            for layout in list(moves):
-                dates = self._spelled(part, layout)
-                if dates is None:
-                    del moves[layout]
-                    continue
-                dates = pa.concat_arrays([last.get(layout, dates[:1]), dates])
-                for sign, step in ((1, pc.greater), (-1, pc.less)):
-                    if pc.any(step(dates[1:], dates[:-1])).as_py():
-                        moves[layout].add(sign)
-                last[layout] = dates[-1:]
-        self.timed = any(len(signs) < 2 for signs in moves.values())
-        self.understood = len(moves) == 1
-        self.layout = next(iter(moves), None)
+    zoned: bool
+    local: bool  # whether any zone is not UTC
+    # For each layout that fits: the first and the last date, and whether they ever rise and fall.
+    fits: dict[str, tuple[str, str, bool, bool]]
 
-    def labels(self, name: str) -> Iterator[Labels]:
+    @classmethod
+    def of(cls, parts: Iterable[Arrow]) -> DateColumn:
+        parts = filter(len, parts)
+        first = next(parts)
+        found = cls._of_run(first, _all(first[:1], _HAS_ZONE), _layouts(first[:1]))
+        for part in parts:
+            found = found.followed_by(cls._of_run(part, found.zoned, found.fits))
+        return found
+
+    @classmethod
+    def _of_run(cls, cells: Arrow, zoned: bool, layouts: Iterable[str]) -> DateColumn:
+        found = cls(zoned, zoned and not _all(cells, "(Z|UTC|[-+]00(:?00)?)$"), {})
+        for layout in layouts:
+            if (dates := found._spelled(cells, layout)) is not None:
+                rise, fall = (pc.any(step(dates[1:], dates[:-1])) for step in (pc.greater, pc.less))
+                first, last = dates[0].as_py(), dates[-1].as_py()
+                found.fits[layout] = first, last, bool(rise.as_py()), bool(fall.as_py())
+        return found
+
+    def followed_by(self, other: DateColumn) -> DateColumn:
+        fits = {}
+        for layout, (first, end, rise, fall) in self.fits.items():
+            if layout in other.fits and self.zoned == other.zoned:
+                start, last, rises, falls = other.fits[layout]
+                fits[layout] = (
+                    first,
+                    last,
+                    rise | rises | (start > end),
+                    fall | falls | (start < end),
+                )
+        return DateColumn(self.zoned, self.local or other.local, fits)
+
+    @property
+    def understood(self) -> bool:
+        return len(self.fits) == 1
+
+    @property
+    def timed(self) -> bool:
+        return any(not (rise and fall) for _, _, rise, fall in self.fits.values())
+
+    @property
+    def key(self) -> object:
+        """All that the labels of a part depend on, beside its cells."""
+        return self.zoned, self.local, list(self.fits), self.timed
+
+    def labels(self, parts: Iterable[Arrow], name: str) -> Iterator[Labels]:
         """The labels of each part of the column."""
-        for part in filter(len, self.parts()):
-            spelled: Arrow = self._spelled(part, self.layout) if self.understood else part
+        for part in filter(len, parts):
+            spelled: Arrow = self._spelled(part, *self.fits) if self.understood else part
             text = spelled.to_pandas().to_numpy(object)  # which makes one string of equal dates
             days = pc.utf8_slice_codeunits(part, 0, 10) if self.local and self.understood else None
             local = None if days is None else partial(as_text, days.to_numpy(False))
@@ -85,14 +115,14 @@ class DateColumn:
                 partial(np.asarray, text), self.timed, text, name, self.zoned, period_dates=local
             )
 
-    def _spelled(self, cells: Arrow, layout: str | None) -> Arrow | None:
-        """The cells as labels, or None if one does not fit. No layout means ISO in any calendar."""
+    def _spelled(self, cells: Arrow, layout: str) -> Arrow | None:
+        """The cells as labels, or None if one does not fit the layout."""
         coded = cells.dictionary_encode()  # the rows of a day's file all have the same date
         different = self._each_spelled(coded.dictionary, layout)
         return None if different is None else different.take(coded.indices)
 
-    def _each_spelled(self, cells: Arrow, layout: str | None) -> Arrow | None:
-        if layout is not None:
+    def _each_spelled(self, cells: Arrow, layout: str) -> Arrow | None:
+        if layout != _ISO_LAYOUT:
             spaced = pc.replace_substring_regex(cells, _SEPARATORS, " ")
             times = pc.strptime(spaced, layout, "s", error_is_null=True)
             if times.null_count or pc.min(pc.year(times)).as_py() < 1000:
@@ -119,13 +149,13 @@ class DateColumn:
         return cells
 
 
-def _layouts(first: Arrow) -> list[str | None]:
+def _layouts(first: Arrow) -> list[str]:
     """The `strptime` layouts that a column's first date allows, with spaces for its separators.
 
     pandas' own inference gives none for two-digit years, for Jan 2001, or for most times with PM.
     """
     if are_iso(first) or not are_dates(first):
-        return [None]
+        return [_ISO_LAYOUT]
     words = re.split(_SEPARATORS, first[0].as_py())
     date = [word for word in words if ":" not in word and word.upper() not in ("AM", "PM")]
     half_day = words[-1].upper() in ("AM", "PM")

@@ -121,7 +121,8 @@ def labels_of(table: TypedTable, chosen: Plan) -> Iterator[Labels]:
         return table.index() if table.index else iter(())
     parts, name = partial(table.column, j), chosen.names[j]
     if chosen.infos[j].aside == DATES and pa.types.is_string(simplified(next(parts())).type):
-        return dates.DateColumn(lambda: (simplified(p).fill_null("") for p in parts())).labels(name)
+        once, again = ((simplified(part).fill_null("") for part in parts()) for _ in range(2))
+        return dates.DateColumn.of(once).labels(again, name)
     return (replace(index_labels(as_index(p, name)), is_index=False) for p in parts())
 
 

@@ -19,21 +19,28 @@ import numpy as np
 import pyarrow as pa
 from upath import UPath
 
-from scalehsic.arrays import Floats, cut, pack
+from scalehsic.arrays import cut, pack
 from scalehsic.data import saved
 from scalehsic.data.conditions import nothing_left
 from scalehsic.data.deferred import Ingestion
 from scalehsic.data.formats import typed
-from scalehsic.data.formats.columnar import Arrow, table_of
+from scalehsic.data.formats.columnar import (
+    Arrow,
+    StoredPiece,
+    Whole,
+    read_lists,
+    table_of,
+    write_lists,
+)
 from scalehsic.data.formats.parquet.files import File, Layout, RowGroups
 from scalehsic.data.formats.typed import Encoding, Plan, Summary
 from scalehsic.data.identity import digest
-from scalehsic.data.readers import Flattened, Stacked
+from scalehsic.data.readers import Stacked
 from scalehsic.data.request import Request
 from scalehsic.data.source import Source, Table
-from scalehsic.data.store import GrowingArray, open_array
+from scalehsic.data.store import GrowingArray
 from scalehsic.data.work import Work
-from scalehsic.files import is_local, make_folder, names_in, remove, write_whole
+from scalehsic.files import is_local, make_folder, names_in, remove
 
 CELLS = 2**18  # Row groups and small files are joined into pieces of up to this size.
 _PIECES_A_FILE = 256  # Each task reads its file's footer again, which grows with the row groups.
@@ -64,7 +71,13 @@ class Pieces(Ingestion):
             self.kept = [*(piece.key for piece in self.pieces), *keys]
             new = [pair for pair in zip(pieces, paths, strict=True) if not saved.is_whole(pair[1])]
             work.map(f"Ingesting {self.name}", encoder.store, new)
-        parts = [_StoredPiece(encoder, *pair) for pair in zip(pieces, paths, strict=True)]
+        codes = {field: encoder.encodings[field].encode for field in encoder.coded}
+        chunks = saved.column_chunks(len(plan.encodings), work.budget)
+        whole = Whole(self.name, self.layout.fields, chunks, codes)
+        parts = [
+            StoredPiece(whole, path, p.rows, p.fields, partial(_levels, _survey(folder, p)))
+            for p, path in zip(pieces, paths, strict=True)
+        ]
         labels = saved.joined_labels(paths, [piece.rows for piece in pieces])
         return Source(self.name, replace(self._table(plan, Stacked(parts)), labels=labels))
 
@@ -105,7 +118,9 @@ class Pieces(Ingestion):
         layout, pieces, folder = self.layout, self.pieces, work.copies()
         known = names_in(folder)
         new = [
-            p for p in pieces if (p.summarized or layout.where) and f"{p.key}.arrow" not in known
+            p
+            for p in pieces
+            if (p.summarized or layout.where) and _survey(folder, p).name not in known
         ]
         work.map(f"Surveying {self.name}", partial(_summarize, layout, folder), new)
         if layout.where:
@@ -201,31 +216,29 @@ def _rows(
             return
 
 
+def _survey(folder: UPath, piece: _Piece) -> UPath:
+    """The file of a piece's summaries."""
+    return folder / f"{piece.key}.survey"
+
+
 def _summarize(layout: Layout, folder: UPath, piece: _Piece) -> None:
-    """Store a piece's summaries as a table of one row, with the counts in its metadata."""
-    found, counts = {}, {}
+    found, present, rows = {}, {}, piece.rows
     for field, coded in piece.summarized.items():
         cells = (batch[0] for batch in layout.batches(piece.parts, [field]))
-        summary = typed.summarize(cells, coded)
-        found[field] = pa.ListArray.from_arrays([0, len(summary.cells)], summary.cells)
-        counts[f"present {field}"] = str(summary.present)
-    rows = piece.rows
+        found[field], present[field], _ = typed.summarize(cells, coded)
     if layout.where:
         rows = sum(len(batch[0]) for batch in layout.batches(piece.parts, [layout.where[0].name]))
-    table, sink = pa.table(found, metadata=counts | {"rows": str(rows)}), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    write_whole(folder / f"{piece.key}.arrow", sink.getvalue().to_pybytes())
+    write_lists(_survey(folder, piece), found, [rows, present])
 
 
 def _summaries(folder: UPath, piece: _Piece) -> tuple[int, dict[str, Summary]]:
     """A piece's rows after the filter, and its summaries by field."""
-    table = pa.ipc.open_stream((folder / f"{piece.key}.arrow").read_bytes()).read_all()
-    counts = {key.decode(): int(count) for key, count in table.schema.metadata.items()}
-    return counts["rows"], {
-        field: Summary(table[field].chunk(0).values, counts[f"present {field}"], counts["rows"])
-        for field in piece.summarized
-    }
+    found, (rows, present) = read_lists(_survey(folder, piece))
+    return rows, {field: Summary(cells, present[field], rows) for field, cells in found.items()}
+
+
+def _levels(survey: UPath) -> dict[str, Arrow]:
+    return read_lists(survey)[0]
 
 
 @dataclass(frozen=True)
@@ -306,40 +319,6 @@ class _Encoder:
         for batch in self._read(run, fields):
             values.append(typed.encoded(batch, encodings))
         values.close()
-
-
-class _StoredPiece:
-    """A stored piece, with the columns and the levels of the whole table."""
-
-    dtype = np.dtype(np.float64)
-
-    def __init__(self, encoder: _Encoder, piece: _Piece, path: UPath) -> None:
-        self.encoder, self.piece, self.path = encoder, replace(piece, parts=()), path
-        self.shape = (piece.rows, len(encoder.encodings))
-        self.chunks = saved.column_chunks(self.shape[1], encoder.budget)
-
-    def __getitem__(self, key: tuple[slice, slice]) -> Floats:
-        rows, fields = key[0], self.encoder.layout.fields[key[1]]
-        own = {field: j for j, field in enumerate(self.piece.fields)}
-        places = {k: own[field] for k, field in enumerate(fields) if field in own}
-        shape = len(range(self.shape[0])[rows]), len(fields)
-        if not places:
-            return np.full(shape, np.nan)
-        first, last = min(places.values()), max(places.values())
-        array = open_array(self.path / "values")  # each time, so that a lost piece is an error
-        block: Floats = Flattened(array, 0, array.chunks, self.encoder.layout.name)[
-            rows, first : last + 1
-        ]
-        if len(places) < len(fields):
-            stored, block = block, np.full(shape, np.nan)
-            block[:, list(places)] = stored[:, [j - first for j in places.values()]]
-        encodings = self.encoder.encodings
-        coded = [k for k in places if encodings[fields[k]].info.levels is not None]
-        summaries = _summaries(self.path.parent, self.piece)[1] if coded else {}
-        for k in coded:
-            codes = np.append(encodings[fields[k]].encode(summaries[fields[k]].cells), np.nan)
-            block[:, k] = codes[np.nan_to_num(block[:, k], nan=-1).astype(np.intp)]
-        return block
 
 
 def _taken_over(

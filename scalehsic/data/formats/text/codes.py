@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Mask, cut
+from scalehsic.arrays import Floats, Indices, Mask
 from scalehsic.data.formats.columnar import ColumnInfo
-from scalehsic.data.source import PIECE
+from scalehsic.data.readers import Corrected
 
 _NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999)
 _NEVER_DATA = (*(-code for code in _NINES), -999.25, -32767, -32768, 1e20, -1e20, 1e30, -1e30)
@@ -41,21 +40,25 @@ class MissingCodes:
             least[coded], most[coded] = (f.reduce(others, axis=0) for f in (np.fmin, np.fmax))
         self.least, self.most = np.fmin(self.least, least), np.fmax(self.most, most)
 
+    def absorb(self, places: Indices, least: Floats, most: Floats, counts: Indices) -> None:
+        """Add what was counted in other rows of the columns at `places`."""
+        self.least[places] = np.fmin(self.least[places], least)
+        self.most[places] = np.fmax(self.most[places], most)
+        self.counts[:, places] += counts.reshape(len(CODES), -1)
+
     def settle(
-        self, values: Any, name: str, names: Sequence[str], infos: dict[int, ColumnInfo]
+        self, name: str, names: Sequence[str], infos: dict[int, ColumnInfo], values: Corrected
     ) -> list[str]:
         """Deal with the codes that repeat far from the other values, and return the remarks.
 
-        Those that are never data become NaN in `values`, a NumPy or zarr array. One that may be
-        data becomes its column's fault in `infos`. The columns already there are left alone.
+        Those that are never data become NaN in `values`. One that may be data becomes its column's
+        fault in `infos`. The columns already there are left alone.
         """
         far, notes = self._far(list(infos)), []
         for k in np.flatnonzero(far.any(axis=1)):
             code, columns = f"{CODES[k]:.10g}", np.flatnonzero(far[k]).tolist()
             if CODES[k] in _NEVER_DATA:
-                for rows in cut(values.shape[0], max(1, PIECE // len(names))):
-                    block = values[rows]
-                    values[rows] = np.where((block == CODES[k]) & far[k], np.nan, block)
+                values.missing[CODES[k]] = far[k]
                 more = f" and {len(columns) - 1:,} more" if columns[1:] else ""
                 notes.append(
                     f"{code} is read as missing, in {self.counts[k, columns].sum():,} cells of "

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,8 @@ _MICROSECONDS_A_DAY = 86_400e6
 _NONE = pa.array([], pa.string())
 _KEPT = 2  # candidates of each kind for labelling the rows, in case the first proves unfit
 
+# What a column holds: "text", "dates", numbers from which this integer is taken, or nothing yet.
+Kind = str | int | None
 Locate = Callable[[int], str]  # names a batch's row, as in "table.csv, line 12"
 
 
@@ -59,6 +62,59 @@ class ColumnEncoder:
         self.faults: dict[int, str] = {}
         self.notes: set[str] = set()
         self.rows = 0
+
+    def for_columns(self, names: list[str]) -> ColumnEncoder:
+        """A new encoder of some of the columns, which has seen no rows but knows what they hold."""
+        position = {name: j for j, name in enumerate(self.names)}
+        places = {position[name]: k for k, name in enumerate(names)}
+        categorical = [k for j, k in places.items() if j in self.categorical]
+        label = None if self.label is None else places[self.label]
+        new = ColumnEncoder(names, categorical, label, self.numerals, self.shift)
+        new.numeric = self.numeric[list(places)]
+        new.offsets = {k: self.offsets[j] for j, k in places.items() if j in self.offsets}
+        for j, k in places.items():
+            if seen := self.text.get(j):
+                new.text[k] = _TextColumn(seen.dates, seen.repeats)
+        return new
+
+    def kinds(self) -> list[Kind]:
+        found: list[Kind] = [0 if numeric else None for numeric in self.numeric.tolist()]
+        for j, offset in self.offsets.items():
+            found[j] = offset
+        for j, seen in self.text.items():
+            found[j] = "dates" if seen.dates else "text"
+        return found
+
+    def record(self) -> tuple[dict[str, Arrow], dict[str, Any]]:
+        """What it has seen: each text column's levels by name, and the rest as plain values."""
+        texts = {self.names[j]: seen for j, seen in self.text.items()}
+        return {name: seen.levels for name, seen in texts.items()}, {
+            "rows": self.rows,
+            "kinds": self.kinds(),
+            "texts": {name: [seen.present, seen.overflowed] for name, seen in texts.items()},
+            "faults": list(self.faults.items()),
+            "notes": sorted(self.notes),
+        }
+
+    def absorb(self, places: list[int], levels: Mapping[str, Arrow], facts: dict[str, Any]) -> bool:
+        """Take in the `record` of the next rows of some columns, unless they hold other kinds."""
+        kinds = self.kinds()
+        for j, kind in zip(places, facts["kinds"], strict=True):
+            if None not in (kind, kinds[j]) and kind != kinds[j]:
+                return False
+            if isinstance(kind, int):
+                self.numeric[j] = True
+                self.offsets |= {j: kind} if kind else {}
+            elif kind is not None:
+                seen = self.text.setdefault(j, _TextColumn(kind == "dates", repeats=False))
+                present, overflowed = facts["texts"][self.names[j]]
+                seen.present, seen.overflowed = seen.present + present, seen.overflowed | overflowed
+                own = levels[self.names[j]]
+                self._add_levels(j, own.filter(pc.invert(pc.is_in(own, seen.levels))))
+        self.faults = {places[k]: fault for k, fault in facts["faults"]} | self.faults
+        self.notes.update(facts["notes"])
+        self.rows += facts["rows"]
+        return True
 
     def plain_numbers(self) -> Mask:
         """The columns that the parser may read as float64 by itself."""
@@ -198,11 +254,17 @@ class ColumnEncoder:
         new = np.flatnonzero(np.isnan(codes[:-1]))
         new = new[pc.sort_indices(encoded.dictionary.take(new)).to_numpy()]
         codes[new] = len(seen.levels) + np.arange(len(new))
-        if len(new):
-            seen.levels = pa.concat_arrays([seen.levels, encoded.dictionary.take(new)])
-        if len(seen.levels) > columnar.MAX_LEVELS and j not in self.categorical:
-            seen.overflowed, seen.levels = True, _NONE
+        self._add_levels(j, encoded.dictionary.take(new))
         return np.asarray(codes[encoded.indices.fill_null(-1).to_numpy()])
+
+    def _add_levels(self, j: int, new: Arrow) -> None:
+        seen = self.text[j]
+        if len(new):
+            seen.levels = pa.concat_arrays([seen.levels, new])
+        if seen.overflowed or (
+            len(seen.levels) > columnar.MAX_LEVELS and j not in self.categorical
+        ):
+            seen.overflowed, seen.levels = True, _NONE
 
     def candidates(self, block: Floats) -> list[int]:
         """The columns that may label the rows or identify them, judging by the first `block`."""

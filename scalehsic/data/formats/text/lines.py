@@ -20,6 +20,7 @@ import pyarrow.csv
 from upath import UPath
 
 from scalehsic.arrays import Mask
+from scalehsic.data import identity
 from scalehsic.data.formats.columnar import Arrow
 from scalehsic.data.formats.text.columns import ColumnEncoder, Locate
 from scalehsic.data.formats.text.dialect import SPACE, Dialect, Row, records
@@ -42,6 +43,14 @@ class TextFile:
     dialect: Dialect
     offset: int  # bytes before the first row of data
     partition: Partition = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    def stamp(self) -> str:
+        """A digest that changes with the file, and with the way in which it is read."""
+        return identity.stamp(self.path, self.dialect, self.partition)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from scalehsic.arrays import cut
 from scalehsic.data.formats.columnar import ColumnInfo
+from scalehsic.data.readers import Corrected
 from scalehsic.data.source import PIECE
 
 _TYPED = 1000  # More levels than this come from a machine, whose codes may differ only in case.
@@ -19,11 +19,11 @@ _ALLELES = re.compile(r".|((.)\2/?)+")  # A and a, or AA, Aa and aa, where the c
 
 
 def merge_spellings(
-    values: Any, names: Sequence[str], infos: dict[int, ColumnInfo], exact: Collection[int]
+    values: Corrected, names: Sequence[str], infos: dict[int, ColumnInfo], exact: Collection[int]
 ) -> list[str]:
     """Give each category its commonest spelling in `values` and `infos`, and return the remarks.
 
-    `values` is a NumPy or zarr array, (rows, columns). The `exact` columns are left alone.
+    The `exact` columns are left alone.
     """
     notes = []
     for j, info in infos.items():
@@ -34,9 +34,9 @@ def merge_spellings(
             continue
         counts = np.zeros(len(merged), np.int64)
         for rows in cut(values.shape[0], PIECE):
-            codes = np.nan_to_num(values[rows, j], nan=-1).astype(int)
+            codes = np.nan_to_num(values[rows, j : j + 1], nan=-1).astype(int)
             counts += np.bincount(codes[codes >= 0], minlength=len(counts))
-            values[rows, j] = np.append(merged, np.nan)[codes]
+        values.renumbered[j] = merged
         usual = {merged[k]: info.levels[k] for k in np.argsort(counts, kind="stable")}
         infos[j] = replace(info, levels=[usual[k] for k in range(len(folded))])
         odd, k = next(
