@@ -150,9 +150,8 @@ def _gather(
     job: Job, source: Source, model: Nuisance, times: Indices | None, bias: float
 ) -> OrderEvidence:
     task = partial(_evidence, source, model, times is not None, bias)
-    parts = sweeps.collect(
-        job, f"Judging the order of {source.name}", task, column_blocks(job, source), model.m
-    )
+    label, blocks = f"Judging the order of {source.name}", column_blocks(job, source)
+    parts = sweeps.collect(job, label, task, blocks, model.m, blocks[0].stop)
     return _joined([OrderEvidence(**part) for part in parts])
 
 

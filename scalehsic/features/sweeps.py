@@ -23,6 +23,8 @@ TALL = 2**20  # from this many rows, a pass of few blocks is split by rows
 _ENOUGH_TASKS = 64  # in a pass that is not split by rows
 # The ranges of one that is, enough for 64 workers to finish together, and each one's most reads.
 _RANGES, _MOST_READS = 512, 16
+_USUAL_WIDTH = 64  # One read of so many columns is worth a task, and of fewer it is not.
+_SAMPLE_RANGES = 16
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,13 @@ class Sweep:
 
     job: Job | None = None
     label: str = ""
+    width: int = _USUAL_WIDTH  # the columns that the function reads
 
     def __call__(self, function: Callable[[slice], State], m: int, merge: Any = add) -> State:
         if self.job is None:
             return function(slice(0, m))
-        return self.job.fold(self.label, function, cut(m, _range_rows(m)), merge)
+        reads = min(max(1, m // (_RANGES * READ_ROWS), _USUAL_WIDTH // self.width), _MOST_READS)
+        return self.job.fold(self.label, function, cut(m, reads * READ_ROWS), merge)
 
 
 IN_ONE_PIECE = Sweep()
@@ -50,11 +54,16 @@ def splits_rows(m: int, blocks: int) -> bool:
 
 
 def collect(
-    job: Job, label: str, task: Callable[..., State], keys: Sequence[Any], m: int
+    job: Job,
+    label: str,
+    task: Callable[..., State],
+    keys: Sequence[Any],
+    m: int,
+    width: int = _USUAL_WIDTH,
 ) -> list[State]:
     """`job.collect` for a task of m rows that takes a key and, optionally, a `Sweep`."""
     if splits_rows(m, len(keys)):
-        return [task(key, Sweep(job, label)) for key in keys]
+        return [task(key, Sweep(job, label, width)) for key in keys]
     return job.collect(label, task, keys)
 
 
@@ -62,18 +71,13 @@ def read_scattered(job: Job, read: Callable[[Any], Any], rows: Rows, m: int) -> 
     """`read` of a sorted sample of m rows. That may decode every chunk, so workers share it."""
     if m < TALL or isinstance(rows, slice):
         return read(rows)
-    ranges = rows // (4 * _range_rows(m))
-    samples = np.split(rows, np.flatnonzero(np.diff(ranges)) + 1)
+    samples = np.split(rows, np.flatnonzero(np.diff(rows * _SAMPLE_RANGES // m)) + 1)
     parts = job.collect("Sampling rows", partial(_read, read), samples)
     return np.vstack([part["values"] for part in parts])
 
 
 def _read(read: Callable[[Any], Any], rows: Rows) -> State:
     return {"values": read(rows)}
-
-
-def _range_rows(m: int) -> int:
-    return READ_ROWS * min(max(1, m // (_RANGES * READ_ROWS)), _MOST_READS)
 
 
 @contextmanager

@@ -61,8 +61,8 @@ class Exact:
     def _shifts(self, side: int, rows: Any) -> Floats:
         """What `_tile` takes from these rows to give the trace-free A − cH off the diagonal."""
         m = self.sums.m
-        shifts: Floats = self.margins[side, rows]
-        return shifts + (self.offsets[side] - self.sums.traces[side] / (m * (m - 1)))
+        offset = self.offsets[side] - self.sums.traces[side] / (m * (m - 1))
+        return np.asarray(self.margins[side, rows] + offset)
 
     def strip(self, side: int, rows: slice) -> Floats:
         """Whole rows of the trace-free A − cH."""
@@ -97,7 +97,7 @@ class Exact:
         return rows, 1 / chances, job.fold("Probing", task, cut(self.sums.m, step))
 
     def _draw_rows(self) -> tuple[Indices, Floats]:
-        """The rows to probe, and their chances. Unusual rows, which can decide all, are likelier."""
+        """The rows to probe, and their chances. Unusual rows weigh most, so are likelier."""
         chances = np.full(self.sums.m, 2 / self.sums.m)
         for delta in self.deltas:
             chances += delta**2 / (2 * (delta @ delta) + 1e-300)
@@ -127,7 +127,9 @@ def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
         function = partial(_block, variables, offsets, job.device)
         state = job.fold("Summing tiles", function, triangle(job, variables)[0])
         xx, xy, yy = state["products"]
-        margins, deltas = joined(state, "rows"), joined(state, "diagonals")
+        margins = joined(state, "rows")
+        deltas = np.ones((2, m)) if _bounded(variables) else joined(state, "diagonals")
+        deltas -= np.array(offsets)[:, None]
     # These two hold the rows' sums and the diagonals so far. They are long, so change in place.
     margins /= m
     grand = margins.mean(axis=1, keepdims=True)
@@ -144,6 +146,11 @@ def exact(job: Job, variables: Sequence[Variable], seed: int) -> Exact:
     sums = Sums(m, products, traces, deltas @ deltas.T)
     flat = np.diagonal(products) <= 1e-13 * np.array([xx, yy])
     return Exact(variables, sums.without(flat), offsets, margins, deltas, seed)
+
+
+def _bounded(variables: Sequence[Variable]) -> bool:
+    """Whether both kernels are of those whose diagonal is 1."""
+    return all(variable.form.kernel.bounded for variable in variables)
 
 
 def _typical(variable: Variable) -> float:
@@ -167,9 +174,8 @@ def _block(
         from scalehsic.kernels.tiles import block_sums
     products, down, across = block_sums(forms, offsets, a, b)
     state = {"products": products} | row_sums(key, down, across)
-    if b is a:
-        diagonals = np.array(list(map(diagonal, forms, a))) - np.array(offsets)[:, None]
-        state[f"diagonals {key[0].start}"] = diagonals
+    if b is a and not _bounded(variables):
+        state[f"diagonals {key[0].start}"] = np.array(list(map(diagonal, forms, a)))
     return state
 
 
@@ -214,7 +220,9 @@ def _probes(
     for columns in cut(block, TILE if held else 16 * TILE):
         start, own = columns.start, slice(columns.start - block.start, columns.stop - block.start)
         inside = np.arange(*rows.searchsorted([columns.start, columns.stop]))
-        tiles = [_tile(variables[k], points[k], shifts[k], columns, margins[k, own]) for k in (0, 1)]
+        tiles = [
+            _tile(variables[k], points[k], shifts[k], columns, margins[k, own]) for k in (0, 1)
+        ]
         for side, tile in enumerate(tiles):
             tile[inside, rows[inside] - start] = 0.0
             if shape:

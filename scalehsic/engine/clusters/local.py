@@ -20,8 +20,9 @@ ENVIRONMENT = {  # of every worker that we start
     # Without these, glibc keeps freed blocks and a worker's memory creeps past its plan.
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    # Dask samples every thread a hundred times a second, for a dashboard that is off.
+    # Dask keeps sampling every thread and the machine, for a dashboard that is off.
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
 }
 # Collecting garbage while importing finds none, and takes a tenth of the time.
