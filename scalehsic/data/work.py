@@ -29,7 +29,7 @@ Spread = Callable[[str, Callable[[Any], dict[str, Any]], Sequence[Any]], list[di
 
 
 class Changed(InputError):
-    """A file is not the one that was opened. On a worker, it may be that another disk is there."""
+    """A file has changed since it was opened, or a worker has another file at its path."""
 
     @classmethod
     def file(cls, name: str) -> Changed:
@@ -48,7 +48,7 @@ class Work:
 
     @contextmanager
     def copying(self) -> Iterator[UPath]:
-        """That folder, while no other job on a disk writes there."""
+        """The folder of copies, locked against other jobs if it is on a disk."""
         from filelock import FileLock
 
         folder = self.copies()
@@ -59,7 +59,7 @@ class Work:
         )
         with lock:
             yield folder
-        _release_memory()
+        release_memory()
 
     def map(
         self, label: str, function: Callable[[Key], Result], keys: Sequence[Key]
@@ -76,17 +76,18 @@ class Work:
 
 
 def _if_unchanged(function: Callable[[Any], Any], key: Any) -> dict[str, Any]:
+    """A task's result, or nothing if this worker lacks the file. The driver then does the task."""
     try:
         result = function(key)
     except (Changed, FileNotFoundError):
         return {}
     finally:
-        _release_memory()
+        release_memory()
     return {"array": result} if hasattr(result, "dtype") else {"json": json.dumps(result)}
 
 
-def _release_memory() -> None:
-    """Give back what Arrow and the C library keep after a copy, and a job's arrays cannot use."""
+def release_memory() -> None:
+    """Give the system the freed memory that Arrow and the C library keep for each thread."""
     if arrow := sys.modules.get("pyarrow"):
         arrow.default_memory_pool().release_unused()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

@@ -17,7 +17,7 @@ from scalehsic.data.align import match_rows
 from scalehsic.data.open import as_source, opened
 from scalehsic.data.source import Source, remarks_on
 from scalehsic.data.store import resumable_array
-from scalehsic.data.work import Work
+from scalehsic.data.work import Work, release_memory
 from scalehsic.engine.call import Call, Cost, Planned, Tally, current
 from scalehsic.engine.dispatch import Dispatcher, Pass
 from scalehsic.engine.guards import refuse_loss, refuse_overlap
@@ -26,12 +26,13 @@ from scalehsic.engine.progress import Progress, duration
 from scalehsic.engine.runtime import Runtime, budget
 from scalehsic.engine.scratch import Scratch
 from scalehsic.engine.threads import one_blas_thread
-from scalehsic.engine.tree import Merge, Node, Tree
+from scalehsic.engine.tree import Merge, Tree
 from scalehsic.engine.tree import State as State
 from scalehsic.errors import InputError, log
 
 _SENT = 2**20  # cells. Workers are sent data up to this size, and read larger data from a store.
 _LONG = 60.0  # seconds that are worth announcing
+_BRIEF = 0.05  # seconds, in which a pass frees too little memory to matter
 _WAITING = 1 / 16  # of the budget may be taken by results that wait to be merged
 
 
@@ -70,7 +71,7 @@ class Job:
         self._scratch = Scratch(self.dispatcher, self.budget, self._exits)
         self.local = not self.remote and not self._scratch.checkpointing
         self._stamps: list[tuple[Source, str]] = []
-        self._unresumable = 0  # open folders that are new to this run, so no block may be skipped
+        self._unresumable = 0  # open outputs that a resumed job would not find, nor their blocks
 
     def __enter__(self) -> Self:
         with ExitStack() as entered:
@@ -120,7 +121,7 @@ class Job:
     def _aside(
         self, label: str, function: Callable[[Any], State], keys: Sequence[Any]
     ) -> list[State]:
-        """A pass that a resumed job may not have, so it takes no part in the checkpoints."""
+        """A pass that copies an input. A resumed job may skip it, so it has no checkpoints."""
         own, self._scratch = self._scratch, Scratch(self.dispatcher, self.budget, self._exits)
         self._scratch.checkpointing = False
         try:
@@ -156,9 +157,8 @@ class Job:
     def fits_in_memory(self, size: float, share: float = 0.25, gathered: bool = False) -> bool:
         """Whether `size` bytes that blocks write may stay in memory, or must go to a disk.
 
-        They may if they take at most this `share` of the budget, and if neither another process
-        nor a resumed run will have to read them. That is always so if they are `gathered` here
-        from what the blocks return.
+        They may if they take at most this `share` of the budget, and only this run of this process
+        will read them. Say `gathered` if the blocks return them, which makes that so.
         """
         return (gathered or self.local) and size <= share * self.budget
 
@@ -168,18 +168,13 @@ class Job:
         function: Callable[[Any], State],
         keys: Sequence[Any],
         merge: Merge = add,
-        start: State | None = None,
     ) -> State:
         """One pass: the total of `function` over the keys. Neither timing nor workers change a bit.
 
         `label` names the pass in logs and in the provenance. Workers are sent `function` pickled.
         `merge` is given the totals of two neighbouring runs of keys, and may change them in place.
-
-        With a `start`, it is instead given the running total and one key's result. Every result
-        must then pass through the one worker that holds the total, so they should be small.
         """
-        nodes = [] if start is None else [Node(-1, 0, start)]
-        tree = Tree(len(keys), merge, start is not None, nodes)
+        tree = Tree(len(keys), merge)
         began, count = time.perf_counter(), len(keys)
         checkpoints = self._scratch.checkpoints(
             label, not self._unresumable, self.budget * _WAITING
@@ -193,7 +188,9 @@ class Job:
         tally = self.call.passes.setdefault(label, Tally())
         tally.blocks += count
         tally.resumed += done
-        tally.seconds += time.perf_counter() - began
+        tally.seconds += (seconds := time.perf_counter() - began)
+        if self.runtime.memory and seconds > _BRIEF:
+            release_memory()  # or what each pass has freed adds up
         if checkpoints.journal:
             self.call.checkpoint_seconds = checkpoints.journal.seconds
         return total

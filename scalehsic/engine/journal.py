@@ -18,7 +18,7 @@ SHARE = 0.02  # of the time may go to checkpoints: slow ones are taken less ofte
 SMALL = 2**20  # bytes. A larger total has a file of its own, and is not sent inside a message
 _PENDING = 2**24  # bytes of small totals that may wait in memory for the next write
 _BATCH = ".v2.zip"
-_NODE = re.compile(rf"(.*)@(-?\d+)_(\d+){re.escape(SUFFIX)}")
+_NODE = re.compile(rf"(.*)@(\d+)_(\d+){re.escape(SUFFIX)}")
 
 
 def _next_due(took: float) -> float:
@@ -50,9 +50,9 @@ class Journal:
 
     def restore(self, name: str, tree: Tree) -> None:
         """Put in the tree the blocks that an earlier run finished in the pass of this name."""
-        reached, found = -tree.chained, []
+        reached, found = 0, []
         if name in self._totals:
-            found = [Node(reached, tree.count, unpack(io.BytesIO(self._totals.pop(name))))]
+            found = [Node(0, tree.count, unpack(io.BytesIO(self._totals.pop(name))))]
             reached = tree.count
         for node in sorted(self._nodes.pop(name, []), key=lambda node: (node.start, -node.stop)):
             if (
@@ -122,7 +122,7 @@ class Checkpoints:
 
     @property
     def begun(self) -> bool:
-        """Whether a resumed job would find files, which the pass's total must then replace."""
+        """Whether part of this pass is in the journal's files. Its total must then go there too."""
         return bool(self.journal and self._files)
 
     def restore(self, tree: Tree) -> None:

@@ -42,15 +42,10 @@ class Node:
 
 @dataclass
 class Tree:
-    """The results of some of a pass's `count` blocks, merged as far as they can be yet.
-
-    In a `chained` tree, `merge` can only add one block's result to a running total. The value that
-    this total starts from counts as block −1, and the others join it one by one.
-    """
+    """The results of some of a pass's `count` blocks, merged as far as they can be yet."""
 
     count: int
     merge: Merge
-    chained: bool = False
     nodes: list[Node] = field(default_factory=list)  # in the order of their blocks
 
     def add(self, node: Node) -> None:
@@ -68,8 +63,6 @@ class Tree:
     def _siblings(self, left: Node, right: Node) -> bool:
         if left.stop != right.start:
             return False
-        if self.chained:
-            return left.start < 0
         width = 2 * (left.stop - left.start)
         return left.start % width == 0 and right.stop == min(left.start + width, self.count)
 

@@ -72,14 +72,16 @@ def batches(count: int, size: int) -> list[range]:
 
 def gather(job: Job, function: Callable[[Any], State], keys: Any, count: int) -> Floats:
     """Add up tasks' values for runs of numbered permutations."""
-    start = {"values": np.zeros(count + 1)}
-    values: Floats = job.fold("Permuting", function, keys, _place, start)["values"]
+    runs = job.fold("Permuting", partial(_by_first, function), keys)
+    values = np.zeros(count + 1)
+    for first, run in runs.items():
+        values[int(first) :][: len(run)] += run
     return values
 
 
-def _place(total: State, part: State) -> State:
-    total["values"][int(part["first"]) :][: len(part["values"])] += part["values"]
-    return total
+def _by_first(function: Callable[[Any], State], key: Any) -> State:
+    found = function(key)
+    return {str(found["first"]): found["values"]}
 
 
 def centred(factor: Floats, groups: Groups) -> Floats:

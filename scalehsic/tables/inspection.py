@@ -74,8 +74,11 @@ def survey(job: Job, source: Source) -> Inspection:
     if source.sparse:
         blocks = [(slice(None), span) for span in pack(source.nonzeros(), _BLOCK_ENTRIES)]
     job.expect(m * d * _SECONDS_A_CELL, blocks=len(blocks))
-    start = {"missing": np.zeros(d, int), "least": np.full(d, np.nan), "most": np.full(d, np.nan)}
-    found = job.fold("inspect", partial(_measure, source), blocks if m else [], _merge, start)
+    found = {"missing": np.zeros(d, int), "least": np.full(d, np.nan), "most": np.full(d, np.nan)}
+    runs = job.fold("inspect", partial(_measure, source), blocks if m else [], _merge)
+    for first, run in runs.items():
+        for column, values in zip(found.values(), run, strict=True):
+            column[int(first) :][: len(values)] = values
     coded = source.categorical
     features = pd.DataFrame(
         {
@@ -123,7 +126,7 @@ def _levels(source: Source, j: int) -> str:
 
 
 def _measure(source: Source, block: tuple[slice, slice]) -> State:
-    """The missing values, least and most of each column of a block, and its first column."""
+    """The missing values, least and most of each column of a block, under its first column."""
     if source.sparse:
         cells = source.read_sparse(*block)
         counted = np.concatenate([[0], np.cumsum(np.isnan(cells.data))])
@@ -133,11 +136,12 @@ def _measure(source: Source, block: tuple[slice, slice]) -> State:
         cells = source.read(*block)
         missing = np.isnan(cells).sum(axis=0)
         least, most = np.fmin.reduce(cells, axis=0), np.fmax.reduce(cells, axis=0)
-    return {"start": block[1].start, "missing": missing, "least": least, "most": most}
+    return {str(block[1].start): np.array([missing, least, most])}
 
 
 def _merge(total: State, part: State) -> State:
-    span = slice(int(part["start"]), int(part["start"]) + len(part["missing"]))
-    for name, combine in (("missing", np.add), ("least", np.fmin), ("most", np.fmax)):
-        total[name][span] = combine(total[name][span], part[name])
+    for first, new in part.items():
+        if (old := total.get(first)) is not None:
+            new = np.array([old[0] + new[0], np.fmin(old[1], new[1]), np.fmax(old[2], new[2])])
+        total[first] = new
     return total

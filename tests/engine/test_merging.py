@@ -81,19 +81,15 @@ def test_the_sum_is_the_same_to_the_bit_wherever_it_runs(runtime, count):
     values = [terms(pause=0)(key)["sum"] for key in range(count)]
     with start(runtime) as job:
         tree = job.fold("sum", terms(), range(count))
-        chain = job.fold("sum", terms(), range(count), add, {"sum": np.ones(4)})
     assert tree["sum"].tolist() == pairwise(values).tolist()
-    assert chain["sum"].tolist() == sum(values, np.ones(4)).tolist()
 
 
-def test_a_pass_of_no_blocks_gives_its_start(runtime):
+def test_a_pass_of_no_blocks_gives_nothing(runtime):
     with start(runtime) as job:
         assert job.fold("none", terms(), []) == {} and job.collect("none", terms(), []) == []
-        assert job.fold("none", terms(), [], add, {"n": 3}) == {"n": 3}
 
 
-@pytest.mark.parametrize("begin", [None, {"sum": 0.0}])
-def test_the_driver_merges_nothing_and_fetches_no_blocks_result(two_workers, monkeypatch, begin):
+def test_the_driver_merges_nothing_and_fetches_no_blocks_result(two_workers, monkeypatch):
     def merge(total, part, driver=os.getpid()):  # noqa: B008
         assert os.getpid() != driver
         return add(total, part)
@@ -107,7 +103,7 @@ def test_the_driver_merges_nothing_and_fetches_no_blocks_result(two_workers, mon
     monkeypatch.setattr(Cluster, "fetch", fetch)
     monkeypatch.setattr(journal, "INTERVAL", 0.05)
     with start(two_workers) as job:
-        total = job.fold("sum", terms(10_000), range(200), merge, begin)
+        total = job.fold("sum", terms(10_000), range(200), merge)
     assert sum(fetched) == total["sum"].nbytes
 
 
@@ -126,8 +122,7 @@ def test_results_too_large_to_wait_in_memory_wait_on_disk(runtime, monkeypatch):
     assert total["sum"].tolist() == pairwise([terms(size, 0)(k)["sum"] for k in range(75)]).tolist()
 
 
-@pytest.mark.parametrize("begin", [None, {"n": 0}])
-def test_a_slow_block_holds_up_no_other(runtime, tmp_path, begin):
+def test_a_slow_block_holds_up_no_other(runtime, tmp_path):
     def block(key):
         (tmp_path / str(key)).touch()
         deadline = time.monotonic() + 20
@@ -139,7 +134,7 @@ def test_a_slow_block_holds_up_no_other(runtime, tmp_path, begin):
     with start(runtime) as job:
         if job.dispatcher.workers == 1 and (runtime or job.dispatcher._threads() == 1):
             pytest.skip("one thread runs one block at a time")
-        assert job.fold("count", block, range(300), add, begin and dict(begin)) == {"n": 300}
+        assert job.fold("count", block, range(300)) == {"n": 300}
 
 
 def test_the_error_is_that_of_the_first_bad_block(runtime):
@@ -201,10 +196,7 @@ def test_a_large_array_is_sent_once_for_many_passes_and_again_if_it_changes(
     assert 2 * table.nbytes < sum(sent) < 2.1 * table.nbytes
 
 
-@pytest.mark.parametrize("begin", [None, {"sum": 0.0}])
-def test_a_cluster_carries_on_from_its_workers_checkpoints(
-    two_workers, tmp_path, always_due, begin
-):
+def test_a_cluster_carries_on_from_its_workers_checkpoints(two_workers, tmp_path, always_due):
     from scalehsic.tasks.definition import Runtime, task
 
     def block(key, term=terms(), once=first_time()):  # noqa: B008
@@ -215,7 +207,7 @@ def test_a_cluster_carries_on_from_its_workers_checkpoints(
     @task("total")
     def total(runtime: Runtime | None = None):
         with start(runtime) as job:
-            found = job.fold("sum", block, range(100), add, begin and dict(begin))
+            found = job.fold("sum", block, range(100))
             return found["sum"].tolist(), job.call.passes["sum"].resumed
 
     runtime = two_workers.with_defaults({"workdir": tmp_path / "work"})

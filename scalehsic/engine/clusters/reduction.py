@@ -143,7 +143,7 @@ class Reduction:
         return int(max(2, min(self.work.checkpoints.room / max(size, 1), 1024)))
 
     def _finished_from(self, start: int, stop: int) -> list[Task]:
-        """The finished tasks that follow one another from block `start`, if need be to `stop`."""
+        """The unbroken run of finished tasks from block `start`, up to block `stop` at most."""
         tasks = []
         while start < stop and start in self.finished:
             tasks.append(self.finished[start])
@@ -153,7 +153,7 @@ class Reduction:
     def _merge_neighbours(self, task: Task) -> None:
         """Merge the smallest whole branch above the task that has enough tasks in it."""
         width = task.stop - task.start
-        while width < self.count and not self.work.tree.chained:
+        while width < self.count:
             width = 1 << width.bit_length()
             start = task.start // width * width
             stop = min(start + width, self.count)
@@ -173,7 +173,7 @@ class Reduction:
             return
         checkpoints = self.work.checkpoints
         complete, due = tasks[-1].stop == self.count, checkpoints.due
-        if complete and len(tasks) == 1 and not (self.head.stop or self.work.tree.chained):
+        if complete and len(tasks) == 1 and not self.head.stop:
             self.head = tasks[0]
         elif complete or due or len(tasks) >= min(2 * _FAN_IN, self.largest_merge):
             tasks = [self.head, *tasks[: self.largest_merge]]
