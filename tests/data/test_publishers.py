@@ -85,6 +85,15 @@ def test_10x_samples_from_geo_are_joined_and_named(tmp_path, held_or_copied):
     assert_array_equal(sh.ingest("GSM*_matrix.mtx.gz", "out").data.read(), cells.read())
 
 
+@pytest.mark.parametrize("ending", ["  \n", "\t\r\n\n"])
+def test_a_10x_matrix_may_have_any_spacing(ending, tmp_path):
+    write_10x("by cell", tmp_path)
+    text = gzip.decompress((tmp_path / "matrix.mtx.gz").read_bytes()).decode()
+    comments, _, entries = text.rpartition("%\n")
+    write("matrix.mtx.gz", f"{comments}%\n" + entries.replace(" ", "  ").replace("\n", ending))
+    assert_array_equal(open_data(tmp_path).read(), COUNTS[:, :13])
+
+
 def test_a_10x_folder_that_lacks_something_is_refused(tmp_path):
     write_10x("by cell", tmp_path)
     text = gzip.decompress((tmp_path / "matrix.mtx.gz").read_bytes()).decode()

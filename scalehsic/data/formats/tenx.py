@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,9 +29,10 @@ from scalehsic.data.source import Source, Table
 from scalehsic.data.sparse import Compressed
 from scalehsic.data.work import Work
 from scalehsic.errors import InputError, unknown
-from scalehsic.files import make_folder, names_in, remove, temporary, unique
+from scalehsic.files import names_in
 
 _GENES = "Gene Expression"
+_BLOCK = 2**21  # bytes of matrix.mtx that are parsed at a time
 _WELL = "gem_well"  # the number after each barcode, which tells apart the libraries of an aggregate
 
 
@@ -157,18 +159,12 @@ class _MatrixMarket(deferred.Ingestion):
         return self.entries
 
     def load(self) -> Source:
-        folder = make_folder(temporary() / unique())
-        try:
+        with tempfile.TemporaryDirectory() as folder:
             return self._parsed(folder).load()
-        finally:
-            remove(folder)
 
     def write(self, path: UPath, work: Work, earlier: UPath | None = None) -> Source:
-        folder = make_folder(temporary() / unique())
-        try:
+        with tempfile.TemporaryDirectory() as folder:
             return self._parsed(folder).write(path, replace(work, spread=None))
-        finally:
-            remove(folder)
 
     def _header(self, stream: Any) -> int:
         """The number of entries, from the lines above them."""
@@ -184,10 +180,9 @@ class _MatrixMarket(deferred.Ingestion):
                 f"{self.name} lists {genes:,} features and {cells:,} barcodes, but the size of its "
                 f"matrix is {line.decode(errors='replace').strip()[:60]!r}."
             )
-        self.sep = "\t" if b"\t" in line else " "
         return int(size[1])
 
-    def _parsed(self, folder: UPath) -> deferred.Copy:
+    def _parsed(self, folder: str) -> deferred.Copy:
         """The matrix in CSR arrays on a disk. Two passes put its entries in order of cell."""
         m, d = self.table.values.shape
         counts = np.zeros(m + 1, np.int64)
@@ -200,7 +195,7 @@ class _MatrixMarket(deferred.Ingestion):
                 f"{self.entries:,} entries that it declares. Download it again."
             )
         kinds = {"data": np.float32, "indices": np.int32}
-        paths = {key: f"{folder.path}/{key}.npy" for key in kinds}
+        paths = {key: f"{folder}/{key}.npy" for key in kinds}
         for key, kind in kinds.items():
             np.lib.format.open_memmap(paths[key], "w+", kind, (self.entries,))
         free = indptr[:-1].copy()  # where each cell's next entry goes
@@ -217,20 +212,22 @@ class _MatrixMarket(deferred.Ingestion):
 
     def _entries(self) -> Iterator[Sequence[NDArray[Any]]]:
         """Batches of cells and genes, both from 0, and their values."""
-        kinds = {"gene": pa.int32(), "cell": pa.int64(), "value": pa.float32()}
+        kinds = pa.int32(), pa.int64(), pa.float32()
         with lines.opened(self.path, self.name) as stream:
-            if not self._header(stream):
-                return
-            try:
-                for batch in pyarrow.csv.open_csv(
-                    stream,
-                    pyarrow.csv.ReadOptions(column_names=list(kinds), block_size=2**22),
-                    pyarrow.csv.ParseOptions(delimiter=self.sep, invalid_row_handler=_skip_blank),
-                    pyarrow.csv.ConvertOptions(column_types=kinds, null_values=[]),
-                ):
-                    genes, cells, values = (column.to_numpy() for column in batch.columns)
+            self._header(stream)
+            while text := stream.read(_BLOCK):
+                if not (text := (text + stream.readline(2**16)).strip()):
+                    continue
+                try:
+                    words = pc.ascii_split_whitespace(pa.array([text], pa.string())).values
+                    if len(words) % 3:
+                        raise pa.ArrowInvalid("an entry does not have three numbers")
+                    genes, cells, values = (
+                        words.take(np.arange(k, len(words), 3)).cast(kind).to_numpy()
+                        for k, kind in enumerate(kinds)
+                    )
                     if cells.min() < 1 or cells.max() > self.table.values.shape[0]:
                         raise pa.ArrowInvalid("an entry lies outside it")
-                    yield cells - 1, genes - 1, values
-            except pa.ArrowInvalid as error:
-                raise InputError(f"{self.name}: its matrix is damaged: {error}") from None
+                except pa.ArrowInvalid as error:
+                    raise InputError(f"{self.name}: its matrix is damaged: {error}") from None
+                yield cells - 1, genes - 1, values
