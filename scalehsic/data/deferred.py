@@ -128,9 +128,9 @@ class Deferred(Source):
 
 
 def settle(source: Source, key: str | None = None) -> Source:
-    """A source that cannot be read in place, as one that is to be loaded or copied.
+    """Arrange for a source that cannot be read in place to be loaded or copied when it is used.
 
-    Without a `key` nothing is known of the content, so its copy is never taken for another's.
+    `key` stands for its content. Without one, no later job can use the copy.
     """
     if source.in_memory:
         return source

@@ -126,7 +126,7 @@ def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slic
 
 
 def condensed(source: Source, values: Any) -> Table:
-    """What is known of a view, as the table of `values` that hold its cells and no others."""
+    """A table of `values`, which hold just a view's cells, with the view's names and labels."""
     table = source.table
 
     def moved(entries: Mapping[int, Any]) -> dict[int, Any]:
@@ -193,18 +193,18 @@ class Stacked:
 class Corrected:
     """A table's values, with some categories renumbered and some numbers made missing."""
 
-    dtype = np.dtype(np.float64)
-
     def __init__(self, values: Any, renumbered: Mapping[int, Any] | None = None) -> None:
         self.values, self.shape = values, values.shape
         self.chunks = getattr(values, "chunks", self.shape)
+        self.dtype = np.result_type(values.dtype, np.float32)
+        self.chunk_bytes = getattr(values, "chunk_bytes", 0)
         self.renumbered = dict(renumbered or {})  # for a column, the new code of each old one
         self.missing: dict[float, Mask] = {}  # for a number, the columns in which it means that
 
     def __getitem__(self, key: tuple[slice, slice]) -> Floats:
-        block, columns = np.array(self.values[key], float), range(self.shape[1])[key[1]]
+        block, columns = np.array(self.values[key], self.dtype), range(self.shape[1])[key[1]]
         for number, where in self.missing.items():
-            block[(block == number) & where[key[1]]] = np.nan
+            block[(block == np.float64(number)) & where[key[1]]] = np.nan
         for j in filter(columns.__contains__, self.renumbered):
             renumber(block[:, j - columns.start], self.renumbered[j])
         return block
@@ -213,28 +213,3 @@ class Corrected:
 def renumber(column: Floats, codes: Any) -> None:
     """Replace each code of a categorical column by its entry in `codes`. Gaps stay."""
     column[:] = np.append(codes, np.nan)[np.nan_to_num(column, nan=-1).astype(np.intp)]
-
-
-class Masked:
-    """A table's values, with NaN in place of the given numbers and of the levels named `marks`."""
-
-    def __init__(self, table: Table, numbers: Sequence[float], marks: Sequence[str]) -> None:
-        self.values, self.shape = table.values, table.values.shape
-        self.chunks = getattr(self.values, "chunks", self.shape)
-        self.dtype = np.result_type(self.values.dtype, np.float32)
-        self.chunk_bytes = getattr(self.values, "chunk_bytes", 0)
-        with np.errstate(over="ignore"):  # -99.99 is another number in a column of float32
-            self.numbers = [*numbers, *np.array(numbers, np.float32).tolist()]
-        # Categories and dates are held as numbers of our own making, which `numbers` do not mean.
-        self.codes = {
-            j: [code for code, level in enumerate(table.levels.get(j, ())) if level in marks]
-            for j in {*table.levels, *table.aside}
-        }
-
-    def __getitem__(self, key: tuple[slice, slice]) -> NDArray[Any]:
-        block = np.array(self.values[key], self.dtype)
-        missing, columns = np.isin(block, self.numbers), range(self.shape[1])[key[1]]
-        for j in filter(columns.__contains__, self.codes):
-            missing[:, j - columns.start] = np.isin(block[:, j - columns.start], self.codes[j])
-        block[missing] = np.nan
-        return block

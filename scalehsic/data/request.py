@@ -13,7 +13,7 @@ import numpy as np
 from scalehsic.arrays import cut
 from scalehsic.data.conditions import Where, nothing_left
 from scalehsic.data.labels import LABELS, Labels, as_text, distinct, is_id_name, is_time_name
-from scalehsic.data.readers import Masked, Transposed
+from scalehsic.data.readers import Corrected, Transposed
 from scalehsic.data.source import PIECE, Source, Table, aside_remarks
 from scalehsic.data.totals import refuse_totals
 from scalehsic.errors import InputError, unknown
@@ -183,8 +183,14 @@ def _masked(source: Source, request: Request) -> Source:
     """The table with the values of `request.missing` made missing."""
     if source.sparse:
         raise InputError(f"{source.name} is sparse, so missing does not apply to it.")
-    table = source.table
-    values = Masked(table, request.missing_numbers, request.missing or ())
+    table, marks, values = source.table, request.missing or (), Corrected(source.table.values)
+    # Categories and dates are held as numbers of our own making, which the user does not mean.
+    numeric = ~np.isin(np.arange(values.shape[1]), [*table.levels, *table.aside])
+    with np.errstate(over="ignore"):  # -99.99 is another number in a column of float32
+        numbers = [*request.missing_numbers, *np.array(request.missing_numbers, "f4").tolist()]
+    values.missing = dict.fromkeys(numbers, numeric)
+    for j, levels in table.levels.items():
+        values.renumbered[j] = np.array([np.nan if v in marks else k for k, v in enumerate(levels)])
     identity = table.identity and partial(qualified, table.identity, request.missing)
     return source.described(values=values[:, :] if source.in_memory else values, identity=identity)
 

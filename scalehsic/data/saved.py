@@ -103,9 +103,9 @@ def column_chunks(width: int, budget: int) -> tuple[int, int]:
 
 
 def by_column() -> dict[str, Any]:
-    """The options for values as a parser leaves them: column-major and uncompressed.
+    """zarr's options for storing parsed values as they come: column-major and uncompressed.
 
-    Either change would cost more than the parsing.
+    Transposing or compressing them would cost more than the parsing.
     """
     from zarr.codecs import TransposeCodec
 

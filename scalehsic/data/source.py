@@ -147,23 +147,21 @@ class Source:
 
     def select(self, rows: Key | None = None, columns: Key | None = None) -> Source:
         """A lazy view of some rows and columns."""
-        view = Source(
-            self.name, self.table, narrow(self._rows, rows), narrow(self._columns, columns)
-        )
-        view._offsets = self._offsets
-        return view
+        picked = narrow(self._rows, rows), narrow(self._columns, columns)
+        return self._view(self.name, self.table, *picked)
 
     def widened(self) -> Source:
         """The same rows, with every column of the table."""
-        view = Source(self.name, self.table, self._rows)
-        view._offsets = self._offsets
-        return view
+        return self._view(self.name, self.table, self._rows, None)
 
     def described(self, name: str | None = None, **changes: Any) -> Source:
         """The same cells under another name, or with fields of the table replaced."""
         table = replace(self.table, **changes) if changes else self.table
-        view = Source(name or self.name, table, self._rows, self._columns)
-        view._offsets = self._offsets
+        return self._view(name or self.name, table, self._rows, self._columns)
+
+    def _view(self, name: str, table: Table, rows: Index, columns: Index | None) -> Source:
+        view = Source(name, table, rows, columns)
+        view._offsets = self._offsets  # finding them again would read the whole table
         return view
 
     def read(self, rows: Key = ALL, columns: Key = ALL) -> Floats:

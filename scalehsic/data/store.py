@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scalehsic.data.source import PIECE, Source
+from scalehsic.data.source import PIECE
 from scalehsic.files import is_local
 
 if TYPE_CHECKING:
@@ -138,9 +138,3 @@ def tiles(
     for row in range(0, shape[0], height):
         for column in range(0, shape[1], width):
             yield slice(row, row + height), slice(column, column + width)
-
-
-def retile(source: Source, target: Any, budget: int) -> None:
-    """Copy a source into an array with other chunks, in one pass of bounded memory."""
-    for block in tiles(source.shape, source.chunks, getattr(target, "chunks", (1, 1)), budget):
-        target[block] = source.read(*block)

@@ -43,7 +43,7 @@ def meets(cells: Any, condition: Condition) -> Mask:
 
 
 def covers(ends: Any, condition: Condition) -> bool | None:
-    """Whether all values between two Arrow `ends` meet the condition, or none. None if unsure."""
+    """True if all values between two `ends` meet the condition, False if none, else None."""
     import pyarrow as pa
 
     if ends[0] == ends[1]:

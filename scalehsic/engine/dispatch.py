@@ -82,7 +82,7 @@ class Dispatcher:
         return lifetime.cluster
 
     def visible(self, folder: UPath) -> UPath:
-        """The folder, once it is known that workers elsewhere see it and not one of their own."""
+        """The folder, after checking that workers on other machines see the same one."""
         if self.elsewhere and files.is_local(folder):
             self.cluster.check_sees(files.make_folder(folder))
         return folder

@@ -16,7 +16,7 @@ from scalehsic.errors import InputError
 
 
 class Scratch:
-    """Nothing is made on disk until something needs it."""
+    """The job's folder and journal, which are made on disk only when something needs them."""
 
     def __init__(self, dispatcher: Dispatcher, budget: int, exits: ExitStack) -> None:
         self.dispatcher, self.budget, self.exits = dispatcher, budget, exits
@@ -31,7 +31,7 @@ class Scratch:
 
     @cached_property
     def key(self) -> str:
-        """The same for two runs only if each block of one is a block of the other."""
+        """Names the job. Two runs have the same key only if they can share checkpoints."""
         call = self.call
         if not (self.checkpointing and call.repeatable):
             return files.unique()
@@ -66,7 +66,7 @@ class Scratch:
         return Checkpoints(self.name(label), lambda: self.home / "journal", journal, room)
 
     def worth_keeping(self, error: BaseException | None) -> bool:
-        """Bad input found at once leaves nothing; a chunk that fails hours in keeps the work."""
+        """Whether the checkpoints should stay. Bad input that was found at once leaves none."""
         if not (self.journaled and self.call.repeatable):
             return False
         return self.journal.used or not isinstance(error, InputError | None)

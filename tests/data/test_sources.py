@@ -19,7 +19,7 @@ from scalehsic import InputError, open_data
 from scalehsic.data import deferred, source
 from scalehsic.data.open import as_source, parse_argument
 from scalehsic.data.saved import save_source
-from scalehsic.data.store import create_array, retile
+from scalehsic.data.store import create_array, tiles
 from scalehsic.data.work import Work
 
 X = np.random.default_rng(0).normal(size=(53, 17)).round(1).clip(0, None)
@@ -251,7 +251,9 @@ def test_damage_to_our_own_store_is_found(tmp_path):
 @pytest.mark.parametrize("budget", [1, 3000, 2**20])
 def test_retiling_copies_every_cell(budget, tmp_path):
     target = create_array(UPath(tmp_path / "t.zarr"), X.shape, "f8", (20, 6))
-    retile(open_data(stored(tmp_path / "x.zarr", X, (27, 17))), target, budget)
+    source = open_data(stored(tmp_path / "x.zarr", X, (27, 17)))
+    for block in tiles(source.shape, source.chunks, target.chunks, budget):
+        target[block] = source.read(*block)
     np.testing.assert_array_equal(target[...], X)
 
 

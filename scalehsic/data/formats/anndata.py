@@ -31,9 +31,7 @@ from scalehsic.data.sparse import Compressed
 from scalehsic.errors import InputError, unknown
 from scalehsic.files import unique
 
-_CELLS_A_ROW = (
-    32  # A row of obs, with its barcode, takes about as much memory as this many numbers.
-)
+_CELLS_A_ROW = 32  # A row of obs, with its barcode, takes the memory of about so many numbers.
 
 
 def open_h5ad(path: UPath, name: str, request: Request) -> Opened:

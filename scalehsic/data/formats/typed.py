@@ -47,7 +47,7 @@ class TypedTable:
 class Summary(NamedTuple):
     """A run of a column's rows, as far as the choice of its encoding depends on them."""
 
-    cells: Arrow  # all of them, or fewer with the same values, or the same extremes, and any gap
+    cells: Arrow  # its different values (of times, the extremes), and a null if it has a gap
     present: int
     rows: int
 
@@ -55,7 +55,7 @@ class Summary(NamedTuple):
 class Encoding(NamedTuple):
     info: ColumnInfo
     encode: Callable[[Arrow], Floats]
-    key: object = None  # Those with equal keys give equal numbers, or else both give categories.
+    key: object = None  # a stored piece can be used again for as long as this stays the same
 
 
 class Plan(NamedTuple):

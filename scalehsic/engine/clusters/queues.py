@@ -18,7 +18,7 @@ from scalehsic.engine.clusters import batch, tls
 from scalehsic.engine.clusters.local import ENVIRONMENT
 from scalehsic.engine.clusters.profile import Profile
 from scalehsic.engine.runtime import DEFAULT_MEMORY, Runtime, parse_memory
-from scalehsic.errors import InputError, log
+from scalehsic.errors import InputError, log, needs_extra
 
 _POLL = 5.0, 60.0  # the least and most seconds between questions to the queue
 _WORKERS = 2  # jobs, if neither the profile nor the runtime says how many
@@ -58,10 +58,7 @@ class Queue:
         try:
             import dask_jobqueue
         except ImportError:
-            raise InputError(
-                f"A {profile.kind} cluster needs dask-jobqueue. "
-                "Run pip install '.[jobqueue]' in the scalehsic folder."
-            ) from None
+            raise needs_extra(f"A {profile.kind} cluster", "dask-jobqueue", "jobqueue") from None
         options = dict(profile.options)
         prefix = "DASK_DISTRIBUTED__COMM__"
         environment = ENVIRONMENT | {f"{prefix}REQUIRE_ENCRYPTION": "True"}

@@ -61,7 +61,7 @@ class File:
     extremes: Mapping[str, Arrow]  # the least and greatest of the columns that are filtered on
 
     def passes(self, condition: Condition) -> bool | None:
-        """Whether all its values meet a condition, or none. None if the footer does not tell."""
+        """True if the footer shows that all rows meet a condition, False if none, else None."""
         if condition.name in self.whole.partition:
             return True
         ends = self.extremes.get(condition.name)

@@ -144,8 +144,8 @@ class Pieces(Ingestion):
 def _partitions(files: Sequence[File]) -> Iterator[list[File]]:
     """The runs of files that lie in one partition and have the same columns.
 
-    Tiny ones cost more to keep apart than to read again, and go together. Such a run ends where a
-    hash of a partition's name says so, which no other's coming or going changes.
+    Tiny ones cost more to keep apart than to read again, and go together. A hash of each one's
+    name decides whether a run ends there, so that a new partition changes only its own run.
     """
     for _, alike in groupby(files, lambda file: (file.schema.names, list(file.whole.partition))):
         run: list[File] = []
@@ -258,7 +258,7 @@ class _Encoder:
         self.encodings = dict(zip(layout.fields, plan.encodings, strict=True))
 
     def key_of(self, piece: _Piece) -> str:
-        """What a stored piece depends on: not the others' columns or levels, but their choices."""
+        """The name of a stored piece. New columns or levels elsewhere do not change it."""
         label = self.plan.label
         labels = self.layout.index if label is None else self.layout.fields[label]
         return digest(piece.key, [self.encodings[field].key for field in piece.fields], labels)

@@ -142,7 +142,7 @@ class Pieces(Ingestion):
 
 
 def _runs(files: Sequence[TextFile]) -> Iterator[Sequence[TextFile]]:
-    """The files of each piece. A hash of a name ends it, so that other files change nothing."""
+    """The files of each piece. A hash of each name decides where pieces end, so old ones stay."""
     start = 0
     for stop, file in enumerate(files, 1):
         if stop == len(files) or int(digest(file.name), 16) % BYTES < file.size:
