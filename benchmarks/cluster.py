@@ -11,6 +11,7 @@ and give those results. FOLDER needs 15 GB, and keeps the inputs for the next ru
 import argparse
 import asyncio
 import copy
+import gc
 import logging
 import multiprocessing
 import os
@@ -40,24 +41,25 @@ from scalehsic.engine.job import Job
 from scalehsic.engine.tree import Node, pack, unpack
 
 MEMORY = "4GB"
-SAMPLE, SAMPLE_SECONDS = 8, 30  # blocks of a long pass that are run, or fewer if they take so long
+SAMPLE, SAMPLE_SECONDS = 16, 10  # blocks of a long pass that are run, or fewer if they take so long
 # The inputs' shapes, the call, the pass that is only sampled, and the scale of time. Two cores
-# carry every worker's messages and merges, so short blocks are slowed down.
+# carry every worker's messages and merges, so a short job is slowed down. A long one is sped up,
+# which counts those messages several times over.
 JOBS = {
     "exact": (
         [(2_000_000, 100), (2_000_000, 10)],
         lambda x, y, **more: sh.hsic(x, y, method="exact", **more),
         "Summing tiles",
-        1,
+        0.5,
     ),
-    "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 5),
+    "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 1),
     "cca": (
         [(100_000_000, 4), (100_000_000, 3)],
         lambda x, y, **more: sh.kernel_cca([x, y], method="nystrom", **more),
         "Summing features",
-        8,
+        4,
     ),
-    "tall": ([(20_000_000, 50)], sh.screen, None, 30),
+    "tall": ([(20_000_000, 50)], sh.screen, "Testing pairs", 60),
 }
 
 
@@ -78,12 +80,13 @@ def write_input(path, m, d):
 def compile_loops(name, paths):
     """Make the call on a corner of its inputs, so that the driver finds its loops compiled.
 
-    Gives the modules that the call imports.
+    Gives the modules that its workers import.
     """
     rows = 70_000 if name == "tall" else 3000
     corners = [zarr.open_array(path, mode="r")[:rows, :50] for path in paths]
     JOBS[name][1](*corners, runtime=sh.Runtime(workers=1))
-    return [m for m in sys.modules if m.startswith(("scalehsic.", "scipy.", "zarr"))]
+    used = [m for m in sys.modules if m.startswith(("scalehsic.", "scipy.", "zarr"))]
+    return [*used, "distributed.protocol.numpy", "unittest.mock"]
 
 
 def time_blocks(sampled, folder):
@@ -199,6 +202,7 @@ class Simulation:
 
 
 def serve(*arguments):
+    gc.freeze()  # as every local worker does
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     asyncio.run(worker.serve(*arguments))
 
@@ -218,10 +222,8 @@ def simulate(name, home, workers, scale):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(timer.submit(compile_loops, name, paths).result())
         cluster = connect(sh.Runtime(), workers=0)
-        client, run = (
-            cluster.client,
-            Simulation(timer, sampled, scale or usual_scale, workers, folder),
-        )
+        client, scale = cluster.client, scale or usual_scale
+        run = Simulation(timer, sampled, scale, workers, folder)
         for _ in range(workers):
             arguments = client.scheduler.address, client.security, folder
             (process := context.Process(target=serve, args=arguments)).start()
@@ -232,9 +234,10 @@ def simulate(name, home, workers, scale):
             patch.object(tcp, "from_frames", run.read_frames),
         ):
             client.wait_for_workers(workers)
-            began = time.thread_time()
+            began, cpu = time.thread_time(), time.process_time()
             call(*paths, runtime=sh.Runtime(client=client, memory=MEMORY, workdir=folder))
             run.own_cpu += time.thread_time() - began
+            cpu = time.process_time() - cpu
     ideal = run.work / workers
     print(
         f"{name}: {run.blocks:,} blocks, {run.work:,.0f} s on one core, of which the longest "
@@ -242,8 +245,9 @@ def simulate(name, home, workers, scale):
         f"On {workers} workers, time × {run.scale:g}: {run.wall:.1f} s in passes, efficiency "
         f"{ideal / run.wall:.1%}; with the driver's own {run.own_cpu:.1f} s, "
         f"{ideal / (run.wall + run.own_cpu):.1%}.\n"
-        f"The driver received {run.received / 1e6:.0f} MB and peaked at "
-        f"{peak_memory() / 1e6:.0f} MB. The machine's load is {os.getloadavg()[0]:.1f}.\n"
+        f"The driver received {run.received / 1e6:.0f} MB, peaked at {peak_memory() / 1e6:.0f} MB "
+        f"and, with its scheduler, used {cpu:.0f} s of CPU. "
+        f"The machine's load is {os.getloadavg()[0]:.1f}.\n"
     )
 
 

@@ -8,15 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import zarr
 
 from benchmarks.measure import run_python
 
 JOB = """
 import scalehsic as sh
-x, y = sh.open_data({0}), sh.open_data({1})
-print(sh.hsic(x, y, runtime=sh.Runtime(workers=1, memory="600MB")).normalized)
+x, y, runtime = sh.open_data({0}), sh.open_data({1}), sh.Runtime(workers=1, memory="600MB")
+print({2})
 """
+HSIC = "f'normalized {sh.hsic(x, y, runtime=runtime).normalized:.3f}'"
+SCREEN = "f'{sh.screen(x, within=y, runtime=runtime).discoveries} found'"
 STEP = 500_000
+PLAIN = {"compressors": None}
 
 
 def text(prefix, numbers):
@@ -37,7 +41,7 @@ def ids(folder, m):
         order = np.random.default_rng(ord(name)).permutation(m)
         parts = (order[start : start + STEP] for start in range(0, m, STEP))
         write_csv(folder / f"{name}.csv", ({"id": text("user-", k), name: k % 97} for k in parts))
-    return "'a.csv'", "'b.csv'"
+    return "'a.csv'", "'b.csv'", HSIC
 
 
 def cells(folder, m):
@@ -53,7 +57,7 @@ def cells(folder, m):
     obs["kind"] = pd.Categorical.from_codes(genes[::4] % 8, list("abcdefgh"))
     obs.index = text("AAACCCAAGGAGAGTA-", np.arange(m)).to_numpy(False)
     anndata.AnnData(counts, obs).write_h5ad(folder / "cells.h5ad")
-    return "'cells.h5ad', columns=['0']", "'cells.h5ad', variable='kind'"
+    return "'cells.h5ad', columns=['0']", "'cells.h5ad', variable='kind'", HSIC
 
 
 def levels(folder, m):
@@ -65,10 +69,28 @@ def levels(folder, m):
         return words | dict.fromkeys("ab", rng.integers(97, size=STEP))
 
     write_csv(folder / "t.csv", [part(), part()] * (m // (2 * STEP)))
-    return "'t.csv', columns=['a']", "'t.csv', columns=['b']"
+    return "'t.csv', columns=['a']", "'t.csv', columns=['b']", HSIC
 
 
-CASES = {"ids": (ids, 5_000_000), "cells": (cells, 3_000_000), "levels": (levels, 1_000_000)}
+def within(folder, m):
+    """A screen of three columns inside eight groups, which move them all. One pair is related."""
+    rng = np.random.default_rng(0)
+    x = zarr.create_array(folder / "x.zarr", shape=(m, 3), dtype="f4", chunks=(STEP, 3), **PLAIN)
+    groups = zarr.create_array(folder / "g.zarr", shape=(m,), dtype="i1", chunks=(STEP,), **PLAIN)
+    for start in range(0, m, STEP):
+        groups[start : start + STEP] = labels = rng.integers(8, size=STEP, dtype="i1")
+        block = rng.standard_normal((STEP, 3), np.float32)
+        block[:, 1] += block[:, 0] ** 2
+        x[start : start + STEP] = block + labels[:, None]
+    return "'x.zarr'", "'g.zarr'", SCREEN
+
+
+CASES = {
+    "ids": (ids, 5_000_000),
+    "cells": (cells, 3_000_000),
+    "levels": (levels, 1_000_000),
+    "within": (within, 20_000_000),
+}
 
 
 def main():
@@ -81,7 +103,7 @@ def main():
         for m in (usual * times for times in options.times):
             with tempfile.TemporaryDirectory() as folder:
                 run = run_python(JOB.format(*write(Path(folder), m)), cwd=folder)
-            print(f"{case}, {m:,} rows: {run}; normalized {float(run.output):.3f}", flush=True)
+            print(f"{case}, {m:,} rows: {run}; {run.output.strip()}", flush=True)
 
 
 if __name__ == "__main__":

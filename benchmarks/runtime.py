@@ -85,12 +85,14 @@ def scaling() -> None:
     command = ["run", "flow.yaml", "--force=pair", "-q"]
     one = run_scalehsic(*command, "--workers=1")
     print(f"One worker: {one}")
-    for name, flag in (("Two workers", "--workers=2"), ("Threads", "--set=runtime={}")):
-        run = run_scalehsic(*command, flag)
-        print(f"{name}: {run}\nSpeed-up: {one.seconds / run.seconds:.2f}", end=". ")
-        print(
-            f"CPU time: {run.cpu / one.cpu:.2f} times one worker's. Load {os.getloadavg()[0]:.1f}"
-        )
+    two = run_scalehsic(*command, "--workers=2")
+    blocks = _provenance("pair")["passes"]["Summing tiles"]["blocks"]
+    assert (
+        not one.workers and len(two.workers) >= 2 and _provenance("pair")["peak_memory"]["worker"]
+    )
+    print(f"Two workers, {blocks} blocks: {two}\nSpeed-up: {one.seconds / two.seconds:.2f}.")
+    # Above 1, the workers' start cost CPU time, or the two cores slowed each other down.
+    print(f"CPU time: {two.cpu / one.cpu:.2f} times one worker's. Load {os.getloadavg()[0]:.1f}")
 
 
 def blocks() -> None:
