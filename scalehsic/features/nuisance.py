@@ -184,7 +184,7 @@ class Nuisance:
         )
         if model.plain:
             return model
-        blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else int(cells.max()) + 1
+        blocks, count = cut(self.m, READ_ROWS), 1 if cells is None else count_of(cells)
         model = model._with_equations(job)
         found = job.fold("Counting degrees of freedom", partial(_leverage, model, count), blocks)
         band_rows = min(self.m, READ_ROWS) if self.calendar else 0
@@ -336,9 +336,14 @@ def sum_by_label(values: NDArray[Any], labels: NDArray[Any] | None, count: int) 
     return np.ascontiguousarray((members @ values.T).T, np.float64)
 
 
+def count_of(labels: Labels) -> int:
+    """How many groups there are in labels that are numbered from 0, and may lie in a store."""
+    return 1 + max(int(labels[rows].max()) for rows in cut(labels.shape[0], 16 * READ_ROWS))
+
+
 def shared(job: Job, name: str, values: NDArray[Any] | None) -> Any:
     """An array with a row for each row of the data, put where every worker can read it."""
-    if values is None or job.fits_in_memory(values.nbytes):
+    if not isinstance(values, np.ndarray) or job.fits_in_memory(values.nbytes):
         return values
     chunks = min(len(values), READ_ROWS), *values.shape[1:]
     stored = job.array(name, values.shape, values.dtype, chunks)
