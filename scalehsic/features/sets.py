@@ -142,7 +142,7 @@ class SetMap:
         kernel, *parts = np.split(levels[None], np.cumsum(rank)[:-1], axis=1)
         emphasis = np.ones(rank[0]) if self.named else first.spectrum + RIDGE
         bandwidth = getattr(first.view.variable.form.kernel, "bandwidth", math.nan)
-        facts = emphasis[None], 0 * emphasis[None], np.array([first.unit]), np.array([bandwidth])
+        facts = emphasis[None], np.array([first.unit]), np.array([bandwidth])
         axes = KernelAxes(kernel / np.sqrt(emphasis)[:, None], np.array(rank[:1]), *facts)
         unusual = (np.arange(LEVELS)[None] == 1) * float(first.dominant is not None)
         return ColumnTables(axes, parts, np.array(rank[1:])[:, None], unusual, 0 * unusual)
