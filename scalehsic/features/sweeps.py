@@ -8,9 +8,12 @@ over the rows becomes a pass of its own. The same code serves both ways.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from scalehsic.arrays import cut
+import numpy as np
+
+from scalehsic.arrays import Rows, cut
 from scalehsic.engine.call import Call, calling
 from scalehsic.engine.job import Job, State, add
 from scalehsic.engine.runtime import Runtime
@@ -20,6 +23,8 @@ TALL = 2**20  # from this many rows, a pass of few blocks is split by rows
 _ENOUGH_TASKS = 64  # in a pass that is not split by rows
 # The ranges of one that is, enough for 64 workers to finish together, and each one's most reads.
 _RANGES, _MOST_READS = 512, 16
+_USUAL_WIDTH = 64  # One read of so many columns is worth a task, and of fewer it is not.
+_SAMPLE_RANGES = 16
 
 
 @dataclass(frozen=True)
@@ -31,11 +36,12 @@ class Sweep:
 
     job: Job | None = None
     label: str = ""
+    width: int = _USUAL_WIDTH  # the columns that the function reads
 
     def __call__(self, function: Callable[[slice], State], m: int, merge: Any = add) -> State:
         if self.job is None:
             return function(slice(0, m))
-        reads = min(max(1, m // (_RANGES * READ_ROWS)), _MOST_READS)
+        reads = min(max(1, m // (_RANGES * READ_ROWS), _USUAL_WIDTH // self.width), _MOST_READS)
         return self.job.fold(self.label, function, cut(m, reads * READ_ROWS), merge)
 
 
@@ -48,12 +54,30 @@ def splits_rows(m: int, blocks: int) -> bool:
 
 
 def collect(
-    job: Job, label: str, task: Callable[..., State], keys: Sequence[Any], m: int
+    job: Job,
+    label: str,
+    task: Callable[..., State],
+    keys: Sequence[Any],
+    m: int,
+    width: int = _USUAL_WIDTH,
 ) -> list[State]:
     """`job.collect` for a task of m rows that takes a key and, optionally, a `Sweep`."""
     if splits_rows(m, len(keys)):
-        return [task(key, Sweep(job, label)) for key in keys]
+        return [task(key, Sweep(job, label, width)) for key in keys]
     return job.collect(label, task, keys)
+
+
+def read_scattered(job: Job, read: Callable[[Any], Any], rows: Rows, m: int) -> Any:
+    """`read` of a sorted sample of m rows. That may decode every chunk, so workers share it."""
+    if m < TALL or isinstance(rows, slice):
+        return read(rows)
+    samples = np.split(rows, np.flatnonzero(np.diff(rows * _SAMPLE_RANGES // m)) + 1)
+    parts = job.collect("Sampling rows", partial(_read, read), samples)
+    return np.vstack([part["values"] for part in parts])
+
+
+def _read(read: Callable[[Any], Any], rows: Rows) -> State:
+    return {"values": read(rows)}
 
 
 @contextmanager

@@ -47,7 +47,7 @@ class TypedTable:
 class Summary(NamedTuple):
     """A run of a column's rows, as far as the choice of its encoding depends on them."""
 
-    cells: Arrow  # all of them, or fewer with the same values, or the same extremes, and any gap
+    cells: Arrow  # its different values (of times, the extremes), and a null if it has a gap
     present: int
     rows: int
 
@@ -55,7 +55,7 @@ class Summary(NamedTuple):
 class Encoding(NamedTuple):
     info: ColumnInfo
     encode: Callable[[Arrow], Floats]
-    key: object = None  # Those with equal keys give equal numbers, or else both give categories.
+    key: object = None  # a stored piece can be used again for as long as this stays the same
 
 
 class Plan(NamedTuple):
@@ -121,7 +121,8 @@ def labels_of(table: TypedTable, chosen: Plan) -> Iterator[Labels]:
         return table.index() if table.index else iter(())
     parts, name = partial(table.column, j), chosen.names[j]
     if chosen.infos[j].aside == DATES and pa.types.is_string(simplified(next(parts())).type):
-        return dates.DateColumn(lambda: (simplified(p).fill_null("") for p in parts())).labels(name)
+        once, again = ((simplified(part).fill_null("") for part in parts()) for _ in range(2))
+        return dates.DateColumn.of(once).labels(again, name)
     return (replace(index_labels(as_index(p, name)), is_index=False) for p in parts())
 
 
