@@ -272,7 +272,7 @@ def regress(
     whole = model.equations or Equations(np.array([model.m]), np.zeros((0, 1)), np.zeros((0, 0)))
     total = sweep(partial(_right_side, blocks, len(owner)), model.m)
     sums, products = total["sums"], total["products"][:, : len(whole.gram)]
-    squares, gappy = total["squares"], np.flatnonzero(total.get("gaps", 0))
+    squares, gappy = total["squares"], np.flatnonzero(np.any(total.get("gaps", [[]]), axis=1))
     unsolved = np.empty_like(sums), np.empty_like(products), squares.copy(), squares.copy()
     fit = Regression(*unsolved, np.full(len(owner), -1))
 
@@ -284,6 +284,12 @@ def regress(
         fit.variation[axes] -= sums[axes].sum(axis=1) ** 2 / max(equations.counts.sum(), 1)
         fit.unexplained[axes] -= np.vecdot(means, sums[axes]) + np.vecdot(whitened, whitened)
 
+    if len(gappy) and not len(whole.gram):  # with no terms, the equations are only counts
+        counts = (whole.counts - total["gaps"])[owner]
+        fit.means[:] = sums / counts.clip(1)
+        fit.variation[:] -= sums.sum(axis=1) ** 2 / counts.sum(axis=1).clip(1)
+        fit.unexplained[:] -= np.vecdot(fit.means, sums)
+        return fit
     solve(~np.isin(owner, gappy), whole, model.whitener)
     # A variable with gaps has equations of its own, and only so many of those are held at once.
     entries = sum(array.size for array in vars(whole).values())
@@ -296,7 +302,7 @@ def regress(
 
 
 def _right_side(blocks: Blocks, axes: int, among: slice) -> State:
-    """The axes' side of the normal equations, their sums of squares, and which have gaps."""
+    """The axes' side of the normal equations, their sums of squares, and the gaps by group."""
     total: State = {}
     for values, present, stretch in blocks(among):
         precision = stretch.model.precision(values.dtype)
@@ -305,7 +311,9 @@ def _right_side(blocks: Blocks, axes: int, among: slice) -> State:
         ]
         part = {"sums": stretch.group_sums(values), "products": sum(products, np.zeros((axes, 1)))}
         part["squares"] = np.vecdot(values, values).astype(np.float64)
-        total = add(total, part if present is None else part | {"gaps": ~present.all(axis=1)})
+        total = add(
+            total, part if present is None else part | {"gaps": stretch.group_sums(~present)}
+        )
     return total
 
 

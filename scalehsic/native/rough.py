@@ -22,10 +22,8 @@ from scalehsic.native.jit import compiled
 
 _LANES = 16 if "+avx512bw" in lanes.FEATURES else 8  # words in a register. A word is four terms
 _DOWN, _ACROSS = 3, 3 * _LANES  # a block of the result, which stays in registers
-_RUN, _BAND = (
-    1024 // _LANES,
-    2**16,
-)  # words of a row, and of the right side, that stay in the caches
+# The words of a row, and of the right side, that stay in the first and the second cache.
+_RUN, _BAND = 1024 // _LANES, 2**16
 # Values become whole numbers up to this size. The processor wants one side unsigned, so that side
 # is shifted, and a 16-bit sum then has room for so many steps of two products.
 _LARGEST, _STEPS = 15, 32
@@ -40,18 +38,27 @@ def product(a: Singles, b: Singles) -> Singles:
     if "+avx2" not in lanes.FEATURES:
         return a @ b.T
     (left, a_steps, down), (right, b_steps, across) = _rounded(a, _LARGEST), _rounded(b, 0)
-    words, out = left.shape[1], (np.zeros if b is a else np.empty)((len(down), len(across)), "f4")
+    words, out = left.shape[1], (np.zeros if b is a else np.empty)((len(a), len(b)), np.float32)
     panels = _aligned(len(right) // _ACROSS, words, _ACROSS)
     panels[:] = right.reshape(-1, _ACROSS, words).mT
+    copies = _aligned(_RUN, _DOWN, _LANES)
     sums = _aligned(_DOWN, (1 + _BAND // (words * _ACROSS)) * _ACROSS)
-    _multiply(left, panels, a_steps, b_steps, _aligned(_RUN, _DOWN, _LANES), sums, b is a, out)
-    if out.shape == (len(a), len(b)):
-        return out
-    whole = np.empty((len(a), len(b)), np.float32)
-    whole[np.ix_(down, across)] = out
-    rest, others = np.delete(np.arange(len(a)), down), np.delete(np.arange(len(b)), across)
-    whole[rest], whole[np.ix_(down, others)] = a[rest] @ b.T, a[down] @ b[others].T
-    return whole
+    _multiply(left, panels, a_steps, b_steps, down, across, copies, sums, b is a, out)
+    if len(down) < len(a):
+        rest = np.delete(np.arange(len(a)), down)
+        out[rest] = a[rest] @ b.T
+    if len(across) < len(b) and len(down):
+        others = np.delete(np.arange(len(b)), across)
+        _scatter((a if len(down) == len(a) else a[down]) @ b[others].T, down, others, out)
+    return out
+
+
+@compiled("void(f4[:, ::1], i8[::1], i8[::1], f4[:, ::1])")
+def _scatter(values: Singles, rows: Indices, columns: Indices, out: Singles) -> None:
+    for i in range(len(rows)):
+        source, target = values[i], out[rows[i]]
+        for j in range(len(columns)):
+            target[np.uint64(columns[j])] = source[j]
 
 
 def _rounded(a: Singles, shift: int) -> tuple[Any, Singles, Indices]:
@@ -147,14 +154,16 @@ def _add_steps(_: Any, a: Any, i: Any, b: Any, j: Any, out: Any, k: Any, width: 
 
 
 @compiled(
-    "void(i4[:, ::1], i4[:, :, ::1], f4[:, ::1], f4[:, ::1], i4[:, :, ::1], i4[:, ::1], b1, "
-    "f4[:, ::1])"
+    "void(i4[:, ::1], i4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8[::1], i8[::1], i4[:, :, ::1], "
+    "i4[:, ::1], b1, f4[:, ::1])"
 )
 def _multiply(
-    a: Any, b: Any, a_scales: Singles, b_scales: Singles,
+    a: Any, b: Any, a_scales: Singles, b_scales: Singles, down: Indices, across: Indices,
     copies: Any, sums: Any, upper: bool, out: Singles,
 ) -> None:  # fmt: skip
-    (height, width), words, band = out.shape, a.shape[1], sums.shape[1]
+    """Write the products of a's words and b's panels to the rows `down` and columns `across`."""
+    height, width, words, band = len(down), len(across), a.shape[1], sums.shape[1]
+    line = np.empty(band, np.float32)
     for left in range(0, width, band):
         count = min(band, width - left)
         steps, shifts = b_scales[0, left:], b_scales[1, left:]
@@ -173,8 +182,10 @@ def _multiply(
                         at = (left + j) * words + (start + k) * _ACROSS
                         _add_steps(copies, k * _ACROSS, b, at, sums, j, band)
             for r in range(min(_DOWN, height - i)):
-                target, own, step = out[i + r, left:], sums[r], a_scales[0, i + r]
+                target, own, step = out[down[i + r]], sums[r], a_scales[0, i + r]
+                run_of = target[left:] if width == len(target) else line
                 for j in range(count):
-                    target[j] = (
-                        (np.float32(own[j]) - np.float32(_LARGEST) * shifts[j]) * step * steps[j]
-                    )
+                    whole = np.float32(own[j]) - np.float32(_LARGEST) * shifts[j]
+                    run_of[j] = whole * step * steps[j]
+                for j in range(count if width < len(target) else 0):
+                    target[np.uint64(across[left + j])] = line[j]

@@ -125,12 +125,15 @@ def is_clock(values: Floats, times: Indices | None = None) -> bool:
     values, n = values[present], int(present.sum())
     runs = values[np.flatnonzero(np.diff(values, prepend=np.nan))]
     levels, codes, counts = np.unique(runs, return_inverse=True, return_counts=True)
-    if n - np.bincount(levels.searchsorted(values), minlength=1).max() < 3:
+    commonest = np.bincount(levels.searchsorted(values), minlength=1).max()
+    if n - commonest < 3:
         return False  # one or two stray values at an end are no sort
     if len(levels) == len(runs) and 4 * len(levels) <= n:
         return True
     if len(np.unique(np.sign(np.diff(runs)))) == 1:
         return times is None or abs(np.corrcoef(values, times[present])[0, 1]) > 0.9999
+    if 2 * commonest > n:
+        return False  # sparse counts also keep going back to 0, and from there to 1
     # A count that restarts nearly always goes on from a value as it did the last time.
     order = np.argsort(codes[:-1], kind="stable")
     again = codes[order][1:] == codes[order][:-1]

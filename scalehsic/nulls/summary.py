@@ -125,7 +125,11 @@ def add_up(
     _add_rows(values, starts, weights, squares, sums, covariances)
     if cells is not None and cell_count > 1:
         flat = traces.reshape(rank.size, -1), by_cell.reshape(rank.size, cell_count, axes, axes)
-        _add_cells(values, starts, cells, *flat)
+        order, ends = (
+            np.argsort(cells, kind="stable"),
+            starts_of(np.bincount(cells, None, cell_count)),
+        )
+        _add_cells(values, starts, order, ends, np.empty((axes + 1, len(cells)), np.float32), *flat)
     sums[:, U:] = np.sqrt(sums[:, U:].clip(0))
     return Totals(sums, covariances, traces, by_cell, np.zeros((len(values), 0)))
 
@@ -185,21 +189,28 @@ def _add_rows(
         fill_row_sums(f, w[:used], sums[v], covs[squares[v] : squares[v + 1]].reshape(rank, rank))
 
 
-@compiled("void(f4[:, ::1], i8[::1], i4[::1], f8[:, ::1], f4[:, :, :, ::1])")
-def _add_cells(values: Singles, starts: Indices, cells: Any, traces: Floats, covs: Singles) -> None:
-    total = np.empty(traces.shape[1])
+@compiled("void(f4[:, ::1], i8[::1], i8[::1], i8[::1], f4[:, ::1], f8[:, ::1], f4[:, :, :, ::1])")
+def _add_cells(
+    values: Singles, starts: Indices, order: Indices, ends: Indices, space: Singles,
+    traces: Floats, covs: Singles,
+) -> None:  # fmt: skip
+    """In that `order`, each cell's rows lie between two `ends`. `space` holds the leading axes."""
+    leading = covs.shape[2]
     for v in range(len(starts) - 1):
         for k in range(starts[v + 1] - starts[v]):
-            f = values[starts[v] + k]
-            for j in range(0 if k < covs.shape[2] else k, k + 1):
-                total[:] = 0.0
-                other = values[starts[v] + j]
-                for i in range(len(cells)):
-                    total[cells[i]] += f[i] * other[i]
-                for c in range(len(total) if k < covs.shape[2] else 0):
-                    covs[v, c, k, j] = covs[v, c, j, k] = total[c]
-            for c in range(len(total)):
-                traces[v, c] += total[c]
+            source, f = values[starts[v] + k], space[min(k, leading)]
+            for i in range(len(f)):
+                f[i] = source[np.uint64(order[i])]
+            for j in range(k + 1) if k < leading else range(leading, leading + 1):
+                g = space[j]
+                for c in range(len(ends) - 1):
+                    total = np.float32(0)
+                    for i in range(np.uint64(ends[c]), np.uint64(ends[c + 1])):
+                        total += f[i] * g[i]
+                    if k < leading:
+                        covs[v, c, k, j] = covs[v, c, j, k] = total
+                    if j == min(k, leading):
+                        traces[v, c] += total
 
 
 @helper
