@@ -21,7 +21,7 @@ from scalehsic.native.gpu import on_gpu
 from scalehsic.native.jit import compiled
 
 _LANES = 16 if "+avx512bw" in lanes.FEATURES else 8  # words in a register. A word is four terms
-_DOWN, _ACROSS = 3, 3 * _LANES  # a block of the result, which stays in registers
+_DOWN, _ACROSS = 5, 2 * _LANES  # a block of the result, which stays in registers
 # The words of a row, and of the right side, that stay in the first and the second cache.
 _RUN, _BAND = 1024 // _LANES, 2**16
 # Values become whole numbers up to this size. The processor wants one side unsigned, so that side
@@ -63,7 +63,7 @@ def _scatter(values: Singles, rows: Indices, columns: Indices, out: Singles) -> 
 
 def _rounded(a: Singles, shift: int) -> tuple[Any, Singles, Indices]:
     """The rows that can be rounded: their words, their steps and sums, and their numbers."""
-    rows, words = -(-len(a) // _ACROSS) * _ACROSS, -(-a.shape[1] // (4 * _STEPS)) * _STEPS
+    rows, words = -(-(len(a) + _DOWN) // _ACROSS) * _ACROSS, -(-a.shape[1] // (4 * _STEPS)) * _STEPS
     out, scales = np.zeros((rows, 4 * words), np.int8), np.zeros((2, rows), np.float32)
     kept = np.empty(len(a), bool)
     _round(a, a.view(np.uint32), _dither(shift, a.shape[1]), shift, out, scales, kept)
@@ -137,11 +137,11 @@ def _add_steps(_: Any, a: Any, i: Any, b: Any, j: Any, out: Any, k: Any, width: 
         names = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
         names = names if _LANES == 8 else ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
         of_bytes, of_halves = (f"llvm.x86.{name}" for name in names)
-        cells = [(r, c) for r in range(3) for c in range(3)]
+        cells = [(r, c) for r in range(_DOWN) for c in range(_ACROSS // _LANES)]
         totals = {cell: cgutils.alloca_once_value(builder, halves(None)) for cell in cells}
         with cgutils.for_range(builder, number(_STEPS)) as loop:
             for r, c in cells:
-                left = builder.load(register(0, loop.index, number(_ACROSS), r, 8), align=4)
+                left = builder.load(register(0, loop.index, number(_DOWN * _LANES), r, 8), align=4)
                 right = builder.load(register(2, loop.index, number(_ACROSS), c, 8), align=4)
                 pairs = lanes.call(builder, of_bytes, halves, left, right)
                 builder.store(builder.add(builder.load(totals[r, c]), pairs), totals[r, c])
@@ -176,11 +176,11 @@ def _multiply(
                 for r in range(_DOWN):  # loading a whole register is quicker than filling one
                     row = a[i + r, start:]
                     for k in range(run):
-                        _fill(copies, k * _ACROSS + r * _LANES, row[k])
+                        _fill(copies, (k * _DOWN + r) * _LANES, row[k])
                 for j in range(0, count, _ACROSS):
                     for k in range(0, run, _STEPS):
                         at = (left + j) * words + (start + k) * _ACROSS
-                        _add_steps(copies, k * _ACROSS, b, at, sums, j, band)
+                        _add_steps(copies, k * _DOWN * _LANES, b, at, sums, j, band)
             for r in range(min(_DOWN, height - i)):
                 target, own, step = out[down[i + r]], sums[r], a_scales[0, i + r]
                 run_of = target[left:] if width == len(target) else line

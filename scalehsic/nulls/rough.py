@@ -11,11 +11,12 @@ import numpy as np
 
 from scalehsic.arrays import Floats, Mask, Singles, singles
 from scalehsic.native.cells import each_cell
-from scalehsic.native.gpu import namespace_of
+from scalehsic.native.gpu import namespace_of, to_host
+from scalehsic.native.pairs import SomePairs
 from scalehsic.native.jit import inner
 from scalehsic.nulls.invariants import CUBES, S2, TRACE
-from scalehsic.nulls.overlaps import DEPTHS, is_crowded
-from scalehsic.nulls.summary import Summary
+from scalehsic.nulls.overlaps import CORNERS, DEPTHS, is_crowded, log_extremes
+from scalehsic.nulls.summary import Cells, Summary
 
 f4 = np.float32
 # 1/erfc(u) is the 16th power of a polynomial in u (Abramowitz and Stegun, 7.1.28).
@@ -23,6 +24,8 @@ _ERFC = (4.30638e-5, 2.765672e-4, 1.520143e-4, 9.2705272e-3, 0.0422820123, 0.070
 # Where a few rows carry both variables, the true law is spiked, and its p-value may be that of a
 # larger deviate: by this multiple of the product of their kurtoses over the rows, up to a limit.
 _SPIKES, _MOST_SPIKED = 3.0, 0.8
+# Rough p-values leave extremes out. With this factor, any that count at all are below 0.05.
+_EXTREMES = 0.05
 
 
 class Odds(NamedTuple):
@@ -78,12 +81,18 @@ def _one_over_p(z: Any, both_tails: bool) -> Any:
     return total / (f4(1) if both_tails else f4(0.5) if z > 0 else total - f4(0.5))
 
 
-def crowded(counts: Any, x: Floats, y: Floats, m: float) -> Mask:
-    """The pairs whose extremes may count, given `count_extremes` and each side's `Counts.tails`."""
+def allow_for_extremes(
+    least: Singles, counts: Any, x: Floats, y: Floats, cells: Cells, weight: float
+) -> None:
+    """Lower the least p-values, given `count_extremes` and each side's `Counts.tails`."""
+    xp, m = namespace_of(counts), cells.sizes.sum()
     roots = (np.sqrt(tails.sum(axis=3).T / math.sqrt(m)).astype(f4, "C") for tails in (x, y))
-    found: Mask = namespace_of(counts).empty((len(x), len(y)), bool)
-    _crowded(found, counts, *roots)
-    return found
+    _crowded(crowded := xp.empty(least.shape, bool), counts, *roots)
+    pairs = SomePairs.where(crowded)
+    a, b = xp.asarray(pairs.a), xp.asarray(pairs.b)
+    own = np.ascontiguousarray(to_host(counts[:, :, a, :, b].reshape(len(pairs), CORNERS)))
+    log_p = log_extremes(pairs, own, x, y, cells.sizes, np.full(len(pairs), m), cells.graded)
+    least[a, b] = np.minimum(least[a, b], xp.asarray(singles(np.exp(log_p) / weight * _EXTREMES)))
 
 
 @each_cell("b1[:, ::1], u2[:, :, :, :, ::1], f4[:, :, ::1], f4[:, :, ::1]")

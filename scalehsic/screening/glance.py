@@ -172,7 +172,7 @@ def _pvalues(
         log_p = combine.corrected(log_p, mixture.independence)
     if "extremes" in sums:
         tails = counts[0].tails, counts[1].tails
-        least *= ~nulls.crowded(sums["extremes"], *tails, x.nuisance.m)
+        nulls.allow_for_extremes(least, sums["extremes"], *tails, cells, mixture.extremes)
         applies = [own.any(axis=(1, 2, 3)) * 1.0 for own in tails]
         log_p -= pairs.x(applies[0] * math.log1p(-mixture.extremes)) * pairs.y(applies[1])
     return log_p, least
