@@ -1,6 +1,8 @@
 """The screen on one core, with p, q and the matrix read, beside scipy.stats.spearmanr."""
 
+import argparse
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from scipy import sparse, stats
@@ -20,8 +22,10 @@ def screen(*tables, **options):
 
 def all_pairs(rng):
     normal, rates = rng.normal(size=(ROWS, COLUMNS)), rng.uniform(0.01, 0.3, COLUMNS)
+    factors = rng.normal(size=(ROWS, 5)) @ rng.normal(0, 0.15, (5, COLUMNS))
     cases = {
         "Continuous": partial(screen, normal),
+        "Continuous, a fifth of the pairs dependent": partial(screen, normal + factors),
         "Rounded to two decimals": partial(screen, normal.round(2)),
         "Sparse counts": partial(screen, sparse.csr_array(rng.poisson(rates, normal.shape))),
         "`within` ten groups": partial(screen, normal, within=rng.integers(10, size=ROWS)),
@@ -36,15 +40,24 @@ def all_pairs(rng):
         print(f"| {name} | {ours:.1f} s | {ours / peer:.1f} |", flush=True)
 
 
-def others(rng):
+def others(rng, folder):
     from causallearn.utils.cit import CIT
 
     genes, label = rng.integers(400, size=(72, 7129)), np.arange(72) % 2
-    ours = cpu_time(partial(screen, genes, label), 2)
-    print(f"7,129 tied columns of 72 rows against a label: {ours:.2f} s")
+    tables = {"7,129 heavily tied columns of 72 rows": genes}
+    if folder:
+        golub = sh.open_data(folder / "golub_expression.csv", transpose=True)
+        tables["Golub's genes"] = np.asarray(golub)
+    for name, table in tables.items():
+        print(f"{name} against a label: {cpu_time(partial(screen, table, label)):.2f} s")
     index, field = autoregressive(rng, 0.7, 500, 1), autoregressive(rng, 0.7, 500, 500)
     one, many = (cpu_time(partial(screen, index, field, lags=range(n)), 2) for n in (1, 12))
     print(f"12 lags take {many / one:.1f} times one, which takes {one:.2f} s")
+    tall = rng.normal(size=(610_000, 21))
+    without = cpu_time(partial(screen, tall), 2)
+    tall[:, 0] = np.arange(len(tall))
+    ratio = cpu_time(partial(screen, tall), 2) / without
+    print(f"A sorted id among 21 columns of 610,000 rows: {ratio:.2f} times {without:.1f} s")
     x, y, z = table = rng.normal(size=(3, 2000))
     ours = cpu_time(partial(sh.independence_test, x, y, given=z, runtime=ONE_CORE), 10)
     peer = cpu_time(lambda: CIT(table.T, "rcit")(0, 1, [2]), 10)
@@ -52,5 +65,8 @@ def others(rng):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a folder with Golub's expression table")
+    folder = parser.parse_args().data
     all_pairs(np.random.default_rng(0))
-    others(np.random.default_rng(1))
+    others(np.random.default_rng(1), folder)
