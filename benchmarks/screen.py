@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, stats
 
 import scalehsic as sh
@@ -43,13 +44,11 @@ def all_pairs(rng):
 def others(rng, folder):
     from causallearn.utils.cit import CIT
 
-    genes, label = rng.integers(400, size=(72, 7129)), np.arange(72) % 2
-    tables = {"7,129 heavily tied columns of 72 rows": genes}
     if folder:
-        golub = sh.open_data(folder / "golub_expression.csv", transpose=True)
-        tables["Golub's genes"] = np.asarray(golub)
-    for name, table in tables.items():
-        print(f"{name} against a label: {cpu_time(partial(screen, table, label)):.2f} s")
+        genes = pd.read_csv(folder / "golub_expression.csv", index_col=0).T
+        kinds = pd.read_csv(folder / "golub_samples.csv", index_col=0)["ALL.AML"]
+        label = kinds[genes.index.astype(int)].to_numpy()
+        print(f"Golub's genes against a label: {cpu_time(partial(screen, genes, label)):.2f} s")
     index, field = autoregressive(rng, 0.7, 500, 1), autoregressive(rng, 0.7, 500, 500)
     one, many = (cpu_time(partial(screen, index, field, lags=range(n)), 2) for n in (1, 12))
     print(f"12 lags take {many / one:.1f} times one, which takes {one:.2f} s")
@@ -66,7 +65,7 @@ def others(rng, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder with Golub's expression table")
+    parser.add_argument("--data", type=Path, help="a folder with Golub's two tables")
     folder = parser.parse_args().data
     all_pairs(np.random.default_rng(0))
     others(np.random.default_rng(1), folder)

@@ -15,7 +15,7 @@ from scalehsic.arrays import Floats, Indices
 from scalehsic.features.shapes import shapes_of
 from scalehsic.kernels.cholesky import pivoted
 from scalehsic.kernels.gram import Form, diagonal
-from scalehsic.kernels.median import median_gap
+from scalehsic.kernels.median import median_gaps
 from scalehsic.kernels.scaling import resolve_scale
 from scalehsic.nulls import overlaps
 
@@ -123,8 +123,7 @@ def _kernel_axes(
     """Factor to a relative Frobenius error of `tolerance`, at a multiple of the bandwidth."""
     asked = getattr(kernel, "bandwidth", math.nan)
     if isinstance(asked, str):
-        medians = [median_gap(z[n > 0], n[n > 0]) for z, n in zip(points, counts, strict=True)]
-        bandwidth = np.array(medians) * (multiplier if asked == "multiscale" else 1)
+        bandwidth = median_gaps(points, counts) * (multiplier if asked == "multiscale" else 1)
     else:
         bandwidth = np.full(len(counts), asked)
     shares, tolerance = counts / counts.sum(axis=1, keepdims=True), max(tolerance, 1e-7)

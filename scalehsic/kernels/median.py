@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats
-from scalehsic.native.jit import compiled
+from scalehsic.native.jit import compiled, strict
 
 
 def median_gap(ordered: Floats, counts: NDArray[np.integer] | Floats | None = None) -> float:
@@ -12,15 +12,30 @@ def median_gap(ordered: Floats, counts: NDArray[np.integer] | Floats | None = No
 
     It takes about a dozen linear sweeps. A constant column has no such distance, and gets 1.
     """
-    weights = np.ones(len(ordered)) if counts is None else np.array(counts, np.float64)
-    return _median_gap(np.array(ordered, np.float64), weights, np.zeros(len(ordered) + 1))
+    weights = np.ones(len(ordered)) if counts is None else counts
+    return float(median_gaps(ordered[None], weights[None])[0])
 
 
-@compiled("f8(f8[::1], f8[::1], f8[::1])", fastmath=False)
+def median_gaps(ordered: Floats, counts: NDArray[np.integer] | Floats) -> Floats:
+    """`median_gap` for each of columns × values, among which some may occur 0 times."""
+    values, weights = (np.array(a, np.float64, order="C") for a in (ordered, counts))
+    _median_gaps(values, weights, np.zeros(values.shape[1] + 1), out := np.empty(len(values)))
+    return out
+
+
+@compiled("void(f8[:, ::1], f8[:, ::1], f8[::1], f8[::1])", fastmath=False)
+def _median_gaps(values: Floats, counts: Floats, before: Floats, out: Floats) -> None:
+    for j in range(len(out)):
+        out[j] = _median_gap(values[j], counts[j], before)
+
+
+@strict
 def _median_gap(values: Floats, counts: Floats, before: Floats) -> float:
-    """`before` starts as zeros, and comes to count the rows below each distinct value."""
+    """`before` starts with 0, and comes to count the rows below each distinct value."""
     total, size = 0.0, 0
     for i in range(len(values)):  # equal values become one
+        if counts[i] == 0:
+            continue
         if size == 0 or values[i] != values[size - 1]:
             values[size], before[size + 1], size = values[i], before[size], size + 1
         before[size] += counts[i]

@@ -45,6 +45,7 @@ def turn(device: str) -> AbstractContextManager[None]:
     return own_stream()
 
 
+@cache
 def namespace(device: str) -> Any:
     """NumPy, or for a GPU CuPy."""
     return import_module("cupy" if device == "gpu" else "numpy")

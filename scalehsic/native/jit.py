@@ -110,3 +110,8 @@ def lean(function: F) -> F:
 def inner(function: F) -> F:
     """A `lean` helper that is pasted into its caller, so that the loop around it can vectorise."""
     return cast(F, _jit(**_HELPER, _nrt=False, forceinline=True)(function))
+
+
+def strict(function: F) -> F:
+    """A `lean` helper whose arithmetic is done exactly as it is written."""
+    return cast(F, _jit(no_cpython_wrapper=True, _nrt=False)(function))

@@ -116,7 +116,7 @@ class Comparison:
                 piece = _Piece(x.factor(number), y.factor(number), kinds, pairs[some], tested)
                 each.append(self._in_parts(aspect, piece))
             found.log_p[some], found.kind[some] = _combined(each, self.aspects[1:])
-        if (timed := timed & ~np.isnan(found.log_p)).any():
+        if (timed := timed & (found.log_p < _NOTABLE)).any():
             _against_clocks(left, right, pairs.a, pairs.b, timed & pairs.x(x.kinds == CLOCK), found)
             _against_clocks(right, left, pairs.b, pairs.a, timed & pairs.y(y.kinds == CLOCK), found)
         if left.nuisance.plain and (left.has_gaps or right.has_gaps):
