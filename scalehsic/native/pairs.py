@@ -19,10 +19,11 @@ from scalehsic.native.jit import compiled, inner
 Multiply = Callable[[Singles, Singles], Singles]
 Weights = tuple[Floats, Floats]  # for each row of the two sides
 
-_DENSE = 0.3  # with this share of all pairs, one matrix product is faster than a block at a time
+# With this share of all its entries wanted, or so few in all, one whole product is the quicker way.
+_DENSE, _SMALL = 0.35, 2**10
 
 
-def multiply(left: Singles, right: Singles) -> Singles:
+def multiply(left: Any, right: Any) -> Any:
     return left @ right.T
 
 
@@ -133,7 +134,8 @@ class SomePairs:
         if not places[-1]:
             return np.empty(0, np.float32)
         out = namespace_of(left).empty((1, int(places[-1])), np.float32)
-        if on_gpu(left) or places[-1] >= _DENSE * len(left) * len(right) / (1 + (left is right)):
+        entries = len(left) * len(right) // (1 + (left is right))
+        if on_gpu(left) or entries <= _SMALL or places[-1] >= _DENSE * entries:
             pairs = namespace_of(left).asarray(self.a[None])
             _copy_block(pairs, self.b, *starts, places, by(left, right), out)
         else:

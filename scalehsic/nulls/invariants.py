@@ -6,8 +6,10 @@ rescaled so that they keep their digits, together with the leading eigenvalues o
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats
 from scalehsic.native.jit import compiled, helper, lean
@@ -26,15 +28,28 @@ EXACT_AXES = 32  # Σ aᵢⱼ³ costs the cube of the rank, so it is exact only 
 
 def profile(sums: Floats | list[float], spectrum: Floats, m: float) -> Floats:
     """A variable's profile, from its eight sums on m rows and its eigenvalues in any order."""
-    out, ordered = np.empty(PROFILE), np.array(spectrum, np.float64)
-    ordered[::-1].sort()
-    _profile(np.array(sums, np.float64), ordered, m, out)
+    return np.asarray(profiles(np.array([sums]), np.sort(spectrum)[None, ::-1], np.array([m]))[0])
+
+
+def profiles(sums: Floats, spectra: Floats, m: Floats) -> Floats:
+    """The profiles of several variables, whose largest eigenvalues come first."""
+    sums, spectra, m = (np.array(a, np.float64, order="C") for a in (sums, spectra, m))
+    _profiles(sums, spectra, m, out := np.empty((len(m), PROFILE)))
     return out
 
 
 def of_factor(f: Floats, weights: Floats) -> Floats:
     """The eight sums of A = FᵀF for a centred factor (axes × rows) whose rows have weights."""
-    return _of_factor(np.array(f, np.float64, order="C"), weights)
+    sums, cov = np.empty(8), np.empty((len(f), len(f)))
+    _row_sums(np.array(f, np.float64, order="C"), weights, sums, cov)
+    sums[:S2] = traces_of(np.linalg.eigvalsh(cov))
+    return sums
+
+
+def traces_of(spectrum: NDArray[Any]) -> Floats:
+    """tr A, tr A² and tr A³ along the last axis, from all the eigenvalues."""
+    squares = spectrum * spectrum
+    return np.asarray(np.stack([spectrum, squares, squares * spectrum], axis=-2).sum(axis=-1))
 
 
 @helper
@@ -78,19 +93,6 @@ def fill_row_sums(f: Floats, weights: Floats, sums: Floats, cov: Floats) -> None
 
 
 @lean
-def fill_traces(cov: Floats, sums: Floats) -> None:
-    """Write tr A, tr A² and tr A³, which are those of the factor's FFᵀ."""
-    t1 = t2 = t3 = 0.0
-    for k in range(len(cov)):
-        t1 += cov[k, k]
-        for j in range(len(cov)):
-            t2 += cov[k, j] * cov[k, j]
-            for h in range(len(cov)):
-                t3 += cov[k, j] * cov[j, h] * cov[k, h]
-    sums[T1], sums[T2], sums[T3] = t1, t2, t3
-
-
-@lean
 def fill_profile(sums: Floats, spectrum: Floats, m: float, share: float, out: Floats) -> None:
     """Write the profile on m rows of a variable of which only a `share` of the rows count.
 
@@ -118,14 +120,12 @@ def fill_profile(sums: Floats, spectrum: Floats, m: float, share: float, out: Fl
         out[SPECTRUM + k] = max(spectrum[k], 0.0) * unit if k < len(spectrum) else 0.0
 
 
-@compiled("f8[::1](f8[:, ::1], f8[::1])")
-def _of_factor(f: Floats, weights: Floats) -> Floats:
-    sums, cov = np.empty(8), np.empty((len(f), len(f)))
+@compiled("void(f8[:, ::1], f8[::1], f8[::1], f8[:, ::1])")
+def _row_sums(f: Floats, weights: Floats, sums: Floats, cov: Floats) -> None:
     fill_row_sums(f, weights, sums, cov)
-    fill_traces(cov, sums)
-    return sums
 
 
-@compiled("void(f8[::1], f8[::1], f8, f8[::1])")
-def _profile(sums: Floats, spectrum: Floats, m: float, out: Floats) -> None:
-    fill_profile(sums, spectrum, m, 1.0, out)
+@compiled("void(f8[:, ::1], f8[:, ::1], f8[::1], f8[:, ::1])")
+def _profiles(sums: Floats, spectra: Floats, m: Floats, out: Floats) -> None:
+    for v in range(len(out)):
+        fill_profile(sums[v], spectra[v], m[v], 1.0, out[v])

@@ -12,8 +12,8 @@ import numpy as np
 from scalehsic.arrays import Floats, Mask, Singles, singles
 from scalehsic.native.cells import each_cell
 from scalehsic.native.gpu import namespace_of, to_host
-from scalehsic.native.pairs import SomePairs
 from scalehsic.native.jit import inner
+from scalehsic.native.pairs import SomePairs
 from scalehsic.nulls.invariants import CUBES, S2, TRACE
 from scalehsic.nulls.overlaps import CORNERS, DEPTHS, is_crowded, log_extremes
 from scalehsic.nulls.summary import Cells, Summary

@@ -8,7 +8,6 @@ Rows fall into *cells*, inside which they are taken to be alike: the groups, or 
 the covariates. Without those, all rows are one cell.
 """
 
-import math
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, NamedTuple, Self
@@ -17,16 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scalehsic.arrays import Floats, Indices, Singles, starts_of
-from scalehsic.native.jit import compiled, helper
-from scalehsic.nulls.invariants import (
-    LEADING,
-    MIN_ROWS,
-    PROFILE,
-    U,
-    fill_profile,
-    fill_row_sums,
-    fill_traces,
-)
+from scalehsic.native.jit import compiled
+from scalehsic.nulls.invariants import LEADING, MIN_ROWS, S2, U, fill_row_sums, profiles, traces_of
 
 CELL_AXES = 8  # leading axes whose covariance is kept for each cell. Later ones weigh little
 # A band of the periodogram is at least this many frequencies wide, and this share of its own
@@ -138,9 +129,13 @@ def summarise(totals: Totals, rank: Indices, rows: Floats) -> Summary:
     """The summary of variables that have so many `rows` each."""
     sums, ranks = totals.sums.copy(), rank.ravel()
     sums[:, U:] **= 2
-    spectrum, profile = np.empty((rank.size, LEADING)), np.empty((rank.size, PROFILE))
-    m = np.tile(np.maximum(rows, MIN_ROWS), len(rank)).astype(np.float64)
-    _finish(totals.covariances.copy(), ranks, m, sums, spectrum, profile)
+    spectrum, starts = np.zeros((rank.size, LEADING)), starts_of(ranks**2)
+    for size in np.unique(ranks[ranks > 0]).tolist():
+        alike = np.flatnonzero(ranks == size)
+        covariances = totals.covariances[starts[alike, None] + np.arange(size * size)]
+        values = np.linalg.eigvalsh(covariances.reshape(-1, size, size))[:, ::-1]
+        sums[alike, :S2], spectrum[alike, :size] = traces_of(values), values[:, :LEADING]
+    profile = profiles(sums, spectrum, np.tile(np.maximum(rows, MIN_ROWS), len(rank)))
     sums, spectrum, profile = (a.reshape(*rank.shape, -1) for a in (sums, spectrum, profile))
     traces = totals.traces if totals.traces.shape[2] > 1 else sums[..., :1]
     return Summary(
@@ -211,48 +206,3 @@ def _add_cells(
                         covs[v, c, k, j] = covs[v, c, j, k] = total
                     if j == min(k, leading):
                         traces[v, c] += total
-
-
-@helper
-def _fill_spectrum(cov: Floats, out: Floats) -> None:
-    """The leading eigenvalues by power iteration, closely enough to shape a tail. Spoils cov."""
-    rank = len(cov)
-    v, w = np.empty(rank), np.empty(rank)
-    for k in range(len(out)):
-        top = 0
-        for i in range(rank):
-            v[i] = 0.0
-            top = i if cov[i, i] > cov[top, top] else top
-        out[k] = 0.0
-        if k >= rank or not cov[top, top] > 0:
-            continue
-        v[top] = 1.0
-        for _ in range(40):
-            length = 0.0
-            for i in range(rank):
-                w[i] = 0.0
-                for j in range(rank):
-                    w[i] += cov[i, j] * v[j]
-                length += w[i] * w[i]
-            length, before = math.sqrt(length), out[k]
-            out[k] = length
-            for i in range(rank):
-                v[i] = w[i] / length
-            if length - before < 1e-4 * length:
-                break
-        for i in range(rank):
-            for j in range(rank):
-                cov[i, j] -= out[k] * v[i] * v[j]
-
-
-@compiled("void(f8[::1], i8[::1], f8[::1], f8[:, ::1], f8[:, ::1], f8[:, ::1])")
-def _finish(
-    covs: Floats, ranks: Indices, m: Floats, sums: Floats, spectrum: Floats, profile: Floats
-) -> None:
-    first = 0
-    for v in range(len(ranks)):
-        cov = covs[first : first + ranks[v] ** 2].reshape(ranks[v], ranks[v])
-        first += ranks[v] ** 2
-        fill_traces(cov, sums[v])
-        _fill_spectrum(cov, spectrum[v])
-        fill_profile(sums[v], spectrum[v], m[v], 1.0, profile[v])

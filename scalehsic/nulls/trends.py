@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scalehsic.arrays import Floats, Mask
+from scalehsic.native.pairs import multiply
 from scalehsic.nulls import combine
 from scalehsic.nulls.summary import Additive
 
@@ -41,14 +42,15 @@ class Lagged(Additive):
     def of(cls, clock: Floats, series: Floats) -> "Lagged":
         """From consecutive rows of the clock's factor and of the series, both as axes × rows."""
         design = np.vstack([np.ones(clock.shape[1]), clock])
+        ends = np.unique([0, clock.shape[1] - 1])[: clock.shape[1]]
         terms = [
             np.stack([
-                product(a, b),
+                whole := product(a, b),
                 -product(a[:, 1:], b[:, :-1]) - product(a[:, :-1], b[:, 1:]),
-                product(a[:, 1:-1], b[:, 1:-1]),
+                whole - product(a[:, ends], b[:, ends]),
             ])
             for product, a, b in (
-                (np.inner, design, design), (np.inner, design, series), (np.vecdot, series, series)
+                (multiply, design, design), (multiply, design, series), (np.vecdot, series, series)
             )
         ]  # fmt: skip
         return cls(clock.shape[1], *terms)
