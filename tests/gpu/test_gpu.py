@@ -142,7 +142,7 @@ def test_a_first_look_finds_what_the_cpu_finds(form, keep):
     serial = form in ("series", "lags")
     table = autoregressive(rng, 0.7, m, 540) if serial else rng.normal(size=(m, 540))
     table[:, :40] += np.linspace(0, 1, 40) * table[:, 40:80] ** np.tile([1, 2], 20)
-    table = rng.poisson(0.2 * np.exp(table.clip(max=3))) if form == "counts" else table
+    table = rng.poisson(np.exp(table.clip(max=3))) if form == "counts" else table
     table = with_holes(rng, table, 0.1) if form == "gaps" else table
     options = {"given": {"given": rng.normal(size=m)}, "lags": {"lags": [0, 1]}}.get(form, {})
     gpu, cpu = both(sh.screen, table, keep=keep, **options)
