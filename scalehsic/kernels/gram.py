@@ -147,7 +147,9 @@ def _products(a: Points, b: Points, numbers: int, distances: bool) -> tuple[Floa
         part = padded(len(left), n)
         np.matmul(left, right.T, out=part[:, :n])
         if distances:
-            _to_distances(part, left, right, a_squares, b_squares)
+            own, other = _squares(left), _squares(right)
+            _to_distances(part, left, right, own, other)
+            a_squares, b_squares = a_squares + own, b_squares + other
         total = part if total is _NONE else np.add(total, part, out=total)
     return total, a_squares, b_squares
 
@@ -166,22 +168,9 @@ def _custom(kernel: specs.Kernel, a: Floats, b: Floats) -> Floats:
     return out
 
 
-@helper
-def _add_squares(a: Floats, totals: Floats) -> Floats:
-    squares = np.empty(len(a))
-    for i in range(len(a)):
-        square = 0.0
-        for c in range(a.shape[1]):
-            square += a[i, c] * a[i, c]
-        squares[i] = square
-        totals[i] += square
-    return squares
-
-
 @compiled("void(f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[::1], f8[::1])")
-def _to_distances(tile: Floats, a: Floats, b: Floats, a_totals: Floats, b_totals: Floats) -> None:
+def _to_distances(tile: Floats, a: Floats, b: Floats, a_squares: Floats, b_squares: Floats) -> None:
     """|a|² + |b|² − 2a·b, and direct differences wherever that would lose four digits."""
-    a_squares, b_squares = _add_squares(a, a_totals), _add_squares(b, b_totals)
     for i in range(len(a)):
         row, own, doubtful = tile[i], a_squares[i], 0
         for j in range(len(b)):
