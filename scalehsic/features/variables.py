@@ -135,7 +135,7 @@ def prepare(
         else:
             if isinstance(table, np.ndarray):
                 sample = table[rows]
-            elif d <= 16:
+            elif d <= (16 if everything else 64):  # each later sample would decode the whole store
                 sample = read_scattered(job, table.__getitem__, rows, m)
             scaler, points = fit_scale(job, source.name, form, table, rows, sample)
         pooled = None
