@@ -1,6 +1,7 @@
 """A command for each task, derived from its signature."""
 
 import json
+import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -184,6 +185,11 @@ def _opener(options: dict[str, Any]) -> Callable[..., Any]:
     return open_input
 
 
+def _exists(path: str | Path) -> bool:
+    """`Path.exists` raises an error on a list of columns that is too long to name a file."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
 def _sets(texts: tuple[str, ...]) -> dict[str, Any]:
     """The sets that --sets spells out, or that it names files of."""
     from scalehsic.engine import document
@@ -191,9 +197,10 @@ def _sets(texts: tuple[str, ...]) -> dict[str, Any]:
     sets: dict[str, Any] = {}
     for text in texts:
         name, equals, columns = text.partition("=")
-        if not Path(text).is_file() and equals:
+        is_file = _exists(text) and Path(text).is_file()
+        if equals and not is_file:
             sets[name] = [column for column in columns.split(",") if column]
-        elif Path(text).is_file() and text.lower().endswith(".gmt"):
+        elif is_file and text.lower().endswith(".gmt"):
             lines = (line.split("\t") for line in Path(text).read_text("utf-8-sig").splitlines())
             sets |= {line[0]: [gene for gene in line[2:] if gene] for line in lines if line[0]}
         else:
@@ -210,7 +217,7 @@ def _known(texts: tuple[str, ...], open_input: Callable[[str], Any]) -> list[Any
     items: list[Any] = []
     for text in texts:
         path = Path(parse_argument(text)[0])
-        is_file = len(path.parts) > 1 or (path.suffix and path.exists()) or ":" in text
+        is_file = len(path.parts) > 1 or (path.suffix and _exists(path)) or ":" in text
         items += [open_input(text)] if is_file else text.split(",")
     return items
 

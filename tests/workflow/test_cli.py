@@ -47,6 +47,14 @@ def test_each_input_has_its_own_options(cli, table):
         assert cli(f"hsic {line} --json")["statistic"] == expected
 
 
+def test_a_list_of_columns_may_be_longer_than_a_file_name(cli, table):
+    names = {"c": "c" * 150 + ".1", "d": "d" * 150 + ".1"}
+    table.rename(columns=names).to_csv("long.csv", index=False)
+    listed = ",".join(names.values())
+    assert cli(f"screen long.csv --sets both={listed} --json")["tests"] == 3
+    assert cli(f"screen long.csv --given {listed} --json")["given"] == list(names.values())
+
+
 def test_out_saves_any_result_with_its_provenance(cli, table):
     cli("screen table.csv --out found")
     assert {"pairs.csv", "report.html", "matrix.zarr"} <= {p.name for p in Path("found").iterdir()}
