@@ -1,7 +1,6 @@
-"""The three inner loops on a GPU: CuPy's arrays and products, and kernels compiled by numba.
+"""Whether there is a GPU, and how code that serves either device tells its arrays apart.
 
-Planning, merging and the nulls are the CPU's own. Nothing here is imported unless a GPU is asked
-for, except this check.
+CuPy and numba's CUDA target are imported only once a GPU is asked for.
 """
 
 from contextlib import AbstractContextManager, nullcontext

@@ -12,6 +12,7 @@ import types
 os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 
 import numpy as np
+import pandas as pd
 from numba import cuda
 
 
@@ -105,6 +106,14 @@ def main():
     for kernel in (None, (sh.Laplace(), sh.Distance()), (sh.Polynomial(3), sh.Linear())):
         gpu, cpu = both(sh.hsic, x, y, kernel=kernel, method="exact")
         np.testing.assert_allclose(gpu.statistic, cpu.statistic, rtol=1e-9)
+    x = rng.normal(size=(131, 18))  # two runs of points, and more columns than are unrolled
+    gpu, cpu = both(
+        sh.hsic,
+        x,
+        pd.DataFrame({"y": x[:, 0] ** 2, "kind": np.where(x[:, 1] > 0, "a", "b")}),
+        method="exact",
+    )
+    np.testing.assert_allclose(gpu.statistic, cpu.statistic, rtol=1e-9)
     x = rng.normal(size=(9000, 2))
     gpu, cpu = both(sh.hsic, x[:600], x[:600] ** 2, method=sh.Nystrom(8))
     np.testing.assert_allclose(gpu.statistic, cpu.statistic, rtol=1e-7)
