@@ -5,7 +5,9 @@ python -m benchmarks.cluster FOLDER [exact] [screen] [cca] [tall] [--workers 64]
 The driver makes the public call, so the plans, messages, merges and checkpoints are the real ones.
 Before each pass, another process runs its blocks and notes each one's CPU time and result; of a
 long pass it runs a sample. The workers then sleep for those times, multiplied by the job's scale,
-and give those results. FOLDER needs 15 GB, and keeps the inputs for the next run.
+and give those results. On a busy machine, the messages and merges wait for a core and count as
+lost time; a larger --scale makes up for that.
+FOLDER needs 15 GB, and keeps the inputs for the next run.
 """
 
 import argparse
@@ -59,7 +61,7 @@ JOBS = {
         "Summing features",
         4,
     ),
-    "tall": ([(20_000_000, 50)], sh.screen, "Testing pairs", 60),
+    "tall": ([(20_000_000, 50)], sh.screen, "Testing pairs", 100),
 }
 
 
@@ -234,10 +236,9 @@ def simulate(name, home, workers, scale):
             patch.object(tcp, "from_frames", run.read_frames),
         ):
             client.wait_for_workers(workers)
-            began, cpu = time.thread_time(), time.process_time()
+            began = time.thread_time()
             call(*paths, runtime=sh.Runtime(client=client, memory=MEMORY, workdir=folder))
             run.own_cpu += time.thread_time() - began
-            cpu = time.process_time() - cpu
     ideal = run.work / workers
     print(
         f"{name}: {run.blocks:,} blocks, {run.work:,.0f} s on one core, of which the longest "
@@ -245,9 +246,8 @@ def simulate(name, home, workers, scale):
         f"On {workers} workers, time × {run.scale:g}: {run.wall:.1f} s in passes, efficiency "
         f"{ideal / run.wall:.1%}; with the driver's own {run.own_cpu:.1f} s, "
         f"{ideal / (run.wall + run.own_cpu):.1%}.\n"
-        f"The driver received {run.received / 1e6:.0f} MB, peaked at {peak_memory() / 1e6:.0f} MB "
-        f"and, with its scheduler, used {cpu:.0f} s of CPU. "
-        f"The machine's load is {os.getloadavg()[0]:.1f}.\n"
+        f"The driver received {run.received / 1e6:.0f} MB and peaked at "
+        f"{peak_memory() / 1e6:.0f} MB. The machine's load is {os.getloadavg()[0]:.1f}.\n"
     )
 
 
