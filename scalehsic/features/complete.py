@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats, Indices, Mask, Rows
+from scalehsic.arrays import Floats, Indices, Mask, Rows, cut
 from scalehsic.data.source import Source, Table
 from scalehsic.data.store import tiles
 from scalehsic.engine.job import Job, State
@@ -16,6 +16,7 @@ from scalehsic.errors import InputError
 from scalehsic.kernels.gram import PANEL
 
 _RUN = 2**16  # rows between the running counts of a `Kept`
+_SCANNED = 2**19  # cells that are searched for gaps at a time
 
 
 def cells(job: Job) -> int:
@@ -148,8 +149,15 @@ def _missing(job: Job, table: Source | Floats) -> NDArray[np.uint8] | None:
 
 def _scan(source: Source, block: tuple[slice, slice]) -> State:
     """A block's bits, if it has any gap, under the number of their first byte."""
-    gaps = np.isnan(source.read(*block))
-    return {str(block[0].start // 8): np.packbits(gaps.any(axis=1))} if gaps.any() else {}
+    part, height = source.select(*block), 1 if source.in_memory else source.chunks[0]
+    runs = cut(part.shape[0], height * max(1, _SCANNED // (height * part.shape[1])))
+    gaps = np.concatenate([_has_gap(part.read(rows)) for rows in runs])
+    return {str(block[0].start // 8): np.packbits(gaps)} if gaps.any() else {}
+
+
+def _has_gap(values: Floats) -> Mask:
+    gaps = np.isnan(values)
+    return np.asarray(gaps.any(axis=1)) if gaps.any() else np.zeros(len(gaps), bool)
 
 
 def _either(total: State, part: State) -> State:

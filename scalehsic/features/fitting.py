@@ -15,7 +15,6 @@ from scalehsic.engine.job import Job
 from scalehsic.errors import InputError
 from scalehsic.features import pivots
 from scalehsic.features.points import at_hand
-from scalehsic.features.sweeps import read_scattered
 from scalehsic.features.variables import POOL, Variable
 from scalehsic.features.views import View
 from scalehsic.kernels import maps
@@ -170,10 +169,7 @@ def _from_pool(
     each = 8 * (n + 3 * min(rank, 1024))
     job.require(fixed + each, what)
     affordable = min(rank, (job.budget - fixed) // each)  # often all that the tolerance asks for
-    if variable.wide or isinstance(variable.points, np.ndarray):
-        pool = variable.block(rows)
-    else:
-        pool = read_scattered(job, variable.block, rows, variable.m)
+    pool = variable.scattered(job, rows)
     with np.errstate(over="ignore"):
         values = diagonal(form, pool)
     trace = float(weights @ values)

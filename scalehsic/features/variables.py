@@ -74,6 +74,12 @@ class Variable(NamedTuple):
                 return self.pooled[places]
         return Lazy(self.points, rows) if self.wide else self.points[rows, _ALL]
 
+    def scattered(self, job: Job, rows: Indices) -> Points:
+        """`block` of sorted scattered rows, which workers read if they lie in a tall store."""
+        if self.wide or isinstance(self.points, np.ndarray):
+            return self.block(rows)
+        return read_scattered(job, self.block, rows, self.m)
+
     def sample(self, size: int, seed: int) -> Indices:
         """At most `size` rows of the pool, in order."""
         pool = self.pool

@@ -87,7 +87,7 @@ class Exact:
 
     def _probe(self, job: Job, shape: bool) -> tuple[Any, Floats, State]:
         rows, chances = self._draw_rows()
-        points = [at_hand(job, variable.block(rows)) for variable in self.variables]
+        points = [at_hand(job, variable.scattered(job, rows)) for variable in self.variables]
         shifts = [self._shifts(side, rows) for side in (0, 1)]
         # Each task reads its own run of these, so that no worker is sent them whole.
         by_row = shared(job, "margins", self.margins.T), shared(job, "deltas", self.deltas.T)
