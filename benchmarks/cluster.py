@@ -45,23 +45,22 @@ from scalehsic.engine.tree import Node, pack, unpack
 MEMORY = "4GB"
 SAMPLE, SAMPLE_SECONDS = 16, 10  # blocks of a long pass that are run, or fewer if they take so long
 # The inputs' shapes, the call, the pass that is only sampled, and the scale of time. Two cores
-# carry every worker's messages and merges, so a short job is slowed down. A long one is sped up,
-# which counts those messages several times over.
+# carry every worker's messages and merges, so short blocks are slowed down.
 JOBS = {
     "exact": (
         [(2_000_000, 100), (2_000_000, 10)],
         lambda x, y, **more: sh.hsic(x, y, method="exact", **more),
         "Summing tiles",
-        0.5,
+        1,
     ),
-    "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 1),
+    "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 2),
     "cca": (
         [(100_000_000, 4), (100_000_000, 3)],
         lambda x, y, **more: sh.kernel_cca([x, y], method="nystrom", **more),
         "Summing features",
-        4,
+        8,
     ),
-    "tall": ([(20_000_000, 50)], sh.screen, "Testing pairs", 100),
+    "tall": ([(20_000_000, 50)], sh.screen, "Testing pairs", 150),
 }
 
 
