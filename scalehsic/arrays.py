@@ -1,5 +1,6 @@
 """Names for the kinds of array, and the two ways of cutting an axis into slices."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,3 +55,16 @@ def run_sums(rows: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:
 def singles(values: Any) -> Singles:
     """Values in single precision, which are copied only if they are not in it already."""
     return np.asarray(values, np.float32)
+
+
+class Memo:
+    """Calls a function of an array once, however many views of the same entries it is given."""
+
+    def __init__(self) -> None:
+        self._found: dict[Any, tuple[Any, Any]] = {}
+
+    def __call__(self, function: Callable[[Any], Any], array: NDArray[Any]) -> Any:
+        key = function, array.ctypes.data, array.shape
+        if key not in self._found:  # the array is kept, so that no other takes its address
+            self._found[key] = function(array), array
+        return self._found[key][0]

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from scalehsic.arrays import Indices, Singles
+from scalehsic.arrays import Indices, Memo, Singles
 from scalehsic.native import lanes
 from scalehsic.native.gpu import on_gpu
 from scalehsic.native.jit import compiled
@@ -30,17 +30,19 @@ _LARGEST, _STEPS = 15, 32
 _COARSEST = 0.25  # of a row's root mean square. A row whose step would be larger is not rounded
 
 
-def product(a: Singles, b: Singles) -> Singles:
-    """About abᵀ. If `b is a`, the entries below the diagonal may be left as 0."""
+def product(a: Singles, b: Singles, memo: Memo | None = None) -> Singles:
+    """About abᵀ. If `b is a`, the entries below the diagonal may be left as 0.
+
+    A `memo` keeps the rounded operands for later products.
+    """
     if on_gpu(a):  # scaled, so that a sum of squares does not overflow
         half = (a / 8).astype(np.float16) @ (b / 8).astype(np.float16).T
         return np.multiply(half, 64, dtype=np.float32)  # type: ignore[no-any-return]
     if "+avx2" not in lanes.FEATURES:
         return a @ b.T
-    (left, a_steps, down), (right, b_steps, across) = _rounded(a, _LARGEST), _rounded(b, 0)
+    memo = memo or Memo()
+    (left, a_steps, down), (panels, b_steps, across) = memo(_rounded, a), memo(_in_panels, b)
     words, out = left.shape[1], (np.zeros if b is a else np.empty)((len(a), len(b)), np.float32)
-    panels = _aligned(len(right) // _ACROSS, words, _ACROSS)
-    panels[:] = right.reshape(-1, _ACROSS, words).mT
     copies = _aligned(_RUN, _DOWN, _LANES)
     sums = _aligned(_DOWN, (1 + _BAND // (words * _ACROSS)) * _ACROSS)
     _multiply(left, panels, a_steps, b_steps, down, across, copies, sums, b is a, out)
@@ -61,13 +63,21 @@ def _scatter(values: Singles, rows: Indices, columns: Indices, out: Singles) -> 
             target[np.uint64(columns[j])] = source[j]
 
 
-def _rounded(a: Singles, shift: int) -> tuple[Any, Singles, Indices]:
+def _rounded(a: Singles, shift: int = _LARGEST) -> tuple[Any, Singles, Indices]:
     """The rows that can be rounded: their words, their steps and sums, and their numbers."""
     rows, words = -(-(len(a) + _DOWN) // _ACROSS) * _ACROSS, -(-a.shape[1] // (4 * _STEPS)) * _STEPS
     out, scales = np.zeros((rows, 4 * words), np.int8), np.zeros((2, rows), np.float32)
     kept = np.empty(len(a), bool)
     _round(a, a.view(np.uint32), _dither(shift, a.shape[1]), shift, out, scales, kept)
     return out.view(np.int32), scales, np.flatnonzero(kept)
+
+
+def _in_panels(b: Singles) -> tuple[Any, Singles, Indices]:
+    """`_rounded` for the right side, whose words are laid out as panels × words × rows."""
+    words, scales, kept = _rounded(b, 0)
+    panels = _aligned(len(words) // _ACROSS, words.shape[1], _ACROSS)
+    panels[:] = words.reshape(-1, _ACROSS, words.shape[1]).mT
+    return panels, scales, kept
 
 
 def _aligned(*shape: int) -> Any:

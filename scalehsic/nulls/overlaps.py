@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats, Indices, Singles
+from scalehsic.arrays import Floats, Indices, Memo, Singles
 from scalehsic.native.cells import each_cell
 from scalehsic.native.gpu import namespace_of, on_gpu, to_host
 from scalehsic.native.jit import compiled, inner, lean
@@ -35,7 +35,7 @@ def tail_sizes(rows: Floats) -> Floats:
     return np.asarray(np.minimum(np.maximum(sizes, [8, 5, 3]), rows[:, None] // 5))
 
 
-def count_extremes(x: Singles, y: Singles) -> NDArray[np.uint16]:
+def count_extremes(x: Singles, y: Singles, memo: Memo | None = None) -> NDArray[np.uint16]:
     """The rows that lie in a tail of both, as depths × 2 sides × x's × 2 sides × y's variables.
 
     x and y are variables × rows of signed depths: 0 outside the tails, and negative in the lower.
@@ -47,8 +47,9 @@ def count_extremes(x: Singles, y: Singles) -> NDArray[np.uint16]:
             down, across = (xp.vstack([v < -depth, v > depth]).astype(np.float16) for v in (x, y))
             counts[depth] = (down @ across.T).reshape(counts.shape[1:])
     else:
-        marks = np.zeros((DEPTHS, y.shape[1], 2 * len(y)), np.uint8)
-        _count_by_row(*_in_tails(x), *_in_tails(y), marks, counts)
+        memo = memo or Memo()
+        starts, rows, signed = memo(_in_tails, x)
+        _count_by_row(starts, rows, signed, memo(_marks, y), counts)
     return counts.reshape(DEPTHS, 2, len(x), 2, len(y))
 
 
@@ -70,16 +71,17 @@ def _in_tails(depths: Singles) -> tuple[Indices, Indices, Any]:
 _LISTED = "i8[::1], i8[::1], i1[::1]"
 
 
-@compiled(f"void({_LISTED}, {_LISTED}, u1[:, :, ::1], u2[:, :, :, ::1])")
-def _count_by_row(
-    starts_x: Indices, rows_x: Indices, x: Any, starts_y: Indices, rows_y: Indices, y: Any,
-    marks: Any, counts: Any,
-) -> None:  # fmt: skip
-    width = len(starts_y) - 1
-    for b in range(width):
-        for k in range(starts_y[b], starts_y[b + 1]):
-            for depth in range(abs(y[k])):
-                marks[depth, rows_y[k], b + width * (y[k] > 0)] = 1
+def _marks(depths: Singles) -> Any:
+    """Depths × rows × 2 sides of each variable: 1 where it is in that tail."""
+    starts, rows, signed = _in_tails(depths)
+    columns = np.arange(len(depths)).repeat(np.diff(starts)) + len(depths) * (signed > 0)
+    marks = np.zeros((DEPTHS, depths.shape[1], 2 * len(depths)), np.uint8)
+    marks[:, rows, columns] = np.abs(signed) > np.arange(DEPTHS)[:, None]
+    return marks
+
+
+@compiled(f"void({_LISTED}, u1[:, :, ::1], u2[:, :, :, ::1])")
+def _count_by_row(starts_x: Indices, rows_x: Indices, x: Any, marks: Any, counts: Any) -> None:
     for a in range(len(starts_x) - 1):
         for k in range(starts_x[a], starts_x[a + 1]):
             for depth in range(abs(x[k])):

@@ -36,6 +36,7 @@ REASONS = (
 )
 KEPT, EMPTY, SHORT, CONSTANT, IDENTIFIER, CONSTANT_WITHIN, DETERMINED, FEW_UNITS = range(8)
 _ENOUGH_WORK = 2e9  # pairs × rows that make a tile worth a task
+_BLOCKS = 12  # that make enough tiles to occupy many cores
 _ROUGH_TOLERANCE, _FEW_AXES = 1e-3, 16
 
 
@@ -146,11 +147,9 @@ class Plan:
             column += 16 * rank * min(m, READ_ROWS) * design.has_series
         wanted = min(512, max(64, int(math.sqrt(_ENOUGH_WORK / m))))
         # Larger blocks are expanded less often, where there are enough of them to go round.
-        if job.device == "gpu":
-            wanted, pair = 5 * wanted, 200
-        else:
-            wanted, pair = 2 * wanted - 16 if shape[1] >= 16 * wanted else wanted, 800
-        size = min(wanted, job.budget // (2 * column), math.isqrt(job.budget // pair))
+        grown = 5 * wanted if job.device == "gpu" else min(shape[1] // _BLOCKS, 4 * wanted)
+        most = math.isqrt(job.budget // (200 if job.device == "gpu" else 400))
+        size = min(max(wanted, grown), job.budget // (2 * column), most)
         axes = sorted((sets.most_axes(d, m, multipliers) for d in set_widths), reverse=True)
         of_sets = np.cumsum(axes) * (4 * min(m, READ_ROWS) + 24 * PRODUCT_ROWS)
         if len(axes) and of_sets[:size].max() > job.budget // 2:

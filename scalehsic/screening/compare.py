@@ -28,7 +28,7 @@ from scalehsic.screening.products import GRAM_TILE, Parts
 from scalehsic.screening.units import UnitShares
 
 _BYTES_AN_AXIS = 32 * PRODUCT_ROWS  # for the operands
-_BYTES_A_PRODUCT, _BYTES_A_PAIR = 16, 600
+_BYTES_A_PRODUCT, _BYTES_A_PAIR = 16, 1200
 _FAR_MORE = 2.5
 _NOTABLE = math.log(0.15)
 
@@ -141,7 +141,7 @@ class Comparison:
         if len(runs[0]) == len(runs[1]) == 1 and len(pairs):
             return self._at_once(aspect, piece, route)
         found = Scores.untested(len(pairs))
-        for a, left, b, right in in_runs(x, y, *runs):
+        for a, left, b, right in _in_runs(x, y, *runs):
             inside = (pairs.a >= a.start) & (pairs.a < a.stop)
             if (inside := inside & (pairs.b >= b.start) & (pairs.b < b.stop)).any():
                 some = SomePairs(pairs.a[inside] - a.start, pairs.b[inside] - b.start)
@@ -214,7 +214,7 @@ class Comparison:
         found.statistic[~enough] = found.normalized[~enough] = np.nan
 
 
-def in_runs(
+def _in_runs(
     x: Factor, y: Factor, down: Sequence[slice], across: Sequence[slice]
 ) -> Iterable[tuple[slice, Factor, slice, Factor]]:
     """Each run of x's variables with each of y's, and their factors."""

@@ -7,13 +7,14 @@ safeguards that matter only to small p-values. On a GPU, all of it stays on the 
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalehsic.arrays import Mask, Singles, pack
+from scalehsic.arrays import Mask, Memo, Singles, pack
 from scalehsic.engine.job import State
-from scalehsic.features.factor import PRODUCT_ROWS, Factor, Features, axes_of
+from scalehsic.features.factor import PRODUCT_ROWS, Factor, Features
 from scalehsic.native import gpu, rough
 from scalehsic.native.pairs import AllPairs, multiply
 from scalehsic.nulls import combine, overlaps, safeguards
@@ -25,6 +26,7 @@ from scalehsic.screening.compare import HSIC, SPEARMAN, Comparison, Variables
 from scalehsic.screening.products import Parts
 
 _ROUGH_ROWS = 512  # on fewer, rough products would move `normalized` by more than its tolerance
+_CACHED_AXES = 3000  # on a side of a product that stays in the processor's cache
 _FAINT = 0.01  # of the kernel's trace, which may lie past its leading axes and be left out
 # By how much a normal deviate may fall short: of any statistic, of a curve's, and for each variable
 # that has gaps.
@@ -70,27 +72,40 @@ def look(comparison: Comparison, x: Variables, y: Variables, with_hsic: bool) ->
 def _in_parts(
     comparison: Comparison, x: Factor, y: Factor, mixture: Mixture | None, described: list[Parts]
 ) -> Look:
-    runs = [pack(f.features.rank.sum(axis=0), comparison.most_axes()) for f in (x, y)]
-    if len(runs[0]) == len(runs[1]) == 1:
-        return _at_once(x, y, mixture, described, comparison.device)
-    found = Look(*gpu.namespace(comparison.device).zeros((6, len(x), len(y)), np.float32))
-    for a, left, b, right in compare.in_runs(x, y, *runs):
-        if y is not x or a.start < b.stop:
-            part = _at_once(left, right, mixture, described, comparison.device)
-            for whole, piece in zip(found, part, strict=True):
-                whole[a, b] = piece
-    return found
+    """In parts that fit in memory. Those of a short table are prepared once, and fit the cache."""
+    device, short = comparison.device, x.nuisance.m <= PRODUCT_ROWS
+    most = min(comparison.most_axes(), _CACHED_AXES if short and device == "cpu" else math.inf)
+    down = _in_runs(x, most)
+    across = down if y is x else _in_runs(y, most)
+    found: dict[str, Any] = {}  # a value that all the parts share stays a single one
+    xp, memo = gpu.namespace(device), Memo() if short else None
+    for (a, left), (b, right) in product(down, across):
+        if y is x and a.start > b.start:
+            continue
+        part = _at_once(left, right, mixture, described, device, memo)
+        if len(down) == len(across) == 1:
+            return part
+        for name, piece in part._asdict().items():
+            if piece.ndim and not found.get(name, piece[0, 0]).ndim:
+                found[name] = xp.full((len(x), len(y)), found.get(name, 0), np.float32)
+            if found.setdefault(name, piece).ndim:
+                found[name][a, b] = piece
+    return Look(**found)
 
 
 def _at_once(
-    x: Factor, y: Factor, mixture: Mixture | None, described: list[Parts], device: str
+    x: Factor,
+    y: Factor,
+    mixture: Mixture | None,
+    described: list[Parts],
+    device: str,
+    memo: Memo | None,
 ) -> Look:
     """Test by a mixture, if there is one, and work out the statistics that are `described`."""
     pairs, m, with_gaps = AllPairs(gpu.namespace(device)), x.nuisance.m, x.has_gaps or y.has_gaps
-    x, y = [_leading(x, device)] * 2 if y is x else (_leading(x, device), _leading(y, device))
     exact = {(c.x, c.y): c.kind == MONOTONE for c in mixture.components} if mixture else {}
     exact |= {parts: parts == SPEARMAN for parts in described}
-    task = partial(_sums, pairs, x, y, exact, bool(mixture and mixture.extremes), with_gaps)
+    task = partial(_sums, pairs, x, y, exact, bool(mixture and mixture.extremes), with_gaps, memo)
     sums = products.add_up(x, y, task, device)
     norms = {p: compare.squared_norms(pairs, x, y, sums[str(p)], p) for p in exact}
     log_p = least = spearman = statistic = normalized = pairs.xp.full((), np.nan, np.float32)
@@ -110,37 +125,32 @@ def _at_once(
     return Look(log_p, least, n, spearman, statistic, normalized)
 
 
-def _leading(factor: Factor, device: str) -> Factor:
-    """The factor without the faint axes of its kernels."""
+def _in_runs(factor: Factor, most: float) -> list[tuple[slice, Factor]]:
+    """Even runs of variables that have about `most` axes, without their kernels' faint ones."""
     summary, rank = factor.side.summary, factor.features.rank.copy()
     faint = summary.spectrum[KERNEL].sum(axis=1) >= (1 - _FAINT) * summary.sums[KERNEL, :, T1]
     rank[KERNEL, faint] = rank[KERNEL, faint].clip(max=LEADING)
-    if (rank == factor.features.rank).all():
-        return factor
-    found = factor.take(every := np.arange(len(factor)), rank)
-    if factor.nuisance.m <= PRODUCT_ROWS:  # so that the features are worked out only once
-        (block,) = products.blocks(factor, device)
-        axes = gpu.namespace(device).asarray(axes_of(factor.features.rank, every, rank))
-        found.held.append(block._replace(values=block.values.take(axes, axis=0)))
-    return found
+    axes = rank.sum(axis=0)
+    runs = pack(axes, axes.sum() / max(math.ceil(axes.sum() / most), 1) + axes.max())
+    return [(r, factor.take(np.arange(r.start, r.stop), rank[:, r].copy())) for r in runs]
 
 
 def _sums(
     pairs: AllPairs, x: Factor, y: Factor, exact: dict[Parts, bool], extremes: bool,
-    with_gaps: bool, left: Features, right: Features,
+    with_gaps: bool, memo: Memo | None, left: Features, right: Features,
 ) -> State:  # fmt: skip
-    roughly = rough.product if x.nuisance.m >= _ROUGH_ROWS else multiply
+    roughly = partial(rough.product, memo=memo) if x.nuisance.m >= _ROUGH_ROWS else multiply
     found: State = {
         str(parts): products.cross(pairs, x, y, left, right, parts, multiply if fine else roughly)
         for parts, fine in exact.items()
     }
     if extremes and left.depths is not None and right.depths is not None:
-        found["extremes"] = overlaps.count_extremes(left.depths, right.depths)
+        found["extremes"] = overlaps.count_extremes(left.depths, right.depths, memo)
     if with_gaps:
         present = products.presence(x, left), products.presence(y, right)
         found["shared"] = rough.product(*present)  # zeros and ones are rounded without error
-        found["x"] = roughly(left.values[x.part(KERNEL)], present[1])
-        found["y"] = roughly(present[0], right.values[y.part(KERNEL)])
+        found["x"] = rough.product(left.values[x.part(KERNEL)], present[1])
+        found["y"] = rough.product(present[0], right.values[y.part(KERNEL)])
     return found
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import scalehsic as sh
 from benchmarks.independent_tables import autoregressive, with_holes
-from scalehsic.screening import pairs, scoring
+from scalehsic.screening import glance, pairs, scoring
 
 ROWS, COLUMNS = 520, 96
 
@@ -77,12 +77,16 @@ def test_only_pairs_far_from_significance_are_rough(monkeypatch, form):
         np.testing.assert_allclose(rough.matrix.spearman, full.matrix.spearman, atol=1e-5)
 
 
-def test_memory_changes_no_rough_value(monkeypatch):
+@pytest.mark.parametrize("cached", [100, 3000])
+def test_memory_and_parts_change_no_rough_value(monkeypatch, cached):
     table = table_of("mixed")[0]
+    table.iloc[::9, 70] = np.nan
     whole = screen(monkeypatch, table, True).matrix
+    monkeypatch.setattr(glance, "_CACHED_AXES", cached)
     tiled = screen(monkeypatch, table, True, runtime=sh.Runtime(memory="100MB")).matrix
     np.testing.assert_allclose(tiled.pvalue, whole.pvalue, rtol=2e-3)
     np.testing.assert_allclose(tiled.normalized, whole.normalized, atol=1e-6)
+    assert tiled.n.equals(whole.n)
 
 
 def test_hurried_tiles_are_gone_through_again_if_others_hold_many_discoveries(monkeypatch):
