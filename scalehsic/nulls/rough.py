@@ -86,7 +86,8 @@ def allow_for_extremes(
 ) -> None:
     """Lower the least p-values, given `count_extremes` and each side's `Counts.tails`."""
     xp, m = namespace_of(counts), cells.sizes.sum()
-    roots = (np.sqrt(tails.sum(axis=3).T / math.sqrt(m)).astype(f4, "C") for tails in (x, y))
+    sizes = (tails.sum(axis=3).T for tails in (x, y))  # one of 0 is not searched
+    roots = (np.sqrt(np.where(n, n, m * m) / math.sqrt(m)).astype(f4, "C") for n in sizes)
     _crowded(crowded := xp.empty(least.shape, bool), counts, *roots)
     pairs = SomePairs.where(crowded)
     a, b = xp.asarray(pairs.a), xp.asarray(pairs.b)

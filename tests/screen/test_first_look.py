@@ -63,7 +63,8 @@ def test_only_pairs_far_from_significance_are_rough(monkeypatch, form):
     assert_same_discoveries(rough, full)
     assert_same_discoveries(screen(monkeypatch, table, True, keep="pairs", **options), full)
     p, about = full.matrix.pvalue.values, rough.matrix.pvalue.values
-    assert (np.isnan(p) == np.isnan(about)).all() and (p != about)[p > 0.05].any()
+    assert (np.isnan(p) == np.isnan(about)).all()
+    assert (p != about)[p > 0.05].mean() > (0.01 if form == "telling gaps" else 0.5)
     np.testing.assert_allclose(about[p < 0.04], p[p < 0.04], rtol=1e-2)
     assert np.nanquantile(np.maximum(p / about, about / p), 0.99) < 1.35
     bound = 1e-3 + np.sqrt(
