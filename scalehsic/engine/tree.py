@@ -6,6 +6,7 @@ any part of that tree, from results that arrive in any order, and get the same b
 """
 
 import bisect
+import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -114,5 +115,5 @@ def _write(path: UPath, state: State) -> None:
 
 
 def _read(path: UPath) -> State:
-    with path.open("rb") as file:
-        return unpack(file)
+    # Whole, since zipfile seeks before the start of an empty archive, which a remote file refuses.
+    return unpack(io.BytesIO(path.read_bytes()))

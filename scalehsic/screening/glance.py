@@ -139,7 +139,9 @@ def _sums(
     pairs: AllPairs, x: Factor, y: Factor, exact: dict[Parts, bool], extremes: bool,
     with_gaps: bool, memo: Memo | None, left: Features, right: Features,
 ) -> State:  # fmt: skip
-    roughly = partial(rough.product, memo=memo) if x.nuisance.m >= _ROUGH_ROWS else multiply
+    once = roughly = multiply
+    if x.nuisance.m >= _ROUGH_ROWS:
+        once, roughly = rough.product, partial(rough.product, memo=memo)
     found: State = {
         str(parts): products.cross(pairs, x, y, left, right, parts, multiply if fine else roughly)
         for parts, fine in exact.items()
@@ -149,8 +151,8 @@ def _sums(
     if with_gaps:
         present = products.presence(x, left), products.presence(y, right)
         found["shared"] = rough.product(*present)  # zeros and ones are rounded without error
-        found["x"] = rough.product(left.values[x.part(KERNEL)], present[1])
-        found["y"] = rough.product(present[0], right.values[y.part(KERNEL)])
+        found["x"] = once(left.values[x.part(KERNEL)], present[1])
+        found["y"] = once(present[0], right.values[y.part(KERNEL)])
     return found
 
 

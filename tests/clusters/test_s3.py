@@ -11,7 +11,7 @@ import zarr
 import scalehsic as sh
 from scalehsic.data import deferred
 from scalehsic.data.identity import fingerprint
-from scalehsic.engine import locks
+from scalehsic.engine import locks, tree
 from scalehsic.files import files_under, locate, remove
 
 pytestmark = pytest.mark.slow
@@ -86,6 +86,11 @@ def test_a_name_that_looks_like_a_pattern_touches_no_neighbour(s3):
     remove(locate("s3://study/q[1]"))
     assert not files_under(locate("s3://study/q[1]"))
     assert sh.load("s3://study/q1").pairs.equals(screens["q1"].pairs)
+
+
+def test_the_checkpoint_of_blocks_that_give_nothing_is_read_back(s3):
+    tree._write(path := locate("s3://study/nothing.npz"), {})
+    assert tree._read(path) == {}
 
 
 def test_what_another_process_writes_is_seen(s3, tmp_path, monkeypatch):
