@@ -36,7 +36,7 @@ REASONS = (
 )
 KEPT, EMPTY, SHORT, CONSTANT, IDENTIFIER, CONSTANT_WITHIN, DETERMINED, FEW_UNITS = range(8)
 _ENOUGH_WORK = 2e9  # pairs × rows that make a tile worth a task
-_BLOCKS = 12  # that make enough tiles to occupy many cores
+_BLOCKS = 10  # that make enough tiles to occupy many cores
 _ROUGH_TOLERANCE, _FEW_AXES = 1e-3, 16
 
 

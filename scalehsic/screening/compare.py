@@ -129,7 +129,10 @@ class Comparison:
         """One aspect's scores, in parts that fit in memory."""
         (x, y, kinds, pairs, tested), m = piece, piece.x.nuisance.m
         axes = [factor.features.rank.sum(axis=0) for factor in (x, y)]
-        loads = [own / self.most_axes() for own in axes]
+        few = 3 * len(pairs) * axes[0].max() * axes[1].max() < self.most_axes() ** 2
+        # The blocks of few pairs take no room to speak of, unless a GPU multiplies all of them.
+        most = self.budget / _BYTES_AN_AXIS if few and self.device == "cpu" else self.most_axes()
+        loads = [own / most for own in axes]
         rough = m < x.features.rank[KERNEL].mean() * y.features.rank[KERNEL].mean()
         route: _Route = "complete"
         if x.has_gaps or y.has_gaps:

@@ -21,6 +21,7 @@ from scalehsic.nulls import combine, overlaps, safeguards
 from scalehsic.nulls import rough as nulls
 from scalehsic.nulls.invariants import LEADING, T1, TRACE
 from scalehsic.nulls.mixture import KERNEL, MONOTONE, Mixture
+from scalehsic.nulls.order import SERIAL
 from scalehsic.screening import compare, gaps, products
 from scalehsic.screening.compare import HSIC, SPEARMAN, Comparison, Variables
 from scalehsic.screening.products import Parts
@@ -51,7 +52,7 @@ def look(comparison: Comparison, x: Variables, y: Variables, with_hsic: bool) ->
     """Look at every pair, or if `y is x` at those above the diagonal."""
     pairs, (first, *others) = AllPairs(gpu.namespace(comparison.device)), comparison.aspects
     described = [SPEARMAN, HSIC] if with_hsic else [SPEARMAN]
-    if not (others or (x.kinds.any() and y.kinds.any())):
+    if max(x.kinds.max(), y.kinds.max()) < SERIAL:
         return _in_parts(comparison, x.factor(0), y.factor(0), first.mixture, described)
     special, timed = comparison.roles(pairs, x.kinds, y.kinds)
     mixture = None if special.all() else first.mixture
