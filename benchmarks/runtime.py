@@ -81,7 +81,7 @@ def checkpoints() -> None:
 def scaling() -> None:
     _exact(5000)
     run_scalehsic("run", "flow.yaml", "-q")  # which compiles
-    _exact(250_000)
+    _exact(145_000)
     command = ["run", "flow.yaml", "--force=pair", "-q"]
     one = run_scalehsic(*command, "--workers=1")
     print(f"One worker: {one}")
