@@ -26,7 +26,6 @@ MAX_LEVELS, _HASHED_AXES = 1000, 512
 # of the largest, as in the normalised HSIC of Fukumizu et al. (2008). The first four axes of the
 # Gaussian kernel then count almost equally, so that a parabola is found as easily as a line.
 RIDGE = 0.02
-_FAINT = 0.004  # an axis with less of the largest eigenvalue is not raised, and so hardly counts
 _CATEGORY_RIDGE = 0.25  # with less, two rare levels that meet would count for too much
 _WAVE_VALUES = 12  # the fewest distinct values among which waves and other shapes are sought
 _SERIES_BANDWIDTH = 0.14  # on ranks, a Gaussian at least this wide has a short Taylor series
@@ -141,9 +140,7 @@ def _kernel_axes(
     rank = (left_out > tolerance * left_out[:, -1:]).sum(axis=1)
     kept, norm = slice(None, -max(int(rank.max()), 1) - 1, -1), left_out[:, -1:] + 1e-300
     spectrum = spectrum[:, kept].clip(0)
-    relative, emphasis = spectrum / (spectrum[:, :1] + 1e-300), np.ones(spectrum.shape)
-    if ridge:
-        np.copyto(emphasis, relative + ridge, where=relative >= _FAINT * (ridge == RIDGE))
+    emphasis = spectrum / (spectrum[:, :1] + 1e-300) + ridge if ridge else np.ones(spectrum.shape)
     table = (axes[..., kept] / np.sqrt(norm * emphasis)[:, None]).mT @ raw
     table *= ((shares > 0)[:, None]) & (np.arange(table.shape[1]) < rank[:, None])[..., None]
     return KernelAxes(table, rank, emphasis, unit, bandwidth)
