@@ -26,7 +26,7 @@ def all_pairs(rng):
     factors = rng.normal(size=(ROWS, 5)) @ rng.normal(0, 0.15, (5, COLUMNS))
     cases = {
         "Continuous": partial(screen, normal),
-        "Continuous, a fifth of the pairs dependent": partial(screen, normal + factors),
+        "Continuous, with many pairs dependent": partial(screen, normal + factors),
         "Rounded to two decimals": partial(screen, normal.round(2)),
         "Sparse counts": partial(screen, sparse.csr_array(rng.poisson(rates, normal.shape))),
         "`within` ten groups": partial(screen, normal, within=rng.integers(10, size=ROWS)),
