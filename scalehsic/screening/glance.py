@@ -16,7 +16,7 @@ from scalehsic.arrays import Mask, Memo, Singles, pack
 from scalehsic.engine.job import State
 from scalehsic.features.factor import PRODUCT_ROWS, Factor, Features
 from scalehsic.native import gpu, rough
-from scalehsic.native.pairs import AllPairs, multiply
+from scalehsic.native.pairs import AllPairs, Multiply, multiply
 from scalehsic.nulls import combine, overlaps, safeguards
 from scalehsic.nulls import rough as nulls
 from scalehsic.nulls.invariants import LEADING, T1, TRACE
@@ -140,7 +140,8 @@ def _sums(
     pairs: AllPairs, x: Factor, y: Factor, exact: dict[Parts, bool], extremes: bool,
     with_gaps: bool, memo: Memo | None, left: Features, right: Features,
 ) -> State:  # fmt: skip
-    once = roughly = multiply
+    once: Multiply = multiply
+    roughly = once
     if x.nuisance.m >= _ROUGH_ROWS:
         once, roughly = rough.product, partial(rough.product, memo=memo)
     found: State = {
