@@ -4,18 +4,22 @@ No regression follows every function. What it misses in two variables can look l
 between them. It shows as a likeness between rows whose covariates are nearest to each other.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Floats, Indices, Singles
+from scalehsic.arrays import Floats, Indices, Singles, run_sums, starts_of
 from scalehsic.native.jit import compiled
 
 _COUNT = 6  # neighbours of each row
 _APART = 100.0  # the distance between groups, beside covariates whose spread is about 1
-_SURE = 2.5  # standard errors by which a likeness must pass what chance gives
+# Standard errors by which a likeness must pass what chance gives: on all the rows, and in one cell
+# beyond the largest that so many cells would show. A false alarm costs little, since a pair loses
+# evidence only if both its variables raise one.
+_SURE, _SURE_IN_A_CELL = 2.0, 0.5
 # Among more covariates the neighbours are further off, and show a smaller share of what is left.
 _GROWTH = 0.25
 # From this many covariates on, neighbours can miss a leftover that matters: this much for each, up
@@ -26,31 +30,35 @@ _UNSEEN_IF_TALL = 0.003  # with fewer, once the test has more rows to go on than
 
 @dataclass(frozen=True)
 class Neighbours:
-    ROWS: ClassVar[int] = 8192  # the first rows of the table, among which neighbours are found
+    ROWS: ClassVar[int] = 2**15  # the first rows of the table, among which neighbours are found
 
+    order: NDArray[np.uint16]  # of those rows, by cell
+    ends: Indices  # of the cells, in that order
     near: NDArray[np.uint16]  # rows × _COUNT. A row that has fewer gets the number after the last
-    chance: float  # the likeness of pure noise, which the regression makes negative
+    chance: Floats  # in each cell, the likeness of pure noise, which the regression makes negative
     covariates: int
 
     @classmethod
     def of(
-        cls, points: Floats, groups: NDArray[np.int32], shares: Floats, basis: Floats
+        cls, points: Floats, groups: NDArray[Any], cells: NDArray[Any], shares: Floats, basis: Singles
     ) -> "Neighbours":
-        """For rows × covariates, each row's group and share of it, and an orthonormal basis of
-        the regression (terms × rows).
+        """For rows × covariates, each row's group, cell and share of its group, and an orthonormal
+        basis of the regression (terms × rows).
         """
-        n = len(points)
+        n, order = len(points), np.argsort(cells, kind="stable").astype(np.uint16)
+        points, groups, shares = points[order], groups[order], shares[order]
         if points.shape[1] == 1:
             found = _along_a_line(points[:, 0] + _APART * groups)
         else:
             found = _in_space(np.c_[points, _APART * groups] if groups.any() else points)
         alike = np.append(groups, -1)[found] == groups[:, None]
-        near = np.where(alike, found, n).astype(np.uint16)
-        fitted, _, squares = _products(
-            np.ascontiguousarray(basis, np.float32), np.array([len(basis)]), near
-        )[:, 0]
-        fitted += (shares @ alike).sum() / _COUNT
-        return cls(near, -float(fitted / max(n - squares - shares.sum(), 1)), points.shape[1])
+        near, sizes = np.where(alike, found, n).astype(np.uint16), np.bincount(cells)
+        sizes, axes = sizes[sizes > 0], np.array([len(basis)])
+        ends = starts_of(sizes)
+        fitted, squares, _ = _products(basis, axes, order, ends, near)[:, 0]
+        fitted += run_sums(shares * alike.mean(axis=1), sizes)
+        freedom = sizes - squares - run_sums(shares, sizes)
+        return cls(order, ends, near, -fitted / freedom.clip(1), points.shape[1])
 
     @property
     def rows(self) -> slice:
@@ -66,13 +74,17 @@ class Neighbours:
     def likeness(self, residuals: NDArray[Any], lengths: Indices) -> Floats:
         """For runs of axes (× the first rows), their correlation with their neighbours' mean.
 
-        It is 0 unless it is surely more than chance.
+        It is 0 unless it is surely more than chance, on the whole or in some cells. A regression
+        often misses only where rows are sparse, and the rest of the rows would hide that.
         """
-        values, near = np.ascontiguousarray(residuals, np.float32), np.array(self.near)
-        products, variance, squares = _products(values, lengths, near)
-        found = products / (squares + 1e-300) - self.chance
-        error = np.sqrt(2 * variance) / (squares + 1e-300)
-        return np.where((found > _SURE * error) & (error > 0), found / (1 - self.chance), 0.0)
+        values = np.ascontiguousarray(residuals, np.float32)
+        layout = map(np.array, (self.order, self.ends, self.near))  # numba wants them writable
+        products, squares, variances = _products(values, lengths, *layout)
+        excess = (products - self.chance * squares) / (1 - self.chance)
+        whole, least = excess.sum(axis=1), math.sqrt(2 * math.log(len(self.chance)))
+        whole *= whole > _SURE * np.sqrt(variances.sum(axis=1))
+        excess *= excess > max(least + _SURE_IN_A_CELL, _SURE) * np.sqrt(variances)
+        return np.asarray(np.maximum(whole, excess.sum(axis=1)) / (squares.sum(axis=1) + 1e-300))
 
     def leftover(self, residuals: NDArray[Any], lengths: Indices) -> Floats:
         """A cautious guess at the share of their variance that the covariates still explain."""
@@ -98,27 +110,26 @@ def _in_space(points: Floats) -> Indices:
     return np.reshape(near[~own], (-1, _COUNT))
 
 
-@compiled("f8[:, ::1](f4[:, ::1], i8[::1], u2[:, ::1])")
-def _products(values: Singles, lengths: Indices, near: NDArray[np.uint16]) -> Floats:
-    """Three sums over the rows for each run of axes: of a row's product with its neighbours' mean,
-    of that product's square, and of the row's own square.
+@compiled("f8[:, :, ::1](f4[:, ::1], i8[::1], u2[::1], i8[::1], u2[:, ::1])")
+def _products(values: Singles, lengths: Indices, order: Any, ends: Indices, near: Any) -> Floats:
+    """For each run of axes and each cell: the sum of the rows' products with their neighbours'
+    mean, the sum of their squares, and the first sum's variance if they are noise.
     """
-    n, first, sums = len(near), 0, np.zeros((3, len(lengths)))
-    axis, products = np.zeros(n + 1, np.float32), np.empty(n, np.float32)
+    n, first, sums = len(near), 0, np.zeros((3, len(lengths), len(ends) - 1))
+    axis = np.zeros(n + 1, np.float32)
     for run in range(len(lengths)):
-        products[:] = 0.0
-        total = variance = squares = 0.0
         for k in range(first, first + lengths[run]):
             for i in range(n):
-                axis[i] = values[k, i]
-                squares += np.float64(axis[i]) ** 2
-            for i in range(n):
-                around = np.float32(0.0)
-                for j in range(_COUNT):
-                    around += axis[near[i, j]]
-                products[i] += axis[i] * around
-        for i in range(n):
-            total, variance = total + products[i], variance + np.float64(products[i]) ** 2
-        sums[0, run], sums[1, run], sums[2, run] = total / _COUNT, variance / _COUNT**2, squares
+                axis[i] = values[k, order[i]]
+            for c in range(len(ends) - 1):
+                total = squares = 0.0
+                for i in range(np.uint64(ends[c]), np.uint64(ends[c + 1])):
+                    around = np.float32(0.0)
+                    for j in range(_COUNT):
+                        around += axis[near[i, j]]
+                    total, squares = total + axis[i] * around, squares + axis[i] * axis[i]
+                sums[0, run, c] += total / _COUNT
+                sums[1, run, c] += squares
+                sums[2, run, c] += 2 * squares * squares / (_COUNT * (ends[c + 1] - ends[c]))
         first += lengths[run]
     return sums

@@ -365,10 +365,13 @@ def _neighbours(model: Nuisance) -> Neighbours | None:
     rows = slice(0, min(model.m, Neighbours.ROWS))
     stretch, points = model.at(rows), model.basis.compressed(model.covariates[rows])
     groups = np.zeros(rows.stop, np.int32) if stretch.groups is None else stretch.groups
-    terms = np.hstack([part for _, part in stretch.terms()], dtype=model.precision(np.float32))
-    if model.rotation is None:
-        terms = model.whitener @ (terms - model.equations.means[:, groups])
-    return Neighbours.of(points, groups, 1 / model.equations.counts[groups], terms)
+    terms = np.empty((model.terms, rows.stop), np.float32)
+    for some, part in stretch.terms():
+        if model.rotation is None:
+            part = model.whitener @ (part - model.equations.means[:, groups[some]])
+        terms[:, some] = part
+    cells = groups if stretch.cells is None else stretch.cells
+    return Neighbours.of(points, groups, cells, 1 / model.equations.counts[groups], terms)
 
 
 def _equations(model: Nuisance, rows: slice) -> State:
