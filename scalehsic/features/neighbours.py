@@ -20,6 +20,12 @@ _APART = 100.0  # the distance between groups, beside covariates whose spread is
 # beyond the largest that so many cells would show. A false alarm costs little, since a pair loses
 # evidence only if both its variables raise one.
 _SURE, _SURE_IN_A_CELL = 2.0, 0.5
+# Two rare counts that meet are no evidence, so a standard error allows for this share of the
+# products' own spread. All of it would let a large leftover hide itself.
+_OWN_SPREAD = 0.4
+# Where a count is always 0, its residual is the fit's own noise, which is smooth but harmless. So
+# a cell's variance is taken to be at least this share of the average.
+_QUIETEST = 0.2
 # Among more covariates the neighbours are further off, and show a smaller share of what is left.
 _GROWTH = 0.25
 # From this many covariates on, neighbours can miss a leftover that matters: this much for each, up
@@ -82,7 +88,9 @@ class Neighbours:
         products, squares, variances = _products(values, lengths, *layout)
         excess = (products - self.chance * squares) / (1 - self.chance)
         whole, least = excess.sum(axis=1), math.sqrt(2 * math.log(len(self.chance)))
-        whole *= whole > _SURE * np.sqrt(variances.sum(axis=1))
+        whole *= whole > _SURE * np.sqrt(variance := variances.sum(axis=1))
+        shares = np.diff(self.ends) / len(self.near)
+        variances = np.maximum(variances, _QUIETEST * np.outer(variance, shares))
         excess *= excess > max(least + _SURE_IN_A_CELL, _SURE) * np.sqrt(variances)
         return np.asarray(np.maximum(whole, excess.sum(axis=1)) / (squares.sum(axis=1) + 1e-300))
 
@@ -122,14 +130,16 @@ def _products(values: Singles, lengths: Indices, order: Any, ends: Indices, near
             for i in range(n):
                 axis[i] = values[k, order[i]]
             for c in range(len(ends) - 1):
-                total = squares = 0.0
+                total = spread = squares = 0.0
                 for i in range(np.uint64(ends[c]), np.uint64(ends[c + 1])):
                     around = np.float32(0.0)
                     for j in range(_COUNT):
                         around += axis[near[i, j]]
-                    total, squares = total + axis[i] * around, squares + axis[i] * axis[i]
-                sums[0, run, c] += total / _COUNT
+                    product, squares = axis[i] * around / _COUNT, squares + axis[i] * axis[i]
+                    total, spread = total + product, spread + product * product
+                even = squares * squares / (_COUNT * (ends[c + 1] - ends[c]))
+                sums[0, run, c] += total
                 sums[1, run, c] += squares
-                sums[2, run, c] += 2 * squares * squares / (_COUNT * (ends[c + 1] - ends[c]))
+                sums[2, run, c] += 2 * max(even, _OWN_SPREAD * spread)
         first += lengths[run]
     return sums
