@@ -1,4 +1,4 @@
-"""Names for the kinds of array, and the two ways of cutting an axis into slices."""
+"""Names for the kinds of array, and ways to cut, sum and turn them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -57,14 +57,23 @@ def singles(values: Any) -> Singles:
     return np.asarray(values, np.float32)
 
 
+def transposed(block: NDArray[Any], dtype: Any = np.float64) -> NDArray[Any]:
+    """A contiguous transpose, made in bands of rows that stay in the cache."""
+    out, step = np.empty(block.shape[::-1], dtype), max(64, 2**15 // max(block.shape[1], 1))
+    for first in range(0, len(block), step):
+        out[:, first : first + step] = block[first : first + step].T
+    return out
+
+
 class Memo:
     """Calls a function of an array once, however many views of the same entries it is given."""
 
     def __init__(self) -> None:
         self._found: dict[Any, tuple[Any, Any]] = {}
 
-    def __call__(self, function: Callable[[Any], Any], array: NDArray[Any]) -> Any:
+    def __call__(self, function: Callable[..., Any], array: NDArray[Any], *more: Any) -> Any:
+        """Any `more` arguments must follow from the array."""
         key = function, array.ctypes.data, array.shape
         if key not in self._found:  # the array is kept, so that no other takes its address
-            self._found[key] = function(array), array
+            self._found[key] = function(array, *more), array
         return self._found[key][0]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scalehsic.arrays import Codes, Floats, Indices
+from scalehsic.arrays import Codes, Floats, Indices, transposed
 from scalehsic.native.jit import compiled, helper
 
 EXACT_ROWS = 16_384  # up to here every distinct value has a code of its own
@@ -30,17 +30,9 @@ class Levels(NamedTuple):
     sizes: Indices  # each column's number of codes, 0 included
 
 
-def by_column(block: Floats) -> Floats:
-    """A contiguous transpose, made in bands of rows that stay in the cache."""
-    out, step = np.empty(block.shape[::-1]), max(64, 2**15 // block.shape[1])
-    for first in range(0, len(block), step):
-        out[:, first : first + step] = block[first : first + step].T
-    return out
-
-
 def exact_codes(block: Floats) -> tuple[Codes, Levels]:
     """The codes (columns × rows) of a whole table's columns, with one for each distinct value."""
-    columns, (m, width) = by_column(block), block.shape
+    columns, (m, width) = transposed(block), block.shape
     codes, sizes = np.empty(columns.shape, np.uint16), np.empty(width, np.int64)
     levels = Levels(np.zeros((width, m + 1)), np.zeros((width, m + 1), np.int64), sizes)
     _exact_codes(columns, np.sort(columns, axis=1), codes, *levels)

@@ -82,11 +82,10 @@ class Coded:
         by_axis = np.arange(axes), np.full(axes, -1), emphasis, tilts
         return cls(None, np.arange(len(counts)), table, rank, *by_axis, marks[0], marks[1], floor)
 
-    def take(self, variables: Indices, rank: Indices | None = None) -> "Coded":
-        rank = self.rank.take(variables, axis=1) if rank is None else rank
-        axes = axes_of(self.rank, variables, rank)
+    def take(self, variables: Indices) -> "Coded":
+        axes = axes_of(self.rank, variables)
         by_axis = "table_rows", "lines", "emphasis", "tilts"
-        taken: dict[str, Any] = {"rank": rank}
+        taken: dict[str, Any] = {"rank": self.rank.take(variables, axis=1)}
         taken |= {name: getattr(self, name)[axes] for name in by_axis}
         by_column = "places", "marks", "depth_marks", "log_floor"
         return replace(self, **taken, **{n: getattr(self, n)[variables] for n in by_column})
@@ -124,7 +123,7 @@ class Coded:
             _gather(self.table, rows, np.arange(len(own)), own) if rows.max() >= 0 else None
             for rows in (self.marks, self.depth_marks)
         )
-        return Features(values, None if present.all() else present, unusual, depths)
+        return Features(values, None if present.all() else present, unusual, depths, own)
 
 
 def factor_by_counts(patterns: Coded, counts: Indices, model: Nuisance) -> Factor:

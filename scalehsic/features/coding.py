@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scalehsic.arrays import Codes, Floats, Indices, cut
+from scalehsic.arrays import Codes, Floats, Indices, cut, transposed
 from scalehsic.data.source import Source
 from scalehsic.engine.job import State
 from scalehsic.features import bins
@@ -72,7 +72,7 @@ def _columns(source: Source, rows: slice) -> Iterator[tuple[Floats, Any]]:
         for low, high in zip(block.indptr[:-1], block.indptr[1:], strict=True):
             yield block.data[low:high].copy(), block.indices[low:high]
     else:
-        for column in bins.by_column(source.read(rows)):
+        for column in transposed(source.read(rows)):
             yield column, None
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, Mask, Singles, cut, ranges, run_sums, starts_of
+from scalehsic.arrays import Codes, Floats, Indices, Mask, Singles, cut, ranges, run_sums, starts_of
 from scalehsic.engine.job import State, add
 from scalehsic.features.nuisance import (
     Block,
@@ -41,6 +41,7 @@ class Features(NamedTuple):
     present: Mask | None  # None if no value is missing
     unusual: Singles | None  # 1 without the dominant value; None if no variable has one
     depths: Singles | None  # in the tails; None if no variable has tails
+    codes: Codes | None = None  # if the features were looked up by code. They stay on the CPU
 
 
 class FeatureSource(Protocol):
@@ -63,8 +64,8 @@ class FeatureSource(Protocol):
     def read(self, rows: slice, step: int) -> Iterator[Features]:
         """The features on each run of `step` among some rows. They may be written to."""
 
-    def take(self, variables: Indices, rank: Indices | None = None) -> Self:
-        """The map of some of the variables, with only the first `rank` axes of each if given."""
+    def take(self, variables: Indices) -> Self:
+        """The map of some of the variables."""
 
 
 @dataclass(frozen=True)
@@ -104,22 +105,25 @@ class Factor:
         found = _residual_blocks(self.features, self.nuisance, self.fit, step, rows)
         return (block for block, _ in found)
 
-    def take(self, variables: Indices, rank: Indices | None = None) -> "Factor":
-        """Some of the variables, with only the first `rank` axes of each if that is given."""
-        axes, (summaries, counts, floor) = axes_of(self.features.rank, variables, rank), self.side
-        features = self.features.take(variables, rank)
+    def run(self, variables: slice) -> "Factor":
+        """Consecutive variables. All of them are this very factor, with what it holds."""
+        chosen = np.arange(len(self))[variables]
+        return self if len(chosen) == len(self) else self.take(chosen)
+
+    def take(self, variables: Indices) -> "Factor":
+        """Some of the variables."""
+        axes, (summaries, counts, floor) = axes_of(self.features.rank, variables), self.side
+        features = self.features.take(variables)
         counts = Counts(*(array[variables] for array in vars(counts).values()))
-        summaries = summaries.take(variables, axes)._replace(rank=features.rank)
-        side = Side(summaries, counts, floor[variables])
+        side = Side(summaries.take(variables, axes), counts, floor[variables])
         fit = self.fit and Regression._make(array[axes] for array in self.fit)
         return Factor(features, self.nuisance, fit, side, self.norms[variables])
 
 
-def axes_of(rank: Indices, variables: Indices, leading: Indices | None = None) -> Indices:
-    """The axes of some variables, part by part: all of them, or so many `leading` ones."""
+def axes_of(rank: Indices, variables: Indices) -> Indices:
+    """The axes of some variables, part by part."""
     wanted = (np.arange(len(rank))[:, None] * rank.shape[1] + variables).ravel()
-    lengths = rank.ravel()[wanted] if leading is None else leading.ravel()
-    return ranges(starts_of(rank.ravel())[wanted], lengths)
+    return ranges(starts_of(rank.ravel())[wanted], rank.ravel()[wanted])
 
 
 def owners(rank: Indices) -> Indices:

@@ -62,7 +62,7 @@ class Mapped:
     def tilts(self) -> Indices:
         return np.full(self.axes.shape[1], -1)
 
-    def take(self, variables: Indices, rank: Indices | None = None) -> "Mapped":
+    def take(self, variables: Indices) -> "Mapped":
         return self
 
     def read(self, rows: slice, step: int) -> Iterator[Features]:

@@ -46,7 +46,12 @@ class Neighbours:
 
     @classmethod
     def of(
-        cls, points: Floats, groups: NDArray[Any], cells: NDArray[Any], shares: Floats, basis: Singles
+        cls,
+        points: Floats,
+        groups: NDArray[Any],
+        cells: NDArray[Any],
+        shares: Floats,
+        basis: Singles,
     ) -> "Neighbours":
         """For rows × covariates, each row's group, cell and share of its group, and an orthonormal
         basis of the regression (terms × rows).

@@ -243,6 +243,12 @@ class Regression(NamedTuple):
     unexplained: Floats  # and about the fit
     tilts: Indices  # the covariate by which the residual is then multiplied, or -1
 
+    def in_gaps(self, whole: Equations) -> Floats:
+        """The fit's sum of squares on the rows that a centred axis lacks."""
+        of_terms = np.vecdot(self.slopes @ whole.gram + 2 * self.means @ whole.sums.T, self.slopes)
+        found: Floats = of_terms + self.means**2 @ whole.counts - self.variation + self.unexplained
+        return found
+
     def subtract(self, block: Block, owner: Indices) -> None:
         """Take the fit out of a block, in place. `owner` gives each axis's variable."""
         values, groups = block.values, block.stretch.groups

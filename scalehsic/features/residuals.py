@@ -13,11 +13,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, Mask, cut, singles
+from scalehsic.arrays import Floats, Indices, Mask, cut, singles, transposed
 from scalehsic.data.source import Source, Table
 from scalehsic.engine.job import Job, State
 from scalehsic.features import sweeps
-from scalehsic.features.bins import by_column
 from scalehsic.features.nuisance import Block, Nuisance, Regression, regress, sum_by_label
 from scalehsic.features.sweeps import IN_ONE_PIECE, READ_ROWS, Sweep
 from scalehsic.nulls.autoregression import innovations
@@ -56,7 +55,7 @@ class Values:
 
     def blocks(self, among: slice) -> Iterator[Block]:
         for rows in cut(among, READ_ROWS):
-            values = self.transform(by_column(self.source.read(rows)))
+            values = self.transform(transposed(self.source.read(rows)))
             gaps = np.isnan(values)
             present = ~gaps if gaps.any() else None
             if present is not None:
@@ -193,7 +192,7 @@ def _average(whole: Source, units: Any, means: Any, columns: slice) -> None:
     origin = np.nan_to_num(source.read(slice(0, 1))).T
     tallies: dict[int, Any] = {}
     for rows in cut(source.shape[0], READ_ROWS):
-        values, labels = by_column(source.read(rows)), units[rows]
+        values, labels = transposed(source.read(rows)), units[rows]
         present = ~np.isnan(values)
         totals += sum_by_label(np.where(present, values - origin, 0), labels, count)
         rows_seen += sum_by_label(present, labels, count)

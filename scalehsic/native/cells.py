@@ -5,9 +5,18 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from numba.core.compiler import Compiler
 
 from scalehsic.native.gpu import namespace_of, on_gpu
 from scalehsic.native.jit import Loop, inner
+
+
+class _Unaliased(Compiler):
+    """Tells LLVM that no argument overlaps one that is written, so a row's values are read once."""
+
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()  # type: ignore[no-untyped-call]
 
 
 class CellLoop(Loop):
@@ -15,6 +24,8 @@ class CellLoop(Loop):
 
     It runs where that array is. NumPy arrays among the other arguments are copied there.
     """
+
+    pipeline = _Unaliased
 
     def __init__(self, body: Callable[..., None], signature: str) -> None:
         self.body = body

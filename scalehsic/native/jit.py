@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -55,6 +56,8 @@ def _target() -> int:
 class Loop:
     """A function that numba compiles, or loads from its cache, at the first call."""
 
+    pipeline: Any = Compiler
+
     def __init__(self, function: Callable[..., Any], signature: str, fastmath: Any = FAST) -> None:
         self.function, self.signature, self.fastmath = function, signature, fastmath
         self.source = _stamp(function.__module__)
@@ -81,7 +84,8 @@ class Loop:
         # helper in another file, and it numbers the versions for different processors in one
         # index without a lock, so that a node can load another's code and die of SIGILL.
         self.function.__qualname__ = f"{self.function.__name__}_{self.source:x}_{_target():x}"
-        return _jit(self.signature, cache=cache, fastmath=self.fastmath)(self.function)
+        options = {"cache": cache, "fastmath": self.fastmath, "pipeline_class": self.pipeline}
+        return _jit(self.signature, **options)(self.function)
 
 
 def compiled(signature: str, fastmath: Any = FAST) -> Callable[[F], F]:

@@ -64,12 +64,12 @@ _LANES = _Lanes()
 instruction = cast(Callable[[Any], Any], intrinsic)  # numba takes away the first argument
 
 
-def _broadcast(builder: Any, value: Any) -> Any:
+def broadcast(builder: Any, value: Any, width: int = WIDTH) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
-    empty = ir.VectorType(value.type, WIDTH)(ir.Undefined)
+    empty = ir.VectorType(value.type, width)(ir.Undefined)
     first = builder.insert_element(empty, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), WIDTH)(None))
+    return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), width)(None))
 
 
 def call(builder: Any, name: str, returns: Any, *arguments: Any, **options: Any) -> Any:
@@ -83,7 +83,7 @@ def _operation(emit: Callable[..., Any], arity: int, returns: Any = _LANES) -> A
 
     def typed(*kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return emit(builder, *(_broadcast(builder, value) for value in values))
+            return emit(builder, *(broadcast(builder, value) for value in values))
 
         return returns(*(k if k == _LANES else types.float64 for k in kinds)), generate
 

@@ -44,8 +44,8 @@ class Pairs(Protocol):
 
     def squared_norms(
         self, blocks: Singles, down: Indices, across: Indices, weights: Weights | None = None
-    ) -> tuple[Floats, Floats]:
-        """Each block's sum of squares: as it is, and with the weights."""
+    ) -> Floats:
+        """Each block's sum of squares, in which each row of either side may have a weight."""
 
     def first(self, blocks: Singles, down: Indices, across: Indices) -> Singles:
         """The first entry of each block, or any number for a block that has none."""
@@ -75,16 +75,15 @@ class AllPairs:
 
     def squared_norms(
         self, blocks: Singles, down: Indices, across: Indices, weights: Weights | None = None
-    ) -> tuple[Any, Any]:
+    ) -> Any:
         if weights is None and (down == 1).all() and (across == 1).all():
-            return (squares := blocks * blocks), squares
-        if not blocks.size:
-            return (zeros := self.xp.zeros((len(down), len(across)), np.float32)), zeros
-        out = self.xp.empty((2, len(down), len(across)), np.float32)
-        scales = [singles(w) for w in weights or map(np.ones, blocks.shape)]
-        loop: Any = _norms_by_cell if on_gpu(blocks) else _norms_by_row
-        loop(out[0], out[1], blocks, starts_of(down), starts_of(across), *scales)
-        return out[0], out[1]
+            return blocks * blocks
+        out = (self.xp.empty if blocks.size else self.xp.zeros)((len(down), len(across)), "f4")
+        if blocks.size:
+            scales = [singles(w) for w in weights or map(np.ones, blocks.shape)]
+            loop: Any = _norms_by_cell if on_gpu(blocks) else _norms_by_row
+            loop(out, blocks, starts_of(down), starts_of(across), *scales)
+        return out
 
     def first(self, blocks: Singles, down: Indices, across: Indices) -> Singles:
         for axis, rank in enumerate((down, across)):
@@ -144,13 +143,13 @@ class SomePairs:
 
     def squared_norms(
         self, blocks: Singles, down: Indices, across: Indices, weights: Weights | None = None
-    ) -> tuple[Floats, Floats]:
+    ) -> Floats:
         if weights is None and (down == 1).all() and (across == 1).all():
-            return (squares := np.square(blocks, dtype=float)), squares
-        out, starts = np.empty((2, len(self))), (starts_of(down), starts_of(across))
+            return np.square(blocks, dtype=float)
+        out, starts = np.empty(len(self)), (starts_of(down), starts_of(across))
         x, y = weights or (np.ones(s[-1]) for s in starts)
         _norms(self.a, self.b, *starts, blocks, x, y, out)
-        return out[0], out[1]
+        return out
 
     def first(self, blocks: Singles, down: Indices, across: Indices) -> Singles:
         return blocks.take(self.places(down, across)[:-1], mode="clip")
@@ -207,55 +206,55 @@ def _three_by_three(x: Singles, k: int, y: Singles, j: int, block: Singles) -> N
         block[at], block[at + 1], block[at + 2] = sums
 
 
-@compiled(f"void({'i8[::1], ' * 4}f4[::1], f8[::1], f8[::1], f8[:, ::1])")
+@compiled(f"void({'i8[::1], ' * 4}f4[::1], f8[::1], f8[::1], f8[::1])")
 def _norms(
     a: Indices, b: Indices, down: Indices, across: Indices,
     blocks: Singles, x: Floats, y: Floats, out: Floats,
 ) -> None:  # fmt: skip
     at = np.uint64(0)
     for n in range(len(a)):
-        plain = weighted = 0.0
+        total = 0.0
         for k in range(down[a[n]], down[a[n] + 1]):
             for j in range(across[b[n]], across[b[n] + 1]):
-                square, at = np.float64(blocks[at]) * blocks[at], at + np.uint64(1)
-                plain, weighted = plain + square, weighted + square * x[k] * y[np.uint64(j)]
-        out[0, n], out[1, n] = plain, weighted
+                total += np.float64(blocks[at]) * blocks[at] * x[k] * y[np.uint64(j)]
+                at += np.uint64(1)
+        out[n] = total
 
 
-_OF_MATRIX = f"{'f4[:, ::1], ' * 3}i8[::1], i8[::1], f4[::1], f4[::1]"
+_OF_MATRIX = "f4[:, ::1], f4[:, ::1], i8[::1], i8[::1], f4[::1], f4[::1]"
 
 
 @each_cell(_OF_MATRIX)
 def _norms_by_cell(
-    a: int, b: int, plain: Singles, weighted: Singles,
+    a: int, b: int, out: Singles,
     blocks: Singles, down: Indices, across: Indices, x: Singles, y: Singles,
 ) -> None:  # fmt: skip
-    first = second = np.float32(0)
+    total = np.float32(0)
     for k in range(down[a], down[a + 1]):
         for j in range(across[b], across[b + 1]):
-            square = blocks[k, j] * blocks[k, j]
-            first, second = first + square, second + square * x[k] * y[j]
-    plain[a, b], weighted[a, b] = first, second
+            total += blocks[k, j] * blocks[k, j] * x[k] * y[j]
+    out[a, b] = total
 
 
 @compiled(f"void({_OF_MATRIX})")
 def _norms_by_row(
-    plain: Singles, weighted: Singles,
-    blocks: Singles, down: Indices, across: Indices, x: Singles, y: Singles,
-) -> None:  # fmt: skip
+    out: Singles, blocks: Singles, down: Indices, across: Indices, x: Singles, y: Singles
+) -> None:
     """The same as `_norms_by_cell`, adding whole rows first so that the loop vectorises."""
-    first, second = np.empty(len(y), np.float32), np.empty(len(y), np.float32)
-    for a in range(len(plain)):
+    line, single = np.empty(len(y), np.float32), True
+    for b in range(len(across)):
+        single &= across[b] == b
+    for a in range(len(out)):
+        sums = out[a] if single else line
         for j in range(len(y)):
-            first[j] = second[j] = 0
+            sums[j] = 0
         for k in range(down[a], down[a + 1]):
             row, weight = blocks[k], x[k]
             for j in range(len(y)):
-                first[j] += row[j] * row[j]
-                second[j] += row[j] * row[j] * weight * y[j]
+                sums[j] += row[j] * row[j] * weight * y[j]
         at = np.uint64(0)
-        for b in range(plain.shape[1]):
-            one = other = np.float32(0)
+        for b in range(0 if single else out.shape[1]):
+            total = np.float32(0)
             while at < np.uint64(across[b + 1]):
-                one, other, at = one + first[at], other + second[at], at + np.uint64(1)
-            plain[a, b], weighted[a, b] = one, other
+                total, at = total + line[at], at + np.uint64(1)
+            out[a, b] = total

@@ -1,201 +1,275 @@
-"""A rough matrix product, whose entries are each off by about a tenth of their null spread.
+"""A rough matrix product of some variables' axes with any other rows.
 
-On x86 the operands are rounded to five bits and multiplied as bytes, at three times the rate of
-float32. Each side is dithered by noise of its own, so the errors have mean 0 and are independent of
-each other whatever the data. A GPU multiplies in half precision.
+A variable's axes are all functions of its code. So its terms are put in order of their codes and
+cut into groups, inside which no axis changes much. The other side is rounded to bytes and summed in
+each group, and only those few sums are multiplied. That takes one addition for each term, however
+many axes the variable has. A GPU simply multiplies in half precision.
 """
 
 # mypy: disable-error-code="no-untyped-call, import-untyped"
-import math
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from scalehsic.arrays import Indices, Memo, Singles
+from scalehsic.arrays import Codes, Floats, Indices, Memo, Singles, starts_of
 from scalehsic.native import lanes
 from scalehsic.native.gpu import on_gpu
 from scalehsic.native.jit import compiled
 
-_LANES = 16 if "+avx512bw" in lanes.FEATURES else 8  # words in a register. A word is four terms
-_DOWN, _ACROSS = 5, 2 * _LANES  # a block of the result, which stays in registers
-# The words of a row, and of the right side, that stay in the first and the second cache.
-_RUN, _BAND = 1024 // _LANES, 2**16
-# Values become whole numbers up to this size. The processor wants one side unsigned, so that side
-# is shifted, and a 16-bit sum then has room for so many steps of two products.
-_LARGEST, _STEPS = 15, 32
-_COARSEST = 0.25  # of a row's root mean square. A row whose step would be larger is not rounded
+STRIP = 128  # rows of the right side that are summed at once, in registers
+_WORDS, _HALF = STRIP // 4, STRIP // 2
+_MOST_TERMS = 256  # whose bytes can be added in 16 bits
+_BATCH = 8  # groups whose sums are held at once
 
 
-def product(a: Singles, b: Singles, memo: Memo | None = None) -> Singles:
+class Steps(NamedTuple):
+    """The left side's rows, or axes, as functions of their variables' codes."""
+
+    codes: Codes  # variables × terms
+    table: Singles  # functions × codes, of which the last function is all 0
+    rows: Indices  # each axis's function. One that has none gets -1, and is multiplied in full
+    rank: Indices  # each variable's axes
+    lost: Floats  # each variable's variance that may lie inside its groups, summed over its axes
+
+
+class _Groups(NamedTuple):
+    """Each variable's terms, but for those of its commonest code."""
+
+    order: Codes  # variables × terms, by code
+    ends: Indices  # variables × groups, in that order, after a 0
+    counts: Indices  # of each variable's groups
+    starts: Indices  # of each variable's axes
+    weights: Singles  # axes × groups: the mean there, less the value at the commonest code
+    totals: Singles  # 2 × axes: the weights' sum over the terms, and that value
+
+
+def product(
+    a: Singles, steps: Callable[[], Steps], b: Singles, memo: Memo, norms: bool = False
+) -> Singles:
     """About abᵀ. If `b is a`, the entries below the diagonal may be left as 0.
 
-    A `memo` keeps the rounded operands for later products.
+    The `memo` keeps both sides as they were prepared, for later products. With `norms`, which is
+    for the CPU, each variable gets a single row: the root of its axes' sum of squares.
     """
     if on_gpu(a):  # scaled, so that a sum of squares does not overflow
         half = (a / 8).astype(np.float16) @ (b / 8).astype(np.float16).T
         return np.multiply(half, 64, dtype=np.float32)  # type: ignore[no-any-return]
-    if "+avx2" not in lanes.FEATURES:
-        return a @ b.T
-    memo = memo or Memo()
-    (left, a_steps, down), (panels, b_steps, across) = memo(_rounded, a), memo(_in_panels, b)
-    words, out = left.shape[1], (np.zeros if b is a else np.empty)((len(a), len(b)), np.float32)
-    copies = _aligned(_RUN, _DOWN, _LANES)
-    sums = _aligned(_DOWN, (1 + _BAND // (words * _ACROSS)) * _ACROSS)
-    _multiply(left, panels, a_steps, b_steps, down, across, copies, sums, b is a, out)
-    if len(down) < len(a):
-        rest = np.delete(np.arange(len(a)), down)
-        out[rest] = a[rest] @ b.T
-    if len(across) < len(b) and len(down):
-        others = np.delete(np.arange(len(b)), across)
-        _scatter((a if len(down) == len(a) else a[down]) @ b[others].T, down, others, out)
-    return out
+    (groups, rest), (strips, scales) = memo(_grouped, a, steps), memo(_rounded, b)
+    out = (np.zeros if b is a else np.empty)((len(groups.order if norms else a), len(b)), "f4")
+    space = _aligned(np.float32, _BATCH + np.diff(groups.starts).max(), STRIP)
+    places = np.full(len(a), -1)
+    places[rest] = np.arange(len(rest))
+    sides: list[Any] = [*groups, strips, scales, places, a[rest] @ b.T]
+    _multiply(*[*sides, space[:_BATCH], space[_BATCH:], b is a, norms, out])
+    return np.sqrt(out, out=out) if norms else out
 
 
-@compiled("void(f4[:, ::1], i8[::1], i8[::1], f4[:, ::1])")
-def _scatter(values: Singles, rows: Indices, columns: Indices, out: Singles) -> None:
-    for i in range(len(rows)):
-        source, target = values[i], out[rows[i]]
-        for j in range(len(columns)):
-            target[np.uint64(columns[j])] = source[j]
+def _grouped(a: Singles, steps: Callable[[], Steps]) -> tuple[_Groups, Indices]:
+    """The groups, and the axes that they leave out."""
+    codes, table, rows, rank, lost = steps()
+    (count, terms), width = codes.shape, table.shape[1]
+    found = _Groups(
+        np.empty((count, terms), np.uint16), np.empty((count, min(terms, width) + 1), np.int64),
+        np.empty(count, np.int64), starts_of(rank), np.empty((len(a), min(terms, width)), "f4"),
+        np.zeros((2, len(a)), np.float32),
+    )  # fmt: skip
+    # Values that are spread evenly over a range have a twelfth of its square as their variance.
+    reach, space = np.sqrt(12 * lost), np.empty((4, width + 1), np.float32)
+    _group(codes, table, rows, reach, space[:2].view(np.int32), space[2:], *found)
+    used = found.counts.max()
+    ends, weights = found.ends[:, : used + 1].copy(), found.weights[:, :used].copy()
+    return found._replace(ends=ends, weights=weights), np.flatnonzero(rows < 0)
 
 
-def _rounded(a: Singles, shift: int = _LARGEST) -> tuple[Any, Singles, Indices]:
-    """The rows that can be rounded: their words, their steps and sums, and their numbers."""
-    rows, words = -(-(len(a) + _DOWN) // _ACROSS) * _ACROSS, -(-a.shape[1] // (4 * _STEPS)) * _STEPS
-    out, scales = np.zeros((rows, 4 * words), np.int8), np.zeros((2, rows), np.float32)
-    kept = np.empty(len(a), bool)
-    _round(a, a.view(np.uint32), _dither(shift, a.shape[1]), shift, out, scales, kept)
-    return out.view(np.int32), scales, np.flatnonzero(kept)
+_GROUPS = "u2[:, ::1], i8[:, ::1], i8[::1], i8[::1], f4[:, ::1], f4[:, ::1]"
 
 
-def _in_panels(b: Singles) -> tuple[Any, Singles, Indices]:
-    """`_rounded` for the right side, whose words are laid out as panels × words × rows."""
-    words, scales, kept = _rounded(b, 0)
-    panels = _aligned(len(words) // _ACROSS, words.shape[1], _ACROSS)
-    panels[:] = words.reshape(-1, _ACROSS, words.shape[1]).mT
-    return panels, scales, kept
+@compiled(f"void(u2[:, ::1], f4[:, ::1], i8[::1], f8[::1], i4[:, ::1], f4[:, ::1], {_GROUPS})")
+def _group(
+    codes: Codes, table: Singles, rows: Indices, reach: Floats, whole: Any, space: Singles,
+    order: Codes, ends: Indices, counts: Indices, starts: Indices,
+    weights: Singles, totals: Singles,
+) -> None:  # fmt: skip
+    """From code to code, a variable's axes trace a path. A group holds up to its `reach` of it."""
+    places, firsts, sizes, strides, width = whole[0], whole[1], space[0], space[1], table.shape[1]
+    for v in range(len(codes)):
+        own, cuts, top = codes[v], ends[v], 0
+        for code in range(width):
+            places[code] = strides[code] = 0
+        for i in range(len(own)):
+            places[own[i]] += 1
+        for k in range(starts[v], starts[v + 1]):
+            f = table[rows[k]]
+            for code in range(width - 1):
+                strides[code] += (f[code + 1] - f[code]) ** 2
+        for code in range(width):
+            sizes[code], strides[code] = places[code], np.sqrt(strides[code])
+            top = max(top, places[code] * 2**16 + code)
+        usual, filled, g, gone = top % 2**16, 0, 0, np.float32(1e30)
+        sizes[usual] = places[usual] = 0
+        for code in range(width):
+            count = places[code]
+            if count > 0 and gone > reach[v]:
+                firsts[g], cuts[g], g, gone = code, filled, g + 1, np.float32(0)
+            places[code], filled, gone = filled, filled + count, gone + strides[code]
+        counts[v], firsts[g], cuts[g], places[usual] = g, width, filled, filled
+        for i in range(len(own)):
+            order[v, np.uint32(places[own[i]])] = i
+            places[own[i]] += 1
+        for k in range(starts[v], starts[v + 1]):
+            f = table[rows[k]]
+            totals[1, k] = f[usual]
+            for group in range(g):
+                total = np.float32(0)
+                for c in range(np.uint64(firsts[group]), np.uint64(firsts[group + 1])):
+                    total += sizes[c] * (f[c] - f[usual])
+                weights[k, group] = total / (cuts[group + 1] - cuts[group])
+                totals[0, k] += total
 
 
-def _aligned(*shape: int) -> Any:
-    return lanes.padded(1, math.prod(shape), np.int32)[0, : math.prod(shape)].reshape(shape)
+def _rounded(b: Singles) -> tuple[Any, Singles]:
+    """Strips × terms × bytes; and each row's step, least value and sum."""
+    strips = -(-len(b) // STRIP)
+    words, scales = np.zeros((strips, _WORDS, b.shape[1]), np.int32), np.empty((3, len(b)), "f4")
+    _round(b, b.view(np.int32), _dither(b.shape[1]), words, scales)
+    found = _aligned(np.int32, strips, b.shape[1], _WORDS)
+    found[:] = words.mT
+    return found, scales
+
+
+def _aligned(dtype: Any, *shape: int) -> Any:
+    size = int(np.prod(shape))
+    return lanes.padded(1, size, dtype)[0, :size].reshape(shape)
 
 
 @cache
-def _dither(seed: int, length: int) -> Singles:
-    return np.random.default_rng(seed).uniform(0.001, 0.999, length).astype(np.float32)
+def _dither(length: int) -> Singles:
+    """Noise that gives rounding errors a mean of 0, whatever the values."""
+    return np.random.default_rng(0).uniform(0.001, 0.999, length).astype(np.float32)
 
 
-@compiled("void(f4[:, ::1], u4[:, ::1], f4[::1], i8, i1[:, ::1], f4[:, ::1], b1[::1])")
-def _round(
-    a: Singles, bits: Any, dither: Singles, shift: int, out: Any, scales: Singles, kept: Any
-) -> None:
-    count = 0
-    for i in range(len(a)):
-        row, sizes, largest, squares = a[i], bits[i], np.int32(0), np.float32(0)
-        for k in range(len(row)):  # the sizes of floats are ordered as their bits are
-            largest = max(largest, np.int32(sizes[k] & 0x7FFFFFFF))
-            squares += row[k] * row[k]
-        step = np.int32(largest).view(np.float32) / np.float32(_LARGEST)
-        kept[i] = step * step * len(row) <= _COARSEST**2 * squares
-        if kept[i]:
-            target, scale, total = (
-                out[count],
-                np.float32(1 / max(float(step), 1e-30)),
-                np.float32(0),
+@compiled("void(f4[:, ::1], i4[:, ::1], f4[::1], i4[:, :, ::1], f4[:, ::1])")
+def _round(b: Singles, bits: Any, dither: Singles, words: Any, scales: Singles) -> None:
+    """A word holds a byte from each quarter of a strip."""
+    for j in range(len(b)):
+        row, own, above, below, total = b[j], bits[j], np.int32(0), np.int32(0), np.float32(0)
+        for i in range(len(row)):  # the sizes of floats are ordered as their bits are
+            above, below = max(above, own[i]), max(below, np.int32(own[i] ^ -(2**31)))
+            total += row[i]
+        least = -np.int32(below).view(np.float32)
+        step = (np.int32(above).view(np.float32) - least) / np.float32(255)
+        scale, shift = np.float32(1) / max(step, np.float32(1e-30)), j % STRIP // _WORDS * 8
+        target = words[j // STRIP, j % _WORDS]
+        for i in range(len(row)):
+            target[i] |= np.int32(np.int32((row[i] - least) * scale + dither[i]) << np.int32(shift))
+        scales[0, j], scales[1, j], scales[2, j] = step, least, total
+
+
+def _vector(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: int) -> Any:
+    """A pointer to so many entries of an array, from the start of row `at[0]` plus `at[1]`."""
+    found = context.make_array(kind)(context, builder, array)
+    width = builder.extract_value(found.shape, kind.ndim - 1)
+    first = builder.gep(found.data, [builder.add(builder.mul(at[0], width), width.type(at[1]))])
+    return builder.bitcast(first, ir.VectorType(first.type.pointee, count).as_pointer())
+
+
+@lanes.instruction
+def _add_terms(_: Any, strip: Any, order: Any, start: Any, stop: Any, sums: Any, g: Any) -> Any:
+    """Set `sums[g]` to the sum of the strip's terms `order[start:stop]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        # Bytes are added two at a time, as 16-bit numbers, and the upper ones also on their own.
+        halves, words = ir.VectorType(ir.IntType(16), _HALF), ir.VectorType(ir.IntType(32), _WORDS)
+        both, upper = (cgutils.alloca_once_value(builder, halves(None)) for _ in range(2))
+        terms, listed = (
+            context.make_array(kind)(context, builder, array).data
+            for kind, array in ((strip, values[0]), (order, values[1]))
+        )
+        with cgutils.for_range(builder, values[3], values[2]) as loop:
+            term = builder.zext(builder.load(builder.gep(listed, [loop.index])), loop.index.type)
+            at = builder.gep(terms, [builder.mul(term, term.type(_WORDS))])
+            pairs = builder.load(builder.bitcast(at, halves.as_pointer()), align=4)
+            builder.store(builder.add(builder.load(both), pairs), both)
+            builder.store(builder.add(builder.load(upper), builder.lshr(pairs, halves(8))), upper)
+        odd = builder.load(upper)
+        even = builder.sub(builder.load(both), builder.shl(odd, halves(8)))
+        for quarter, half in enumerate((even, odd) * 2):
+            whole = builder.lshr(builder.bitcast(half, words), words(16 * (quarter // 2)))
+            target = _vector(
+                context, builder, sums, values[4], (values[5], quarter * _WORDS), _WORDS
             )
-            for k in range(len(row)):
-                whole = np.floor(row[k] * scale + dither[k])
-                target[k], total = np.int32(whole) + np.int32(shift), total + whole
-            scales[0, count], scales[1, count], count = step, total, count + 1
+            whole = builder.sitofp(builder.and_(whole, words(0xFFFF)), target.type.pointee)
+            builder.store(whole, target, align=4)
 
-
-def _register(context: Any, builder: Any, kind: Any, array: Any, at: Any, bits: int = 32) -> Any:
-    """A pointer to the register's worth of an array that starts at word `at` of it."""
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [at])
-    return builder.bitcast(first, ir.VectorType(ir.IntType(bits), _LANES * 32 // bits).as_pointer())
+    return types.void(strip, order, types.intp, types.intp, sums, types.intp), generate
 
 
 @lanes.instruction
-def _fill(_: Any, array: Any, at: Any, word: Any) -> Any:
-    """Write a register's worth of copies of a word."""
+def _add_weighted(_: Any, sums: Any, weights: Any, first: Any, count: Any, out: Any, k: Any) -> Any:
+    """Add `weights[first : first + count] @ sums[:count]` to `out[k]`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = _register(context, builder, array, *values[:2])
-        one = builder.insert_element(target.type.pointee(None), values[2], ir.IntType(32)(0))
-        builder.store(builder.shuffle_vector(one, one, one.type(None)), target, align=4)
+        listed = context.make_array(weights)(context, builder, values[1]).data
+        for column in 0, _HALF:
+            target = _vector(context, builder, out, values[4], (values[5], column), _HALF)
+            total = cgutils.alloca_once_value(builder, builder.load(target, align=4))
+            with cgutils.for_range(builder, values[3]) as loop:
+                weight = builder.load(builder.gep(listed, [builder.add(values[2], loop.index)]))
+                source = _vector(context, builder, sums, values[0], (loop.index, column), _HALF)
+                factors = builder.load(source, align=4), lanes.broadcast(builder, weight, _HALF)
+                term = builder.fmul(*factors, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+            builder.store(builder.load(total), target, align=4)
 
-    return types.void(array, types.intp, word), generate
-
-
-@lanes.instruction
-def _add_steps(_: Any, a: Any, i: Any, b: Any, j: Any, out: Any, k: Any, width: Any) -> Any:
-    """Add `_STEPS` words' products to a block. Each array is entered at the word given after it."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        number = ir.IntType(64)
-        words, halves = (ir.VectorType(ir.IntType(bits), _LANES * 32 // bits) for bits in (32, 16))
-
-        def register(argument: int, row: Any, width: Any, column: int, bits: int) -> Any:
-            at = builder.add(builder.mul(row, width), values[argument + 1])
-            at = builder.add(at, number(column * _LANES))
-            return _register(context, builder, signature.args[argument], values[argument], at, bits)
-
-        names = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
-        names = names if _LANES == 8 else ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
-        of_bytes, of_halves = (f"llvm.x86.{name}" for name in names)
-        cells = [(r, c) for r in range(_DOWN) for c in range(_ACROSS // _LANES)]
-        totals = {cell: cgutils.alloca_once_value(builder, halves(None)) for cell in cells}
-        with cgutils.for_range(builder, number(_STEPS)) as loop:
-            for r, c in cells:
-                left = builder.load(register(0, loop.index, number(_DOWN * _LANES), r, 8), align=4)
-                right = builder.load(register(2, loop.index, number(_ACROSS), c, 8), align=4)
-                pairs = lanes.call(builder, of_bytes, halves, left, right)
-                builder.store(builder.add(builder.load(totals[r, c]), pairs), totals[r, c])
-        for r, c in cells:
-            at = register(4, number(r), values[6], c, 32)
-            wide = lanes.call(builder, of_halves, words, builder.load(totals[r, c]), halves(1))
-            builder.store(builder.add(builder.load(at, align=4), wide), at, align=4)
-
-    return types.void(a, types.intp, b, types.intp, out, types.intp, types.intp), generate
+    return types.void(sums, weights, types.intp, types.intp, out, types.intp), generate
 
 
 @compiled(
-    "void(i4[:, ::1], i4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8[::1], i8[::1], i4[:, :, ::1], "
-    "i4[:, ::1], b1, f4[:, ::1])"
+    f"void({_GROUPS}, i4[:, :, ::1], f4[:, ::1], i8[::1], {'f4[:, ::1], ' * 3}b1, b1, f4[:, ::1])"
 )
 def _multiply(
-    a: Any, b: Any, a_scales: Singles, b_scales: Singles, down: Indices, across: Indices,
-    copies: Any, sums: Any, upper: bool, out: Singles,
+    order: Codes, ends: Indices, counts: Indices, starts: Indices, weights: Singles,
+    totals: Singles, strips: Any, scales: Singles, places: Indices, exact: Singles,
+    sums: Singles, block: Singles, upper: bool, norms: bool, out: Singles,
 ) -> None:  # fmt: skip
-    """Write the products of a's words and b's panels to the rows `down` and columns `across`."""
-    height, width, words, band = len(down), len(across), a.shape[1], sums.shape[1]
-    line = np.empty(band, np.float32)
-    for left in range(0, width, band):
-        count = min(band, width - left)
-        steps, shifts = b_scales[0, left:], b_scales[1, left:]
-        for i in range(0, min(left + count, height) if upper else height, _DOWN):
-            for r in range(_DOWN):
-                for j in range(0, band, _LANES):
-                    _fill(sums, r * band + j, np.int32(0))
-            for start in range(0, words, _RUN):
-                run = min(_RUN, words - start)
-                for r in range(_DOWN):  # loading a whole register is quicker than filling one
-                    row = a[i + r, start:]
-                    for k in range(run):
-                        _fill(copies, (k * _DOWN + r) * _LANES, row[k])
-                for j in range(0, count, _ACROSS):
-                    for k in range(0, run, _STEPS):
-                        at = (left + j) * words + (start + k) * _ACROSS
-                        _add_steps(copies, k * _DOWN * _LANES, b, at, sums, j, band)
-            for r in range(min(_DOWN, height - i)):
-                target, own, step = out[down[i + r]], sums[r], a_scales[0, i + r]
-                run_of = target[left:] if width == len(target) else line
-                for j in range(count):
-                    whole = np.float32(own[j]) - np.float32(_LARGEST) * shifts[j]
-                    run_of[j] = whole * step * steps[j]
-                for j in range(count if width < len(target) else 0):
-                    target[np.uint64(across[left + j])] = line[j]
+    """An axis that has a place among the `exact` products takes them from there."""
+    for s in range(len(strips)):
+        left, width = s * STRIP, min(STRIP, out.shape[1] - s * STRIP)
+        strip, steps, least, whole = strips[s], scales[0, left:], scales[1, left:], scales[2, left:]
+        for v in range(len(order)):
+            first, rank, own = starts[v], starts[v + 1] - starts[v], order[v]
+            if upper and first >= left + STRIP:
+                break
+            for k in range(rank):
+                for j in range(STRIP):
+                    block[k, j] = 0
+            for group in range(0, counts[v], _BATCH):
+                count = min(_BATCH, counts[v] - group)
+                for g in range(count):
+                    start, stop = ends[v, group + g], ends[v, group + g + 1]
+                    while stop - start > _MOST_TERMS:  # too many for one sum
+                        _add_terms(strip, own, stop - _MOST_TERMS, stop, sums, g)
+                        stop -= _MOST_TERMS
+                        for k in range(rank):
+                            _add_weighted(sums[g:], weights[first + k], group + g, 1, block, k)
+                    _add_terms(strip, own, start, stop, sums, g)
+                for k in range(rank):
+                    _add_weighted(sums, weights[first + k], group, count, block, k)
+            target = out[v * norms, left:]
+            for j in range(width * norms):
+                target[j] = 0
+            for k in range(rank):
+                axis, found = first + k, block[k]
+                total, usual = totals[0, axis], totals[1, axis]
+                for j in range(width):
+                    found[j] = found[j] * steps[j] + total * least[j] + usual * whole[j]
+                if places[axis] >= 0:
+                    found = exact[places[axis], left:]
+                target = out[v if norms else axis, left:]
+                for j in range(width):
+                    target[j] = target[j] + found[j] * found[j] if norms else found[j]

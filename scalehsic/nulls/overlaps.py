@@ -82,12 +82,21 @@ def _marks(depths: Singles) -> Any:
 
 @compiled(f"void({_LISTED}, u1[:, :, ::1], u2[:, :, :, ::1])")
 def _count_by_row(starts_x: Indices, rows_x: Indices, x: Any, marks: Any, counts: Any) -> None:
+    """Marks are first added as bytes, which is twice as quick, 255 rows at a time."""
+    few = np.empty((DEPTHS, 2, marks.shape[2]), np.uint8)
     for a in range(len(starts_x) - 1):
-        for k in range(starts_x[a], starts_x[a + 1]):
-            for depth in range(abs(x[k])):
-                row, marked = counts[depth, int(x[k] > 0), a], marks[depth, rows_x[k]]
-                for b in range(len(row)):
-                    row[b] += marked[b]
+        for first in range(starts_x[a], starts_x[a + 1], 255):
+            few[:] = 0
+            for k in range(first, min(first + 255, starts_x[a + 1])):
+                for depth in range(abs(x[k])):
+                    row, marked = few[depth, int(x[k] > 0)], marks[depth, rows_x[k]]
+                    for b in range(len(row)):
+                        row[b] += marked[b]
+            for depth in range(DEPTHS):
+                for side in range(2):
+                    total, row = counts[depth, side, a], few[depth, side]
+                    for b in range(len(row)):
+                        total[b] += row[b]
 
 
 @each_cell(f"i8[:, ::1], i8[::1], {_LISTED}, i1[:, ::1], u2[:, ::1]")

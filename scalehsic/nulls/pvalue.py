@@ -133,7 +133,7 @@ def _component(
         scaled = products
         if cells.band_rows and products is not None:
             scaled = safeguards.for_autocorrelation(pairs, products, x, y, cells)
-            t = pairs.squared_norms(scaled, x.rank, y.rank)[0]
+            t = pairs.squared_norms(scaled, x.rank, y.rank)
         if len(cells.sizes) > 1 and scaled is not None:
             t = safeguards.for_cells(pairs, t, mean, scaled, x, y, cells, level)
         t = safeguards.for_leftovers(pairs, t, mean, x, y)

@@ -144,12 +144,14 @@ class Comparison:
         if len(runs[0]) == len(runs[1]) == 1 and len(pairs):
             return self._at_once(aspect, piece, route)
         found = Scores.untested(len(pairs))
-        for a, left, b, right in _in_runs(x, y, *runs):
-            inside = (pairs.a >= a.start) & (pairs.a < a.stop)
-            if (inside := inside & (pairs.b >= b.start) & (pairs.b < b.stop)).any():
-                some = SomePairs(pairs.a[inside] - a.start, pairs.b[inside] - b.start)
-                part = _Piece(left, right, (kinds[0][a], kinds[1][b]), some, tested[inside])
-                found.put(inside, self._at_once(aspect, part, route))
+        for a in runs[0]:
+            left, down = x.run(a), (pairs.a >= a.start) & (pairs.a < a.stop)
+            for b in runs[1]:
+                if (inside := down & (pairs.b >= b.start) & (pairs.b < b.stop)).any():
+                    right = left if y is x and a == b else y.run(b)
+                    some = SomePairs(pairs.a[inside] - a.start, pairs.b[inside] - b.start)
+                    part = _Piece(left, right, (kinds[0][a], kinds[1][b]), some, tested[inside])
+                    found.put(inside, self._at_once(aspect, part, route))
         return found
 
     def _at_once(self, aspect: Aspect, piece: _Piece, route: _Route) -> Scores:
@@ -171,12 +173,18 @@ class Comparison:
             )
             for each in multiplied:
                 gaps.recentre(pairs, x, y, shared, found.n, each, sums[str(each)])
-        norms = {each: squared_norms(pairs, x, y, sums[str(each)], each) for each in multiplied}
-        for each in needed - multiplied:
-            t = products.gram_statistics(x, y, each[0])[pairs.a, pairs.b]
-            norms[each] = t, t
+        norms = {
+            each: products.gram_statistics(x, y, each[0])[pairs.a, pairs.b]
+            for each in needed - multiplied
+        }
         if parts:
-            blocks, statistics = [sums.get(str(p)) for p in parts], [norms[p][0] for p in parts]
+            blocks = [sums.get(str(each)) for each in parts]
+            statistics = [
+                norms[a, b]
+                if block is None
+                else pairs.squared_norms(block, x.features.rank[a], y.features.rank[b])
+                for (a, b), block in zip(parts, blocks, strict=True)
+            ]
             cross = pvalue.Cross(pairs, blocks, statistics)
             cross.unusual = sums["unusual"].astype(float) if "unusual" in sums else None
             cross.extremes = sums.get("extremes") if aspect.mixture.extremes else None
@@ -195,7 +203,8 @@ class Comparison:
                 scale = shared[0].norms * shared[1].norms * (scale > 0)
                 spread = np.maximum(shared[0].spreads[RANKS] * shared[1].spreads[RANKS], 1e-12)
                 spread *= np.maximum(found.n - 1, 1) ** 2 / own_freedom(pairs, x, y)
-            found.statistic[:] = norms[HSIC][1] * (scale > 0)
+            statistic = norms[HSIC] if HSIC in norms else hsic(pairs, x, y, sums[str(HSIC)])
+            found.statistic[:] = statistic * (scale > 0)
             np.minimum(found.statistic / (scale + 1e-300), 1, out=found.normalized)
             found.spearman[:] = spearman(pairs, x, y, sums[str(SPEARMAN)], spread)
         if shared is not None:
@@ -217,21 +226,6 @@ class Comparison:
         found.statistic[~enough] = found.normalized[~enough] = np.nan
 
 
-def _in_runs(
-    x: Factor, y: Factor, down: Sequence[slice], across: Sequence[slice]
-) -> Iterable[tuple[slice, Factor, slice, Factor]]:
-    """Each run of x's variables with each of y's, and their factors."""
-
-    def part(factor: Factor, run: slice) -> Factor:
-        whole = run.stop - run.start == len(factor)
-        return factor if whole else factor.take(np.arange(run.start, run.stop))
-
-    for a in down:
-        left = part(x, a)
-        for b in across:
-            yield a, left, b, left if y is x and a == b else part(y, b)
-
-
 def _sums(
     piece: _Piece, parts: Sequence[Parts], with_gaps: bool, left: Features, right: Features
 ) -> State:
@@ -250,13 +244,10 @@ def _sums(
     return found
 
 
-def squared_norms(
-    pairs: Pairs, x: Factor, y: Factor, blocks: Singles, parts: Parts
-) -> tuple[Floats, Floats]:
-    """‖FₓFᵧᵀ‖² of two parts as they are tested, and with their emphasis, which gives HSIC."""
-    weights = x.features.emphasis[x.part(parts[0])], y.features.emphasis[y.part(parts[1])]
-    ranks = x.features.rank[parts[0]], y.features.rank[parts[1]]
-    return pairs.squared_norms(blocks, *ranks, weights if parts == HSIC else None)
+def hsic(pairs: Pairs, x: Factor, y: Factor, blocks: Singles) -> Floats:
+    """tr(KHLH): the squared norms of the kernels' products, with each axis's emphasis."""
+    weights = x.features.emphasis[x.part(KERNEL)], y.features.emphasis[y.part(KERNEL)]
+    return pairs.squared_norms(blocks, x.features.rank[KERNEL], y.features.rank[KERNEL], weights)
 
 
 def own_freedom(pairs: Pairs, x: Factor, y: Factor) -> Floats:

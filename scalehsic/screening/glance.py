@@ -1,37 +1,38 @@
 """A first look at every pair of a tile, which finds the few that are worth scoring in full.
 
-It leaves out the faintest axes, multiplies roughly all but the ranks and scores, and skips the
-safeguards that matter only to small p-values. On a GPU, all of it stays on the device.
+It multiplies roughly all but the ranks and scores, and skips the safeguards that matter only to
+small p-values. On a GPU it stays on the device, but for the pairs with many joint extremes.
 """
 
 import math
-from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scalehsic.arrays import Mask, Memo, Singles, pack
+from scalehsic.arrays import Mask, Memo, Singles, cut
 from scalehsic.engine.job import State
 from scalehsic.features.factor import PRODUCT_ROWS, Factor, Features
 from scalehsic.native import gpu, rough
-from scalehsic.native.pairs import AllPairs, Multiply, multiply
+from scalehsic.native.pairs import AllPairs
 from scalehsic.nulls import combine, overlaps, safeguards
 from scalehsic.nulls import rough as nulls
-from scalehsic.nulls.invariants import LEADING, T1, TRACE
-from scalehsic.nulls.mixture import KERNEL, MONOTONE, Mixture
+from scalehsic.nulls.invariants import T1, TRACE
+from scalehsic.nulls.mixture import KERNEL, MONOTONE, Component, Mixture
 from scalehsic.nulls.order import SERIAL
 from scalehsic.screening import compare, gaps, products
 from scalehsic.screening.compare import HSIC, SPEARMAN, Comparison, Variables
 from scalehsic.screening.products import Parts
 
-_ROUGH_ROWS = 512  # on fewer, rough products would move `normalized` by more than its tolerance
-_CACHED_AXES = 3000  # on a side of a product that stays in the processor's cache
-_FAINT = 0.01  # of the kernel's trace, which may lie past its leading axes and be left out
-# By how much a normal deviate may fall short: of any statistic, of a curve's, and for each variable
-# that has gaps.
-_MARGIN, _CURVE_MARGIN, _GAP_MARGIN = 0.02, 0.3, 0.04
+_ROUGH_ROWS = 256  # on fewer, a rough product saves too little
+_CACHED = 512  # variables on a side of a product that stays in the processor's cache
+# A rough product's error, as a share of its null spread. A component of less than this weight
+# counts only when its deviate is large, and so may be off by twice as much.
+_ERROR, _LIGHT = 0.08, 0.02
+# By how much a normal deviate may fall short: of any statistic, for each unit of its product's
+# error, and for each variable that has gaps.
+_MARGIN, _ERROR_MARGIN, _GAP_MARGIN = 0.02, 3.5, 0.04
 # On shared rows that are typical, the means of both factors move by less than this, in squared
 # standard deviations, and by less than the second number over the root of the rows.
 _SHIFT, _BIAS = 0.004, 0.1
@@ -73,13 +74,15 @@ def look(comparison: Comparison, x: Variables, y: Variables, with_hsic: bool) ->
 def _in_parts(
     comparison: Comparison, x: Factor, y: Factor, mixture: Mixture | None, described: list[Parts]
 ) -> Look:
-    """In parts that fit in memory. Those of a short table are prepared once, and fit the cache."""
-    device, short = comparison.device, x.nuisance.m <= PRODUCT_ROWS
-    most = min(comparison.most_axes(), _CACHED_AXES if short and device == "cpu" else math.inf)
-    down = _in_runs(x, most)
-    across = down if y is x else _in_runs(y, most)
+    """In parts that fit in memory and in the cache. Those of a short table are prepared once."""
+    device, axes = comparison.device, max(f.features.rank.sum(axis=0).max() for f in (x, y))
+    size = max(1, comparison.most_axes() // max(axes, 1))
+    if device == "cpu":
+        size = min(size // rough.STRIP * rough.STRIP or size, _CACHED)
+    down = [(run, x.run(run)) for run in cut(len(x), size)]
+    across = down if y is x else [(run, y.run(run)) for run in cut(len(y), size)]
     found: dict[str, Any] = {}  # a value that all the parts share stays a single one
-    xp, memo = gpu.namespace(device), Memo() if short else None
+    xp, memo = gpu.namespace(device), Memo() if x.nuisance.m <= PRODUCT_ROWS else None
     for (a, left), (b, right) in product(down, across):
         if y is x and a.start > b.start:
             continue
@@ -104,80 +107,73 @@ def _at_once(
 ) -> Look:
     """Test by a mixture, if there is one, and work out the statistics that are `described`."""
     pairs, m, with_gaps = AllPairs(gpu.namespace(device)), x.nuisance.m, x.has_gaps or y.has_gaps
-    exact = {(c.x, c.y): c.kind == MONOTONE for c in mixture.components} if mixture else {}
-    exact |= {parts: parts == SPEARMAN for parts in described}
-    task = partial(_sums, pairs, x, y, exact, bool(mixture and mixture.extremes), with_gaps, memo)
+    errors = {(c.x, c.y): _error(c) for c in mixture.components} if mixture else {}
+    errors |= {parts: _ERROR * (parts != SPEARMAN) for parts in described}
+    task = partial(_sums, pairs, x, y, errors, described, bool(mixture and mixture.extremes), memo)
     sums = products.add_up(x, y, task, device)
-    norms = {p: compare.squared_norms(pairs, x, y, sums[str(p)], p) for p in exact}
     log_p = least = spearman = statistic = normalized = pairs.xp.full((), np.nan, np.float32)
     n, spread = pairs.xp.full((), m, np.float32), None
     if with_gaps:
         n = sums["shared"].round()
         spread = np.maximum(n - 1, 1) ** 2 / compare.own_freedom(pairs, x, y)
     if mixture:
-        log_p, least = _pvalues(pairs, x, y, mixture, sums, norms, n if with_gaps else None)
+        log_p, least = _pvalues(pairs, x, y, mixture, sums, n if with_gaps else None)
     if with_gaps:
         least = least * _typical(pairs, x, y, sums, n)
     if SPEARMAN in described:
         spearman = compare.spearman(pairs, x, y, sums[str(SPEARMAN)], spread)
     if HSIC in described:
-        statistic, scale = norms[HSIC][1], pairs.x(x.norms) * pairs.y(y.norms)
+        statistic = compare.hsic(pairs, x, y, sums[str(HSIC)])
+        scale = pairs.x(x.norms) * pairs.y(y.norms)
         normalized = statistic / (scale if spread is None else scale * spread)
     return Look(log_p, least, n, spearman, statistic, normalized)
 
 
-def _in_runs(factor: Factor, most: float) -> list[tuple[slice, Factor]]:
-    """Even runs of variables that have about `most` axes, without their kernels' faint ones."""
-    summary, rank = factor.side.summary, factor.features.rank.copy()
-    faint = summary.spectrum[KERNEL].sum(axis=1) >= (1 - _FAINT) * summary.sums[KERNEL, :, T1]
-    rank[KERNEL, faint] = rank[KERNEL, faint].clip(max=LEADING)
-    axes = rank.sum(axis=0)
-    runs = pack(axes, axes.sum() / max(math.ceil(axes.sum() / most), 1) + axes.max())
-    return [(r, factor.take(np.arange(r.start, r.stop), rank[:, r].copy())) for r in runs]
+def _error(component: Component) -> float:
+    return 0 if component.kind == MONOTONE else _ERROR * (1 + (component.weight < _LIGHT))
 
 
 def _sums(
-    pairs: AllPairs, x: Factor, y: Factor, exact: dict[Parts, bool], extremes: bool,
-    with_gaps: bool, memo: Memo | None, left: Features, right: Features,
+    pairs: AllPairs, x: Factor, y: Factor, errors: dict[Parts, float], described: list[Parts],
+    extremes: bool, memo: Memo | None, left: Features, right: Features,
 ) -> State:  # fmt: skip
-    once: Multiply = multiply
-    roughly = once
-    if x.nuisance.m >= _ROUGH_ROWS:
-        once, roughly = rough.product, partial(rough.product, memo=memo)
-    found: State = {
-        str(parts): products.cross(pairs, x, y, left, right, parts, multiply if fine else roughly)
-        for parts, fine in exact.items()
-    }
+    memo, m, found = memo or Memo(), x.nuisance.m, State()
+    at_once = m <= PRODUCT_ROWS and not x.nuisance.cells.band_rows and pairs.xp is np
+    for parts, error in errors.items():
+        if not error or m < _ROUGH_ROWS:
+            found[str(parts)] = products.cross(pairs, x, y, left, right, parts)
+        elif at_once and parts not in described:  # nothing but their norms will be needed
+            found[f"norms {parts}"] = products.rough_norms(x, y, left, right, parts, error, memo)
+        else:
+            found[str(parts)] = products.rough_cross(x, y, left, right, parts, error, memo)
     if extremes and left.depths is not None and right.depths is not None:
         found["extremes"] = overlaps.count_extremes(left.depths, right.depths, memo)
-    if with_gaps:
-        present = products.presence(x, left), products.presence(y, right)
-        found["shared"] = rough.product(*present)  # zeros and ones are rounded without error
-        found["x"] = once(left.values[x.part(KERNEL)], present[1])
-        found["y"] = once(present[0], right.values[y.part(KERNEL)])
+    if x.has_gaps or y.has_gaps:  # zeros and ones are rounded without error
+        found["shared"] = products.rough_sums(x, left, products.presence(y, right), memo)
+        found["x"] = products.rough_sums(y, right, left.values[x.part(KERNEL)], memo)
+        found["y"] = products.rough_sums(x, left, right.values[y.part(KERNEL)], memo)
     return found
 
 
 def _pvalues(
-    pairs: AllPairs, x: Factor, y: Factor, mixture: Mixture, sums: State,
-    norms: Mapping[Parts, Sequence[Any]], shared: Any,
-) -> tuple[Singles, Singles]:  # fmt: skip
+    pairs: AllPairs, x: Factor, y: Factor, mixture: Mixture, sums: State, shared: Any
+) -> tuple[Singles, Singles]:
     """Each pair's log p, and the least that its p can be."""
     cells, counts, rows = x.nuisance.cells, (x.side.counts, y.side.counts), (x.rows, y.rows)
     odds = nulls.Odds(*pairs.xp.zeros((2, len(x), len(y)), np.float32))
     has: tuple[list[Any], list[Any]] = [], []
     for component in mixture.components:
-        parts = component.x, component.y
         left, right = x.side.summary.part(component.x), y.side.summary.part(component.y)
-        t: Any = norms[parts][0]
+        if (t := sums.get(f"norms {component[:2]}")) is None:
+            blocks = sums[str(component[:2])]
+            if cells.band_rows:
+                blocks = safeguards.for_autocorrelation(pairs, blocks, left, right, cells)
+            t = pairs.squared_norms(blocks, left.rank, right.rank)
         mean: Any = safeguards.null_mean(pairs, left, right, counts, cells, shared)
-        if cells.band_rows:
-            scaled = safeguards.for_autocorrelation(pairs, sums[str(parts)], left, right, cells)
-            t = pairs.squared_norms(scaled, left.rank, right.rank)[0]
-        t = safeguards.for_leftovers(pairs, t, mean, left, right)
-        margin = (_MARGIN if component.kind == MONOTONE else _CURVE_MARGIN) / 2
+        less: Any = safeguards.for_leftovers(pairs, t, mean, left, right)
+        margin = (_MARGIN + _ERROR_MARGIN * _error(component)) / 2
         down, across = (margin + _GAP_MARGIN * (own < x.nuisance.m) for own in rows)
-        nulls.add_component(odds, t, mean, left, right, rows, (down, across), component.weight)
+        nulls.add_component(odds, less, mean, left, right, rows, (down, across), component.weight)
         has[0].append(component.weight * (left.profile[:, TRACE] > 0))
         has[1].append(1.0 * (right.profile[:, TRACE] > 0))
     weights = pairs.inner(np.column_stack(has[0]), np.column_stack(has[1]))
@@ -196,8 +192,8 @@ def _typical(pairs: AllPairs, x: Factor, y: Factor, sums: State, n: Singles) -> 
     """The pairs whose shared rows are so like their own that those can stand in for them."""
     (down, across), ones = (f.features.rank[KERNEL] for f in (x, y)), np.ones_like
     left, right = (f.side.summary.sums[KERNEL, :, T1].clip(1e-9) / f.rows.clip(1) for f in (x, y))
-    shifts = pairs.squared_norms(sums["x"], down, ones(across))[0] / pairs.x(left)
-    shifts += pairs.squared_norms(sums["y"], ones(down), across)[0] / pairs.y(right)
+    shifts = pairs.squared_norms(sums["y"], ones(down), across) / pairs.y(right)
+    shifts += pairs.squared_norms(sums["x"], ones(across), down).T / pairs.x(left)
     alike = (shifts <= n * np.minimum(_SHIFT * n, _BIAS * np.sqrt(n))) & (n >= gaps.MANY_ROWS)
     alike &= ~(pairs.x(gaps.never_typical(x)) | pairs.y(gaps.never_typical(y)))
     typical: Mask = alike | (n == x.nuisance.m)

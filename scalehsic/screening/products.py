@@ -7,14 +7,16 @@ from itertools import chain, combinations_with_replacement
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Singles, cut, starts_of
+from scalehsic.arrays import Floats, Memo, Singles, cut, singles, starts_of, transposed
 from scalehsic.engine.job import State, add
 from scalehsic.features.coded import Coded
 from scalehsic.features.factor import PRODUCT_ROWS, Factor, Features, owners
 from scalehsic.features.sweeps import IN_ONE_PIECE, Sweep
+from scalehsic.native import rough
 from scalehsic.native.gpu import namespace, namespace_of, on_gpu
 from scalehsic.native.jit import compiled
-from scalehsic.native.pairs import Multiply, Pairs, multiply
+from scalehsic.native.pairs import AllPairs, Multiply, Pairs, multiply
+from scalehsic.nulls.invariants import T1
 
 Parts = tuple[int, int]  # a part of x's factor, and one of y's
 OfBlocks = Callable[[Features, Features], State]  # sums over the same rows of both factors
@@ -51,7 +53,7 @@ def blocks(factor: Factor, device: str, rows: slice | None = None) -> Iterator[F
     if factor.fit is None and isinstance(coded := factor.features, Coded):  # then only codes travel
         source = replace(factor, features=replace(coded, table=xp.asarray(coded.table)))
     found = (
-        Features._make(None if array is None else xp.asarray(array) for array in block)
+        Features._make([*(None if a is None else xp.asarray(a) for a in block[:-1]), block.codes])
         for block in source.blocks(rows=rows)
     )
     if factor.nuisance.m > PRODUCT_ROWS:
@@ -65,14 +67,77 @@ def cross(
     by: Multiply = multiply,
 ) -> Singles:  # fmt: skip
     """FₓFᵧᵀ of two parts. If `y is x`, only pairs above the diagonal are sure to be filled."""
-    a, b = x.part(parts[0]), y.part(parts[1])
-    f = left.values[a]
-    g = f if right is left and a == b else right.values[b]
+    f, g = _operands(x, y, left, right, parts)
     if is_sparse(x, left):
         assert left.unusual is not None
-        usual = left.unusual.argmin(axis=1)[owners(x.features.rank)[a], None]
+        usual = left.unusual.argmin(axis=1)[owners(x.features.rank)[x.part(parts[0])], None]
         by = partial(_product_but_for, np.take_along_axis(f, usual, axis=1))
     return pairs.products(f, g, x.features.rank[parts[0]], y.features.rank[parts[1]], by)
+
+
+def _operands(
+    x: Factor, y: Factor, left: Features, right: Features, parts: Parts
+) -> tuple[Singles, Singles]:
+    """The two parts' axes, as one object if they are the same."""
+    a, b = x.part(parts[0]), y.part(parts[1])
+    f = left.values[a]
+    return f, f if right is left and a == b else right.values[b]
+
+
+def rough_cross(
+    x: Factor, y: Factor, left: Features, right: Features, parts: Parts, error: float, memo: Memo
+) -> Singles:
+    """`cross` for all pairs, with about this error as a share of each entry's null spread."""
+    if _swaps(left, parts):
+        return transposed(rough_cross(y, x, right, left, parts[::-1], error, memo), np.float32)
+    f, g = _operands(x, y, left, right, parts)
+    return rough.product(f, partial(_steps, x, left, parts[0], error**2), g, memo)
+
+
+def rough_norms(
+    x: Factor, y: Factor, left: Features, right: Features, parts: Parts, error: float, memo: Memo
+) -> Singles:
+    """The squared norms of `rough_cross` on the CPU, whose entries then never leave the cache."""
+    if _swaps(left, parts):
+        return transposed(rough_norms(y, x, right, left, parts[::-1], error, memo), np.float32)
+    f, g = _operands(x, y, left, right, parts)
+    norms = rough.product(f, partial(_steps, x, left, parts[0], error**2), g, memo, norms=True)
+    ranks = np.ones(len(x), np.int64), y.features.rank[parts[1]]
+    found: Singles = AllPairs(np).squared_norms(norms, *ranks)
+    return found
+
+
+def _swaps(block: Features, parts: Parts) -> bool:
+    """Against ranks, the shapes must be on the side that is grouped."""
+    return parts[0] < parts[1] and not on_gpu(block.values)
+
+
+def _steps(factor: Factor, block: Features, part: int, lost: float) -> rough.Steps:
+    """One part's axes as they were before the regression, of whose variance a share may be `lost`.
+
+    Against residuals those give the same products, since the fit is orthogonal to them. That does
+    not hold for a tilted axis, or for the fit on the rows that a variable lacks.
+    """
+    coded, axes = factor.features, factor.part(part)
+    assert isinstance(coded, Coded) and block.codes is not None
+    other = (coded.lines >= 0) | (coded.tilts >= 0)
+    if factor.fit and factor.has_gaps and (equations := factor.nuisance.equations):
+        other |= factor.fit.in_gaps(equations) > lost * factor.fit.unexplained
+    variance = factor.side.summary.sums[part, :, T1] / factor.rows.clip(1)
+    rows = np.where(other, -1, coded.table_rows)[axes]
+    return rough.Steps(block.codes, coded.table, rows, coded.rank[part], lost * variance)
+
+
+def rough_sums(factor: Factor, block: Features, values: Singles, memo: Memo) -> Singles:
+    """Variables × axes: about each axis's sum over the rows that each variable has."""
+
+    def steps() -> rough.Steps:
+        assert block.codes is not None
+        count, table = len(factor), singles([[0, 1], [0, 0]])
+        zeros = np.zeros(count, np.int64)
+        return rough.Steps(block.codes.clip(max=1), table, zeros, zeros + 1, np.zeros(count))
+
+    return rough.product(presence(factor, block), steps, values, memo)
 
 
 def overlap(pairs: Pairs, left: Singles, right: Singles, by: Multiply = multiply) -> Singles:

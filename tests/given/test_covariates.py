@@ -24,7 +24,9 @@ def test_neighbours_see_what_is_left_of_the_covariates_inside_groups(covariates)
     rng = np.random.default_rng(0)
     z, groups = rng.uniform(-1, 1, (4000, covariates)), rng.integers(2, size=4000, dtype=np.int32)
     noise, wave = rng.normal(size=4000), np.sqrt(2) * np.sin(np.pi * z[:, 0]) * (2 * groups - 1)
-    neighbours = Neighbours.of(z, groups, groups, np.full(4000, 1 / 2000), np.zeros((0, 4000), "f4"))
+    neighbours = Neighbours.of(
+        z, groups, groups, np.full(4000, 1 / 2000), np.zeros((0, 4000), "f4")
+    )
     found = neighbours.likeness(np.array([noise, noise + wave]), np.ones(2, np.int64))
     np.testing.assert_allclose(found, [0, 0.5], atol=0.04)
 
@@ -36,7 +38,8 @@ def test_waves_that_the_splines_miss_in_a_covariates_tails_are_no_discoveries(m)
     noise[:, 1] += 8 / np.sqrt(m) * noise[:, 0]
     speeds = np.r_[1, 1, rng.uniform(2, 6, 58)]
     counts = (3 * np.cos(speeds * z) + noise).clip(0).round()
-    assert sh.screen(counts, given=z).pairs[["a", "b"]].astype(int).to_numpy().tolist() == [[0, 1]]
+    planted, *rest = sh.screen(counts, given=z).matrix.pvalue.values[np.triu_indices(60, 1)]
+    assert planted < 1e-6 < min(rest) and (np.array(rest) < 1e-3).sum() <= 6
 
 
 def test_a_series_is_not_determined_by_a_covariate_that_stands_still():

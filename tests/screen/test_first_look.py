@@ -35,6 +35,10 @@ def table_of(form, strength=1.0):
     elif form == "given":
         options["given"] = rng.normal(size=ROWS)
         table = noise + options["given"][:, None] ** 2
+    elif form == "gaps given":  # some columns lack a whole range of the covariate
+        options["given"] = z = rng.normal(size=ROWS)
+        table = with_holes(rng, noise + np.tile([0, 0.3, 2], 32) * z[:, None], 0.03)
+        table[z > 1, ::5] = np.nan
     elif form in ("within", "named"):
         options = {"within": np.arange(ROWS) % 7} if form == "within" else {"kernel": sh.Gaussian()}
     return table, options
@@ -55,7 +59,18 @@ def assert_same_discoveries(found, expected):
 
 @pytest.mark.parametrize(
     "form",
-    ["plain", "counts", "gaps", "telling gaps", "mixed", "series", "given", "within", "named"],
+    [
+        "plain",
+        "counts",
+        "gaps",
+        "telling gaps",
+        "mixed",
+        "series",
+        "given",
+        "gaps given",
+        "within",
+        "named",
+    ],
 )
 def test_only_pairs_far_from_significance_are_rough(monkeypatch, form):
     table, options = table_of(form)
@@ -64,7 +79,7 @@ def test_only_pairs_far_from_significance_are_rough(monkeypatch, form):
     assert_same_discoveries(screen(monkeypatch, table, True, keep="pairs", **options), full)
     p, about = full.matrix.pvalue.values, rough.matrix.pvalue.values
     assert (np.isnan(p) == np.isnan(about)).all()
-    assert (p != about)[p > 0.05].mean() > (0.01 if form == "telling gaps" else 0.5)
+    assert (p != about)[p > 0.05].mean() > (0.01 if " " in form else 0.5)
     np.testing.assert_allclose(about[p < 0.04], p[p < 0.04], rtol=1e-2)
     assert np.nanquantile(np.maximum(p / about, about / p), 0.99) < 1.35
     bound = 1e-3 + np.sqrt(
@@ -78,12 +93,12 @@ def test_only_pairs_far_from_significance_are_rough(monkeypatch, form):
         np.testing.assert_allclose(rough.matrix.spearman, full.matrix.spearman, atol=1e-5)
 
 
-@pytest.mark.parametrize("cached", [100, 3000])
+@pytest.mark.parametrize("cached", [10, 512])
 def test_memory_and_parts_change_no_rough_value(monkeypatch, cached):
     table = table_of("mixed")[0]
     table.iloc[::9, 70] = np.nan
     whole = screen(monkeypatch, table, True).matrix
-    monkeypatch.setattr(glance, "_CACHED_AXES", cached)
+    monkeypatch.setattr(glance, "_CACHED", cached)
     tiled = screen(monkeypatch, table, True, runtime=sh.Runtime(memory="100MB")).matrix
     np.testing.assert_allclose(tiled.pvalue, whole.pvalue, rtol=2e-3)
     np.testing.assert_allclose(tiled.normalized, whole.normalized, atol=1e-6)

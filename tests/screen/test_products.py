@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 
 import scalehsic as sh
+from scalehsic.arrays import Memo
 from scalehsic.native import rough
 from scalehsic.native.pairs import AllPairs, SomePairs
 from scalehsic.nulls import overlaps
@@ -15,22 +16,41 @@ def rng():
     return np.random.default_rng(0)
 
 
+def stepped(rng, terms):
+    """The axes, which are waves, of variables that are continuous, tied, sparse or constant."""
+    codes = rng.integers(1, np.tile([1000, 50, 3, 2], 15)[:, None], (60, terms), np.uint16)
+    codes[:8] *= rng.random((8, terms)) < 0.05
+    rank, table = np.arange(60) % 7, np.zeros((7, 1000), np.float32)
+    table[:6] = np.cos(np.arange(1, 7)[:, None] * np.linspace(0, 3, 1000) + rng.normal(size=(6, 1)))
+    rows = np.concatenate([np.arange(r) for r in rank])
+    axes = table[rows[:, None], codes.repeat(rank, axis=0)]
+    axes[::11], rows[::11] = rng.normal(size=axes[::11].shape), -1
+    return axes, lambda: rough.Steps(codes, table, rows, rank, 0.08**2 * rank / 2)
+
+
 @pytest.mark.parametrize("terms", [3, 511, 1025, 2048])
-def test_rough_products_have_small_errors_of_mean_zero(rng, terms):
-    """Tied rows would be rounded alike without dither, and a spiked row cannot be rounded."""
-    rows = np.float32(rng.uniform(-1, 1, (200, terms)) * rng.uniform(0.5, 2, (200, 1)))
-    rows[:20] = rows[100:120] = rng.choice([-0.57, 0.1, 1], (20, terms))
-    rows[[20, 21, 150]], rows[[25, 199], 0], rows[30] = np.array([[1], [-1], [1]]), 1e3, 0
-    a, b, scale = rows[:71], rows[71:], np.linalg.norm(rows, axis=1) + 1e-9
-    errors = (rough.product(a, b) - a @ b.T) * terms**0.5 / np.outer(scale[:71], scale[71:])
-    assert errors.std() < 0.08 and np.abs(errors).max() < 0.4 and abs(errors.mean()) < 0.02
-    errors = np.triu(rough.product(b, b) - b @ b.T) * terms**0.5 / np.outer(scale[71:], scale[71:])
-    assert np.abs(errors).max() < 0.4
+def test_rough_products_have_the_error_that_was_asked_for(rng, terms):
+    (a, steps), b = stepped(rng, terms), np.float32(rng.normal(size=(300, terms)))
+    b[:20], b[20:30, 0], b[30] = rng.choice([-0.57, 0.1, 1], (20, terms)), 30, 0
+    errors = (rough.product(a, steps, b, Memo()) - a @ b.T) / (np.linalg.norm(b, axis=1) + 1e-9)
+    assert errors.std() < 0.08 / 2**0.5 and abs(errors.mean()) < 0.01
+    assert np.abs(errors[::11]).max() < 1e-5
+    errors = np.triu(rough.product(a, steps, a, Memo()) - a @ a.T)
+    assert np.abs(errors).max() < 0.02 * terms + 0.4 * terms**0.5
+
+
+def test_rough_norms_are_those_of_the_rough_products(rng):
+    (a, steps), b = stepped(rng, 700), np.float32(rng.normal(size=(130, 700)))
+    each = np.split(rough.product(a, steps, b, Memo()), steps().rank.cumsum()[:-1])
+    expected = np.array([np.linalg.norm(block, axis=0) for block in each])
+    assert rough.product(a, steps, b, Memo(), norms=True) == approx(expected, 1e-4, 1e-3)
 
 
 def test_rough_products_count_marks_exactly(rng):
-    marks = np.float32(rng.random((50, 2048)) < np.linspace(0, 1, 50)[:, None])
-    assert (rough.product(marks[::2].copy(), marks).round() == marks[::2] @ marks.T).all()
+    marks, zeros = rng.random((50, 2048)) < np.linspace(0, 1, 50)[:, None], np.zeros(50, int)
+    steps = rough.Steps(np.uint16(marks), np.float32([[0, 1], [0, 0]]), zeros, zeros + 1, zeros)
+    found = rough.product(np.float32(marks), lambda: steps, np.float32(marks), Memo())
+    assert (found.round() == np.int64(marks) @ marks.T).all()
 
 
 @pytest.mark.parametrize("share", [0.02, 0.9])
@@ -44,13 +64,13 @@ def test_the_blocks_of_listed_pairs(rng, share):
     blocks = pairs.products(left, right, down, across)
     assert blocks == approx(np.concatenate([block.ravel() for block in expected]), abs=1e-3)
     squares = [np.square(block).sum() for block in expected]
-    assert pairs.squared_norms(blocks, down, across)[0] == approx(squares, 1e-4, 1e-3)
-    grid = AllPairs(np).squared_norms(left @ right.T, down, across)[0]
+    assert pairs.squared_norms(blocks, down, across) == approx(squares, 1e-4, 1e-3)
+    grid = AllPairs(np).squared_norms(left @ right.T, down, across)
     assert grid[pairs.a, pairs.b] == approx(squares, 1e-4, 1e-3)
 
 
 def test_extremes_are_counted_alike_for_a_grid_and_a_list(rng):
-    x, y = np.float32(rng.integers(-3, 4, (2, 9, 300)) * (rng.random((2, 9, 300)) < 0.3))
+    x, y = np.float32(rng.integers(-3, 4, (2, 9, 3000)) * (rng.random((2, 9, 3000)) < 0.3))
     tails = [[[sign * v > depth for sign in (-1, 1)] for depth in range(3)] for v in (x, y)]
     expected = np.einsum("diar,djbr->diajb", *np.int64(tails))
     assert (overlaps.count_extremes(x, y) == expected).all()
