@@ -1,11 +1,12 @@
 """Names for the kinds of array, and ways to cut, sum and turn them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Indices = NDArray[np.int64]
@@ -71,9 +72,9 @@ class Memo:
     def __init__(self) -> None:
         self._found: dict[Any, tuple[Any, Any]] = {}
 
-    def __call__(self, function: Callable[..., Any], array: NDArray[Any], *more: Any) -> Any:
+    def __call__(self, function: Callable[..., T], array: NDArray[Any], *more: Any) -> T:
         """Any `more` arguments must follow from the array."""
         key = function, array.ctypes.data, array.shape
         if key not in self._found:  # the array is kept, so that no other takes its address
             self._found[key] = function(array, *more), array
-        return self._found[key][0]
+        return cast(T, self._found[key][0])

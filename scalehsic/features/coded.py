@@ -24,7 +24,8 @@ from scalehsic.features.factor import (
 from scalehsic.features.nuisance import Block, Nuisance
 from scalehsic.features.tables import ColumnTables
 from scalehsic.native.cells import each_cell
-from scalehsic.native.gpu import namespace_of
+from scalehsic.native.gpu import namespace_of, on_gpu
+from scalehsic.native.lanes import aligned
 from scalehsic.nulls import summary
 from scalehsic.nulls.mixture import WAVES
 
@@ -147,7 +148,8 @@ def values_at(factor: Factor, rows: Indices) -> Singles:
 
 
 def _gather(table: Singles, rows: Indices, owner: Indices, codes: Codes) -> Singles:
-    out: Singles = namespace_of(table).empty((len(rows), codes.shape[1]), np.float32)
+    empty = namespace_of(table).empty if on_gpu(table) else aligned
+    out: Singles = empty((len(rows), codes.shape[1]), np.float32)
     _look_up(out, table, rows % len(table), owner, codes)
     return out
 

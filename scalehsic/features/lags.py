@@ -1,4 +1,4 @@
-"""Pairs of rows that are some steps apart. Each lag is then an ordinary screen of two tables."""
+"""Pairs of rows that are some steps apart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ class Timeline:
         if not np.diff(found.ticks).all():
             raise InputError(f"A date of {name} occurs twice in one unit. Keep one row of each.")
         for lag in lags:
-            count = len(found.pairs(lag)[0]) if abs(lag) <= steps.max() else 0
+            count = len(found.places(lag)[0]) if abs(lag) <= steps.max() else 0
             if count < MIN_ROWS:
                 raise InputError(
                     f"The lag {lag} is beyond the record of {name}{' in a unit' * bool(labels)}: "
@@ -61,17 +61,17 @@ class Timeline:
                 )
         return found
 
-    def pairs(self, lag: int) -> tuple[Indices, Indices]:
-        """The rows that have another `lag` steps later, and those others."""
+    def places(self, lag: int) -> tuple[Indices, Indices]:
+        """In order of time: the rows that have another `lag` steps later, and those others."""
         places = np.searchsorted(self.ticks, self.ticks + lag).clip(max=len(self.ticks) - 1)
         exists = self.ticks[places] == self.ticks + lag
-        return self.rows[exists], self.rows[places[exists]]
+        return np.flatnonzero(exists), places[exists]
 
     def shifted(
         self, sources: Sequence[Source], known: Known, lag: int
     ) -> tuple[list[Source], Known]:
         """x at each row beside y `lag` steps later, given what is known of both rows."""
-        early, late = map(_as_run, self.pairs(lag))
+        early, late = (_as_run(self.rows[places]) for places in self.places(lag))
         first, second = known.select(early), known.select(late)
         if lag == 0:
             return [source.select(early) for source in sources], first

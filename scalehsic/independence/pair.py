@@ -29,7 +29,7 @@ from scalehsic.nulls.mixture import KINDS, ONE_KERNEL
 from scalehsic.nulls.order import Kinds, Verdict
 from scalehsic.screening import columns
 from scalehsic.screening.compare import Comparison, Variables
-from scalehsic.screening.pairs import pair_up
+from scalehsic.screening.pairs import FirstPass
 
 _TOLERANCE = 1e-3  # a screen's default
 
@@ -44,7 +44,9 @@ def of_columns(
 ) -> Finding:
     """For two single columns, under kernels that were `named` or else by the default test."""
     plan = columns.Plan.of(job, (design.m, 2), {*kernels} if named else None, _TOLERANCE, 0, design)
-    scores = pair_up(job, _as_one_table(design), [kernels], plan).score((0, 1 // plan.size))
+    scores = (
+        FirstPass(job, _as_one_table(design), [kernels], plan).pairing().score((0, 1 // plan.size))
+    )
     return Finding(float(scores.log_p[0, -1]), None if named else KINDS[scores.kind[0, -1]])
 
 

@@ -51,7 +51,7 @@ def direct_links(
     question.announce(job, dense=False)
     level = level or min(_LEVEL, _FALSE_LINKS / source.shape[1])
     design = describe(job, [factoring.by_columns(job, source)], known, by_column=True)
-    pairing = question.pair_up(job, design, question.plan(job, design))
+    pairing = question.first_pass(job, design).pairing()
     pairs, tests = _dependent_pairs(job, pairing, level, question.pairs)
 
     sets = _proposed_sets(job, pairing.x.columns, pairs, max_size, seed)
@@ -195,7 +195,7 @@ class _Tester:
         tables = [self.source.select(columns=columns)]
         design = describe(job, tables, known, by_column=True, keep_copies=True)
         question = Question.of(tables, known, None, _TOLERANCE, self.seed)
-        pairing = question.pair_up(job, design, question.plan(job, design))
+        pairing = question.first_pass(job, design).pairing()
         log_p, (blocks, within) = np.empty(len(ends)), np.divmod(places, pairing.x.columns.size)
         for tile in np.unique(blocks, axis=0):
             here = (blocks == tile).all(axis=1)

@@ -5,6 +5,7 @@ cannot keep a distance in registers from the sum over columns through to the exp
 """
 # mypy: disable-error-code="no-untyped-call, import-untyped"
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -29,14 +30,19 @@ _PADDING = 32  # the same on every processor, so that any node can work on anoth
 _DOUBLES, _LONGS = (ir.VectorType(kind, WIDTH) for kind in (ir.DoubleType(), ir.IntType(64)))
 
 
+def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """An empty array that starts on a cache line."""
+    flat = np.empty((size := math.prod(shape)) + 64, dtype)
+    start = -flat.ctypes.data % 64 // flat.itemsize
+    return flat[start : start + size].reshape(shape)
+
+
 def padded(rows: int, columns: int, dtype: Any = np.float64) -> NDArray[Any]:
     """An array whose rows are whole lanes on cache lines, with 0 in the spare columns."""
     width = -(-columns // _PADDING) * _PADDING
     if rows * width <= 2**12:  # too small for alignment to repay its cost
         return np.zeros((rows, width), dtype)
-    flat = np.empty(rows * width + 64, dtype)
-    start = -flat.ctypes.data % 64 // flat.itemsize
-    array = flat[start : start + rows * width].reshape(rows, width)
+    array = aligned((rows, width), dtype)
     if columns < width:
         array[:, columns:] = 0
     return array

@@ -61,11 +61,11 @@ def product(
         return np.multiply(half, 64, dtype=np.float32)  # type: ignore[no-any-return]
     (groups, rest), (strips, scales) = memo(_grouped, a, steps), memo(_rounded, b)
     out = (np.zeros if b is a else np.empty)((len(groups.order if norms else a), len(b)), "f4")
-    space = _aligned(np.float32, _BATCH + np.diff(groups.starts).max(), STRIP)
+    space = lanes.aligned((_BATCH + np.diff(groups.starts).max(), STRIP), np.float32)
     places = np.full(len(a), -1)
     places[rest] = np.arange(len(rest))
-    sides: list[Any] = [*groups, strips, scales, places, a[rest] @ b.T]
-    _multiply(*[*sides, space[:_BATCH], space[_BATCH:], b is a, norms, out])
+    right = strips, scales, places, a[rest] @ b.T
+    _multiply(*groups, *right, space[:_BATCH], space[_BATCH:], b is a, norms, out)
     return np.sqrt(out, out=out) if norms else out
 
 
@@ -137,14 +137,9 @@ def _rounded(b: Singles) -> tuple[Any, Singles]:
     strips = -(-len(b) // STRIP)
     words, scales = np.zeros((strips, _WORDS, b.shape[1]), np.int32), np.empty((3, len(b)), "f4")
     _round(b, b.view(np.int32), _dither(b.shape[1]), words, scales)
-    found = _aligned(np.int32, strips, b.shape[1], _WORDS)
+    found = lanes.aligned((strips, b.shape[1], _WORDS), np.int32)
     found[:] = words.mT
     return found, scales
-
-
-def _aligned(dtype: Any, *shape: int) -> Any:
-    size = int(np.prod(shape))
-    return lanes.padded(1, size, dtype)[0, :size].reshape(shape)
 
 
 @cache

@@ -1,14 +1,15 @@
 """Two tables that are ready to be compared, tile by tile."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from scalehsic.arrays import Indices, Mask
+from scalehsic.data.source import Source
 from scalehsic.engine.job import Job
 from scalehsic.features import aspects, sets
 from scalehsic.features.blocks import BlockPairs
@@ -130,40 +131,51 @@ def _overlapping(grid: AllPairs, grouping: Grouping, a: slice, b: slice) -> Any:
     return grid.xp.array([[not own.isdisjoint(other) for other in across] for own in down])
 
 
-def pair_up(
-    job: Job,
-    design: Design,
-    kernels: Sequence[Sequence[AnyKernel]],
-    plan: Plan,
-    groupings: Sequence[Grouping] = (),
-    same_columns: bool = False,
-) -> Pairing:
-    """Run the first pass on the design's tables, in each aspect that its rows call for."""
-    groupings = groupings or sets.group(design.sources, None)
-    by_column = np.split(design.verdict.kinds.copy(), [design.sources[0].shape[1]])
-    kinds = [_kinds(own, g, design.timed) for own, g in zip(by_column, groupings, strict=False)]
-    design = replace(design, verdict=design.verdict._replace(kinds=np.concatenate(by_column)))
-    forms, tables = aspects.of(job, design, plan.mixture), []
-    for side, name in enumerate("xy"[: len(design.sources)]):
-        known = design.determined[side], design.known.shares_of(side), groupings[side]
-        prepared = [
-            factoring.prepare(
-                job, a.sources[side], name + a.label, kernels[side], plan, a.nuisance, *known
-            )
-            for a in forms
-        ]
+class FirstPass:
+    """Codes and factors a design's tables, in each aspect that its rows call for."""
+
+    def __init__(
+        self,
+        job: Job,
+        design: Design,
+        kernels: Sequence[Sequence[AnyKernel]],
+        plan: Plan,
+        groupings: Sequence[Grouping] = (),
+        same_columns: bool = False,
+    ) -> None:
+        self.job, self.kernels, self.plan = job, kernels, plan
+        self.groupings = groupings or sets.group(design.sources, None)
+        self.same_columns = same_columns or len(design.sources) == 1
+        by_column = np.split(design.verdict.kinds.copy(), [design.sources[0].shape[1]])
+        self.kinds = list(map(partial(_kinds, timed=design.timed), by_column, self.groupings))
+        verdict = design.verdict._replace(kinds=np.concatenate(by_column))
+        self.design = replace(design, verdict=verdict)
+        self.aspects = aspects.of(job, self.design, plan.mixture)
+
+    def table(self, side: int, change: Callable[[Source], Source] = lambda s: s) -> Prepared:
+        """One of the tables, after any `change` to each of its aspects."""
+        design, grouping, prepared = self.design, self.groupings[side], []
+        known = design.determined[side], design.known.shares_of(side), grouping
+        for aspect in self.aspects:
+            source, name = change(aspect.sources[side]), "xy"[side] + aspect.label
+            how = self.kernels[side], self.plan, aspect.nuisance
+            prepared.append(factoring.prepare(self.job, source, name, *how, *known))
         if design.units is not None:
             reason = prepared[0].facts.reason
             untested = np.all([c.facts.reason for c in prepared[1:]], axis=0)
             reason[(reason == columns.KEPT) & untested] = columns.FEW_UNITS
-        tables.append(Prepared(prepared, kinds[side], groupings[side]))
-    light = [form._replace(sources=[]) for form in forms]  # tasks need the codes, not the values
-    comparison = Comparison(light, design.units is not None, job.budget, job.device)
-    down, across = (len(table.kinds) for table in (tables[0], tables[-1]))
-    many = down * across >= _MANY_PAIRS * (1 + (len(tables) == 1)) and min(down, across) >= _WIDE
-    suited = plan.may_be_rough and design.units is None and _LEAST_ROWS <= design.m < TALL
-    one_table = same_columns or len(tables) == 1
-    return Pairing(tables[0], tables[-1], comparison, one_table, many and suited)
+        return Prepared(prepared, self.kinds[side], grouping)
+
+    def pairing(self) -> Pairing:
+        job, design = self.job, self.design
+        tables = [self.table(side) for side in range(len(design.sources))]
+        light = [a._replace(sources=[]) for a in self.aspects]  # tasks need only the codes
+        comparison = Comparison(light, design.units is not None, job.budget, job.device)
+        down, across = (len(table.kinds) for table in (tables[0], tables[-1]))
+        many = down * across >= _MANY_PAIRS * (1 + (len(tables) == 1))
+        suited = self.plan.may_be_rough and design.units is None and _LEAST_ROWS <= design.m < TALL
+        glances = many and min(down, across) >= _WIDE and suited
+        return Pairing(tables[0], tables[-1], comparison, self.same_columns, glances)
 
 
 def _kinds(by_column: Kinds, grouping: Grouping, timed: bool) -> Kinds:

@@ -1,7 +1,7 @@
 """Which pairs a screen tests, and under which kernels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -15,7 +15,7 @@ from scalehsic.features.design import Design, Known
 from scalehsic.features.sets import Grouping
 from scalehsic.nulls.invariants import MIN_ROWS
 from scalehsic.screening import columns
-from scalehsic.screening.pairs import Pairing, pair_up
+from scalehsic.screening.pairs import FirstPass
 from scalehsic.specs import AnyKernel, Delta, Gaussian, Kernel
 
 # For the estimate of time: a pair, a term of its products, and reading and coding a value.
@@ -84,10 +84,11 @@ class Question:
             disk=2 * cells + (56 * dense + 2) * self.pairs,
         )
 
-    def pair_up(self, job: Job, design: Design, plan: columns.Plan) -> Pairing:
-        """The first pass, on a design of these tables or of lagged views of them."""
-        copies = len(design.sources) // len(self.sources)
-        return pair_up(
+    def first_pass(self, job: Job, design: Design, size: int = 0) -> FirstPass:
+        """On a design of these tables or of lagged views of them, in blocks of any given `size`."""
+        copies, plan = len(design.sources) // len(self.sources), self.plan(job, design)
+        plan = replace(plan, size=size or plan.size)
+        return FirstPass(
             job, design, self.kernels * copies, plan, self.groupings * copies, copies > 1
         )
 

@@ -1,7 +1,7 @@
 """Screening every pair of columns: the three passes, in order."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -11,15 +11,14 @@ import numpy as np
 from upath import UPath
 
 from scalehsic.data.gaps import telling_gaps
-from scalehsic.data.source import Source
 from scalehsic.engine.blockstore import BlockStore, Key
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
-from scalehsic.features.design import Design, Known, describe
+from scalehsic.features.design import Design
 from scalehsic.features.lags import Timeline
 from scalehsic.nulls.order import SERIAL
 from scalehsic.results.base import load
-from scalehsic.screening import account, correlation, discoveries, factoring, store
+from scalehsic.screening import account, correlation, discoveries, factoring, lagged, store
 from scalehsic.screening.fdr import qvalues as qvalues_of
 from scalehsic.screening.pairs import Tile
 from scalehsic.screening.question import Question
@@ -137,10 +136,7 @@ def _test(
 ) -> _Tested:
     """Factor the columns and score the pairs, one lag after another."""
     tested = None
-    for lag in sorted(question.lags or [0], key=abs):
-        design = _design(job, question.sources, question.known, timeline, lag)
-        plan = question.plan(job, design)
-        pairing = question.pair_up(job, design, replace(plan, size=tested.size) if tested else plan)
+    for lag, design, pairing, unmoved in lagged.pairings(job, question, timeline):
         label = f"Testing pairs at lag {lag}" if timeline else "Testing pairs"
         task = scorer(pairing, lag=lag)
         if timeline:  # one lag's histogram cannot tell how far the discoveries of all will reach
@@ -148,22 +144,14 @@ def _test(
         else:
             histograms, keys = task.run_for_discoveries(job, label)
         if tested is None:
-            facts = account.of(pairing, question.kernels)
-            tested = _Tested(design, facts, plan.size, [], [], histograms)
+            facts = account.of(unmoved, question.kernels)
+            tested = _Tested(design, facts, pairing.x.columns.size, [], [], histograms)
         else:
             add_counts(tested.histograms, histograms)
         tested.tiles.extend((tile, lag) for tile in pairing.tiles)
         tested.candidates.extend(keys)
     assert tested is not None
     return tested
-
-
-def _design(
-    job: Job, sources: Sequence[Source], known: Known, timeline: Timeline | None, lag: int
-) -> Design:
-    if timeline is not None:
-        sources, known = timeline.shifted(sources, known, lag)
-    return describe(job, sources, known, by_column=True, keep_copies=timeline is not None)
 
 
 def _has_order(design: Design, found: store.Store) -> bool:
@@ -192,8 +180,8 @@ def _points(
         plotted = [table.select(columns=np.concatenate(own)) for table, own in sides]
         model = design.nuisance
         if timeline is not None:
-            lagged = _design(job, plotted, question.known, timeline, lag)
-            plotted, model = lagged.sources, lagged.nuisance
+            shifted = lagged.design_at(job, plotted, question.known, timeline, lag)
+            plotted, model = shifted.sources, shifted.nuisance
         widths = [list(map(len, own)) for own in picks]
         points |= zip(
             numbers, account.samples(job, plotted, widths, model, question.seed), strict=True

@@ -24,8 +24,10 @@ def test_the_true_lag_is_the_best(shape):
     assert len(best) == 40 and (best == 3).mean() >= 0.95
 
 
-def test_one_false_discovery_rate_covers_all_lags():
-    x, y = np.split(autoregressive(np.random.default_rng(1), 0.8, 240, 200), 2, axis=1)
+@pytest.mark.parametrize("width", [100, 20], ids=["shifted", "slid"])
+def test_one_false_discovery_rate_covers_all_lags(width):
+    table = autoregressive(np.random.default_rng(1), 0.8, 240, width + 10_000 // width)
+    x, y = np.split(table, [width], axis=1)
     result = sh.screen(x, y, lags="-12:12")
     p = result.matrix.pvalue.values.ravel()
     assert result.tests == 250_000 and all(
@@ -37,10 +39,26 @@ def test_one_false_discovery_rate_covers_all_lags():
 
 
 def test_a_lag_is_the_screen_of_the_shifted_tables():
-    x, y = leader_and_follower(np.random.default_rng(2), 200, 3)
+    x, y = leader_and_follower(np.random.default_rng(2), 200, 65)
     matrix = sh.screen(x, y, lags=[-2, 3]).matrix
     for lag, expected in ((3, sh.screen(x[:-3], y[3:])), (-2, sh.screen(x[2:], y[:-2]))):
         np.testing.assert_allclose(matrix.pvalue.sel(lag=lag), expected.matrix.pvalue, rtol=1e-3)
+
+
+@pytest.mark.parametrize("widths", [(2, 4), (4, 2)])
+def test_a_narrow_table_that_slides_pairs_the_same_rows(widths):
+    tables = leader_and_follower(np.random.default_rng(2), 400, 4)
+    x, y = (table[:, :width] for table, width in zip(tables, widths, strict=True))
+    result = sh.screen(x, y, lags=[-2, 3])
+    assert (result.features.n == 400).all() and not result.remarks
+    for lag, shifted in ((3, (x[:-3], y[3:])), (-2, (x[2:], y[:-2]))):
+        found, expected = result.matrix.sel(lag=lag), sh.screen(*shifted).matrix
+        assert (found.n == 400 - abs(lag)).all()
+        np.testing.assert_allclose(found.spearman, expected.spearman, atol=1e-3)
+        np.testing.assert_allclose(found.normalized, expected.normalized, atol=3e-3)
+        np.testing.assert_allclose(
+            found.pvalue.pipe(np.log10), expected.pvalue.pipe(np.log10), 0.1, 0.5
+        )
 
 
 def test_in_one_table_a_leads_b(tmp_path):

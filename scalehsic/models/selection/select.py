@@ -242,7 +242,7 @@ def _screened(job: Job, x: Source, y: Source, known: Known, seed: int) -> Floats
         target = Grouping([y.name], np.zeros(1, np.int64), {0: np.arange(y.shape[1])})
         question = replace(question, groupings=[question.groupings[0], target])
     design = describe(job, [x, y], known, by_column=True)
-    pairing = question.pair_up(job, design, question.plan(job, design))
+    pairing = question.first_pass(job, design).pairing()
     parts = job.collect("Testing columns", partial(_log_pvalues, pairing), pairing.tiles)
     return np.concatenate([part["log_p"] for part in parts])
 
