@@ -119,11 +119,15 @@ def _staged(job: Job, source: Source) -> Source:
     if source.in_memory or not (wasteful or height * width < 2**10):
         return source
     width = min(d, PANEL)
-    chunks = min(m, 2**18 // width), width
-    copy = job.array("staged", source.shape, np.float64, chunks)
+    return Source(source.name, Table(retiled(job, source, (min(m, 2**18 // width), width))))
+
+
+def retiled(job: Job, source: Source, chunks: tuple[int, int]) -> Any:
+    """A scratch copy of a table's values, in other chunks."""
+    copy = job.array("retiled", source.shape, np.float64, chunks)
     blocks = list(tiles(source.shape, source.chunks, chunks, job.budget))
-    job.run(f"Re-tiling {source.name}", partial(_copy, source, copy), blocks)
-    return Source(source.name, Table(copy))
+    job.run(f"Retiling {source.name}", partial(_copy, source, copy), blocks)
+    return copy
 
 
 def _copy(source: Source, target: Any, block: tuple[slice, slice]) -> None:

@@ -32,33 +32,25 @@ class Mixture(NamedTuple):
         return 1 + max(RANKS, *(component.x for component in self.components))
 
 
+def _lines_and_curves(
+    ranks: float, scores: float, kernel: float, waves: float
+) -> tuple[Component, ...]:
+    return (
+        Component(RANKS, RANKS, ranks, MONOTONE),
+        Component(SCORES, SCORES, scores, MONOTONE),
+        Component(KERNEL, KERNEL, kernel),
+        Component(WAVES, RANKS, waves),
+        Component(RANKS, WAVES, waves),
+    )
+
+
 # The first two components are nearly the same test, so together they act as one of weight 0.9.
 # With less, Spearman's correlation would find more lines. The kernel's axes have nearly equal
 # weights here, which finds curves so much better that 0.07 is enough for them.
-DEFAULT = Mixture(
-    (
-        Component(RANKS, RANKS, 0.5, MONOTONE),
-        Component(SCORES, SCORES, 0.4, MONOTONE),
-        Component(KERNEL, KERNEL, 0.07),
-        Component(WAVES, RANKS, 0.005),
-        Component(RANKS, WAVES, 0.005),
-    ),
-    extremes=0.02,
-    independence=0.2,
-)
+DEFAULT = Mixture(_lines_and_curves(0.5, 0.4, 0.07, 0.005), extremes=0.02, independence=0.2)
 # Given numeric covariates there is no correlation to be matched, so curves weigh more. The waves'
 # part then holds other shapes too (see `features.shapes`).
-_GIVEN_COVARIATES = Mixture(
-    (
-        Component(RANKS, RANKS, 0.18, MONOTONE),
-        Component(SCORES, SCORES, 0.14, MONOTONE),
-        Component(KERNEL, KERNEL, 0.22),
-        Component(WAVES, RANKS, 0.22),
-        Component(RANKS, WAVES, 0.22),
-    ),
-    extremes=0.02,
-    independence=0.85,
-)
+_GIVEN_COVARIATES = Mixture(_lines_and_curves(0.18, 0.14, 0.22, 0.22), 0.02, independence=0.85)
 _FINE = Component(FINE_WAVES, RANKS, 0.01), Component(RANKS, FINE_WAVES, 0.01)
 ONE_KERNEL = Mixture((Component(KERNEL, KERNEL, 1.0),))
 

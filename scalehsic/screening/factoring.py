@@ -11,13 +11,13 @@ import numpy as np
 
 from scalehsic.arrays import Floats, Indices, Mask, cut, pack, starts_of
 from scalehsic.data.source import Source
-from scalehsic.data.store import tiles
 from scalehsic.engine.blockstore import BlockStore
 from scalehsic.engine.job import Job, State
 from scalehsic.errors import InputError
 from scalehsic.features import bins, sets, sweeps
 from scalehsic.features.coded import Batch, Coded, factor_by_counts
 from scalehsic.features.coding import code_columns
+from scalehsic.features.complete import retiled
 from scalehsic.features.empty import filled_columns
 from scalehsic.features.factor import axes_of, condition
 from scalehsic.features.nuisance import Nuisance
@@ -33,23 +33,16 @@ from scalehsic.screening.columns import KEPT, Columns, Facts, Plan
 from scalehsic.specs import AnyKernel, Delta
 
 _REPEATED = 0.1  # the share of a category's rows that must repeat a level, if it has many levels
+_NARROW = 64  # columns in a chunk of a copy
 _BATCH_VALUES = 2**14  # of the columns that are factored at once, so that they stay in the cache
 
 
 def by_columns(job: Job, source: Source) -> Source:
     """The table, or a copy in narrow chunks if each block of columns would decode all of it."""
-    (m, p), width = source.shape, 64
-    if source.in_memory or source.sparse or source.chunks[1] <= 64 * width:
+    if source.in_memory or source.sparse or source.chunks[1] <= 64 * _NARROW:
         return source
-    chunks = min(m, 2**20 // width), width
-    copy = job.array("columns", (m, p), np.float64, chunks)
-    blocks = list(tiles(source.shape, source.chunks, chunks, job.budget))
-    job.run(f"Retiling {source.name}", partial(_copy, source, copy), blocks)
+    copy = retiled(job, source, (min(source.shape[0], 2**20 // _NARROW), _NARROW))
     return like(source, copy).described(labels=source.labels, grid=source.grid)
-
-
-def _copy(source: Source, target: Any, block: tuple[slice, slice]) -> None:
-    target[block] = source.read(*block)
 
 
 def prepare(

@@ -141,7 +141,7 @@ def _rough_cells(opened: OpenTile, look: Look, bins: fdr.Bins) -> Arrays:
     statistic *= opened.y.unit
     n = np.broadcast_to(look.n, bins.shape).astype(np.uint32, order="C")
     cells = {"bin": gpu.to_host(bins), "statistic": statistic, "n": n}
-    return cells | {"normalized": look.normalized.copy(), "spearman": look.spearman.copy()}
+    return cells | {"normalized": look.normalized, "spearman": look.spearman}
 
 
 def _cells(
