@@ -142,10 +142,10 @@ def _sums(
     for parts, error in errors.items():
         if not error or m < _ROUGH_ROWS:
             found[str(parts)] = products.cross(pairs, x, y, left, right, parts)
-        elif at_once and parts not in described:  # nothing but their norms will be needed
-            found[f"norms {parts}"] = products.rough_norms(x, y, left, right, parts, error, memo)
         else:
-            found[str(parts)] = products.rough_cross(x, y, left, right, parts, error, memo)
+            norms = at_once and parts not in described  # then nothing else will be needed
+            values = products.rough_cross(x, y, left, right, parts, error, memo, norms)
+            found["norms " * norms + str(parts)] = values
     if extremes and left.depths is not None and right.depths is not None:
         found["extremes"] = overlaps.count_extremes(left.depths, right.depths, memo)
     if x.has_gaps or y.has_gaps:  # zeros and ones are rounded without error

@@ -85,31 +85,20 @@ def _operands(
 
 
 def rough_cross(
-    x: Factor, y: Factor, left: Features, right: Features, parts: Parts, error: float, memo: Memo
-) -> Singles:
-    """`cross` for all pairs, with about this error as a share of each entry's null spread."""
-    if _swaps(left, parts):
-        return transposed(rough_cross(y, x, right, left, parts[::-1], error, memo), np.float32)
-    f, g = _operands(x, y, left, right, parts)
-    return rough.product(f, partial(_steps, x, left, parts[0], error**2), g, memo)
+    x: Factor, y: Factor, left: Features, right: Features, parts: Parts,
+    error: float, memo: Memo, norms: bool = False,
+) -> Singles:  # fmt: skip
+    """`cross` for all pairs, with about this error as a share of each entry's null spread.
 
-
-def rough_norms(
-    x: Factor, y: Factor, left: Features, right: Features, parts: Parts, error: float, memo: Memo
-) -> Singles:
-    """The squared norms of `rough_cross` on the CPU, whose entries then never leave the cache."""
-    if _swaps(left, parts):
-        return transposed(rough_norms(y, x, right, left, parts[::-1], error, memo), np.float32)
+    With `norms`, it gives only each block's squared norm, and the entries never leave the cache.
+    """
+    if parts[0] < parts[1] and not on_gpu(left.values):  # the shapes' side is the one to group
+        turned = rough_cross(y, x, right, left, parts[::-1], error, memo, norms)
+        return transposed(turned, np.float32)
     f, g = _operands(x, y, left, right, parts)
-    norms = rough.product(f, partial(_steps, x, left, parts[0], error**2), g, memo, norms=True)
+    found = rough.product(f, partial(_steps, x, left, parts[0], error**2), g, memo, norms)
     ranks = np.ones(len(x), np.int64), y.features.rank[parts[1]]
-    found: Singles = AllPairs(np).squared_norms(norms, *ranks)
-    return found
-
-
-def _swaps(block: Features, parts: Parts) -> bool:
-    """Against ranks, the shapes must be on the side that is grouped."""
-    return parts[0] < parts[1] and not on_gpu(block.values)
+    return AllPairs(np).squared_norms(found, *ranks) if norms else found
 
 
 def _steps(factor: Factor, block: Features, part: int, lost: float) -> rough.Steps:
