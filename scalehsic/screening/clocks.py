@@ -5,7 +5,7 @@ from operator import add
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, starts_of
+from scalehsic.arrays import Floats, Indices, cut, starts_of
 from scalehsic.features.factor import Factor
 from scalehsic.features.nuisance import sum_by_label
 from scalehsic.nulls import trends
@@ -13,15 +13,17 @@ from scalehsic.nulls.mixture import KERNEL
 from scalehsic.nulls.trends import BLOCKS, Lagged
 
 _CLOCK_AXES, _ROWS_AN_AXIS = 32, 20
+_STEP, _VALUES = 2**14, 2**19  # the rows, and the values of all the series, that are held at once
 
 
 def log_pvalues(clock: Factor, series: Factor, wanted: Indices) -> Floats:
     """log p of the `wanted` variables of `series` against the one variable of `clock`."""
     complete, log_p = series.rows[wanted] == series.nuisance.m, np.empty(len(wanted))
     # Variables with gaps each have rows of their own, on which the clock is read.
-    for places in [np.flatnonzero(complete), *np.flatnonzero(~complete)[:, None]]:
-        if len(places):
-            log_p[places] = _on_same_rows(clock, series.take(wanted[places]))
+    whole = np.flatnonzero(complete)
+    batches = [whole[run] for run in cut(len(whole), _VALUES // min(series.nuisance.m, _STEP))]
+    for places in [*batches, *np.flatnonzero(~complete)[:, None]]:
+        log_p[places] = _on_same_rows(clock, series.take(wanted[places]))
     return log_p
 
 
@@ -35,14 +37,14 @@ def _on_same_rows(clock: Factor, series: Factor) -> Floats:
     # slow noise.
     finer = count if count <= min(m / _ROWS_AN_AXIS, _CLOCK_AXES / 2) else 0
     parts, sums, first = [], np.zeros(()), 0
-    for times, block in zip(clock.blocks(), series.blocks(), strict=True):
+    for times, block in zip(clock.blocks(_STEP), series.blocks(_STEP), strict=True):
         n = block.values.shape[1]
         shared = np.ones(n, bool)
         for present in (times.present, block.present):
             shared &= True if present is None else present[0]
         design = np.vstack([times.values[:count], times.values[:finer] * times.values[count - 1]])
         stack = np.vstack([np.ones(n), design, block.values[axes] * exists[:, None]])
-        stack = stack.compress(shared, axis=1)
+        stack = stack if shared.all() else stack.compress(shared, axis=1)
         parts.append(Lagged.of(*np.split(stack[1:], [len(design)])))
         sums = sums + sum_by_label(stack, (first + np.flatnonzero(shared)) * BLOCKS // m, BLOCKS)
         parts, first = [reduce(add, parts)], first + n
