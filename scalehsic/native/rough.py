@@ -117,10 +117,11 @@ def _group(
             if count > 0 and gone > reach[v]:
                 firsts[g], cuts[g], g, gone = code, filled, g + 1, np.float32(0)
             places[code], filled, gone = filled, filled + count, gone + strides[code]
-        counts[v], firsts[g], cuts[g], places[usual] = g, width, filled, filled
+        counts[v], firsts[g], cuts[g] = g, width, filled
         for i in range(len(own)):
-            order[v, np.uint32(places[own[i]])] = i
-            places[own[i]] += 1
+            if own[i] != usual:
+                order[v, np.uint32(places[own[i]])] = i
+                places[own[i]] += 1
         for k in range(starts[v], starts[v + 1]):
             f = table[rows[k]]
             totals[1, k] = f[usual]
