@@ -1,6 +1,7 @@
 """The screen on one core, with p, q and the matrix read, beside scipy.stats.spearmanr."""
 
 import argparse
+import time
 from functools import partial
 from pathlib import Path
 
@@ -63,9 +64,16 @@ def others(rng, folder):
     print(f"A conditional test of 2,000 rows: {1e3 * ours:.0f} ms, and RCIT {1e3 * peer:.0f} ms")
 
 
+def on_all_cores(rng):
+    table, began = rng.normal(size=(ROWS, 20_000)), time.perf_counter()
+    tests = sh.screen(table).tests
+    print(f"{tests:,} pairs on all cores: {time.perf_counter() - began:.0f} s on the clock")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder with Golub's two tables")
     folder = parser.parse_args().data
     all_pairs(np.random.default_rng(0))
     others(np.random.default_rng(1), folder)
+    on_all_cores(np.random.default_rng(0))
