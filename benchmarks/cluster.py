@@ -53,14 +53,14 @@ JOBS = {
         "Summing tiles",
         1,
     ),
-    "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 2),
+    "screen": ([(1000, 100_000)], sh.screen, "Testing pairs", 5),
     "cca": (
         [(100_000_000, 4), (100_000_000, 3)],
         lambda x, y, **more: sh.kernel_cca([x, y], method="nystrom", **more),
         "Summing features",
         8,
     ),
-    "tall": ([(20_000_000, 50)], sh.screen, "Testing pairs", 150),
+    "tall": ([(20_000_000, 50)], sh.screen, "Testing pairs", 300),
 }
 
 
