@@ -44,9 +44,8 @@ def of_columns(
 ) -> Finding:
     """For two single columns, under kernels that were `named` or else by the default test."""
     plan = columns.Plan.of(job, (design.m, 2), {*kernels} if named else None, _TOLERANCE, 0, design)
-    scores = (
-        FirstPass(job, _as_one_table(design), [kernels], plan).pairing().score((0, 1 // plan.size))
-    )
+    pairing = FirstPass(job, _as_one_table(design), [kernels], plan).pairing()
+    scores = pairing.score((0, 1 // plan.size))
     return Finding(float(scores.log_p[0, -1]), None if named else KINDS[scores.kind[0, -1]])
 
 

@@ -5,7 +5,7 @@ from operator import add
 
 import numpy as np
 
-from scalehsic.arrays import Floats, Indices, cut, starts_of
+from scalehsic.arrays import Floats, Indices, pack, starts_of
 from scalehsic.features.factor import Factor
 from scalehsic.features.nuisance import sum_by_label
 from scalehsic.nulls import trends
@@ -13,15 +13,16 @@ from scalehsic.nulls.mixture import KERNEL
 from scalehsic.nulls.trends import BLOCKS, Lagged
 
 _CLOCK_AXES, _ROWS_AN_AXIS = 32, 20
-_STEP, _VALUES = 2**14, 2**19  # the rows, and the values of all the series, that are held at once
+_STEP, _VALUES = 2**14, 2**22  # the rows, and the values of the series' axes, held at once
 
 
 def log_pvalues(clock: Factor, series: Factor, wanted: Indices) -> Floats:
     """log p of the `wanted` variables of `series` against the one variable of `clock`."""
     complete, log_p = series.rows[wanted] == series.nuisance.m, np.empty(len(wanted))
-    # Variables with gaps each have rows of their own, on which the clock is read.
     whole = np.flatnonzero(complete)
-    batches = [whole[run] for run in cut(len(whole), _VALUES // min(series.nuisance.m, _STEP))]
+    values = series.features.rank.sum(axis=0)[wanted[whole]] * min(series.nuisance.m, _STEP)
+    batches = [whole[run] for run in pack(values, _VALUES)]
+    # Variables with gaps each have rows of their own, on which the clock is read.
     for places in [*batches, *np.flatnonzero(~complete)[:, None]]:
         log_p[places] = _on_same_rows(clock, series.take(wanted[places]))
     return log_p

@@ -145,7 +145,7 @@ def _sums(
         else:
             norms = at_once and parts not in described  # then nothing else will be needed
             values = products.rough_cross(x, y, left, right, parts, error, memo, norms)
-            found["norms " * norms + str(parts)] = values
+            found[f"norms {parts}" if norms else str(parts)] = values
     if extremes and left.depths is not None and right.depths is not None:
         found["extremes"] = overlaps.count_extremes(left.depths, right.depths, memo)
     if x.has_gaps or y.has_gaps:  # zeros and ones are rounded without error

@@ -58,7 +58,8 @@ def pairings(
     for lag in sorted(question.lags or [0], key=abs):
         places = timeline.places(lag) if timeline and may_slide else None
         if places is None or len(places[0]) < max(_MOST_ROWS * m, MANY_ROWS):
-            design, _, pairing = prepare(lag)
+            design, first, pairing = prepare(lag)
+            del first  # or its whitened tables would be held while the pairs are scored
             yield lag, design, pairing, pairing
             continue
         design, first, still = unshifted()
